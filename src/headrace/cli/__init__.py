@@ -1,0 +1,1 @@
+"""The command line: one small module for each command or group. Each imports what is slow only when it runs."""

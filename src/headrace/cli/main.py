@@ -1,0 +1,46 @@
+"""The `headrace` command."""
+
+import gc
+import sys
+from importlib import import_module
+
+#: Each command, and the module that has it as `command`, or as the Typer group `app`.
+COMMANDS = {
+    "run": "run",
+    "demo": "demo",
+    "inspect": "inspect",
+    "python": "python",
+}
+
+
+def main() -> None:
+    """Run the command. A fault that the user can mend is one line, and exit status 2."""
+    # Imports make many objects and no garbage, so collecting after every few hundred only slows the start.
+    gc.set_threshold(50_000, 20, 20)
+    import typer
+
+    from headrace import __version__
+    from headrace.model.errors import HeadraceError
+
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.callback(invoke_without_command=True)
+    def headrace(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+        """Run Apache Airflow DAG files, at milliseconds a task."""
+        if version:
+            print(f"headrace {__version__}")
+            raise typer.Exit
+
+    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
+        module = import_module(f"headrace.cli.{COMMANDS[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name, **getattr(module, "OPTIONS", {}))(module.command)
+    try:
+        app(prog_name="headrace")
+    except HeadraceError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        gc.freeze()

@@ -1,0 +1,152 @@
+"""Starting attempts, and what follows from each way in which one can end."""
+
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from headrace.engine import ledger, mapping, repair, waiting
+from headrace.engine.world import Instance, World
+from headrace.model.assets import AssetEvent
+from headrace.model.changes import XComsCleared, XComSet
+from headrace.model.effects import StartAttempt
+from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
+from headrace.model.records import NO_NOTES, InstanceNotes, Wait, instance_name, map_index
+from headrace.model.spec import TaskSpec
+from headrace.model.states import TaskState
+
+
+def start_all(world: World) -> None:
+    """Start every ready instance for which there is room."""
+    if len(world.attempts) >= world.parallelism:
+        return
+    for instance, taken in world.admission.admit():
+        instance.ticket = None
+        instance.held += taken
+        _start(world, instance)
+        if len(world.attempts) >= world.parallelism:
+            return
+
+
+def _start(world: World, instance: Instance) -> None:
+    record, run, attempt = instance.record, instance.run, next(world.ids)
+    wait = record.notes.wait
+    if (record.try_number > 1 or record.started_at is not None) and not (wait and wait.resume):
+        world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
+    world.attempts[attempt] = instance
+    ledger.update(world, instance, state=TaskState.RUNNING, attempt=attempt, started_at=record.started_at or world.now)
+    ready_at = record.scheduled_at or world.now
+    order = StartAttempt(
+        attempt, run.plan.spec, instance.task.plan.spec, run.record, instance.record, ready_at, run.busy - 1
+    )
+    world.step.effects.append(order)
+
+
+def ended(world: World, attempt: int, report: Report) -> None:
+    """An attempt's processes have gone. The report of one that was superseded counts for nothing."""
+    instance = world.attempts.pop(attempt, None)
+    if instance is None:
+        return
+    outcome = report.outcome
+    if instance.record.state is not TaskState.RUNNING:
+        waiting.release(world, instance)
+        repair.finish_stopping(world, instance)
+        return
+    waiting.release(world, instance, deferred=isinstance(outcome, Waiting) and outcome.wait.resume is not None)
+    match outcome:
+        case Succeeded():
+            _succeed(world, instance, report, outcome)
+        case Failed():
+            _fail(world, instance, report, outcome)
+        case Skipped(reason):
+            _conclude(world, instance, report, TaskState.SKIPPED, reason)
+            repair.notify(world, instance, "skipped", report.called_back)
+        case Removed(reason):
+            _conclude(world, instance, report, TaskState.REMOVED, reason)
+        case Waiting(wait):
+            _wait(world, instance, wait)
+        case Interrupted():
+            waiting.make_ready(world, instance, attempt=None)
+        case _:
+            assert_never(outcome)
+
+
+def retry_delay(spec: TaskSpec, retries_used: int) -> float:
+    """How long to wait before the next try."""
+    if spec.retry_backoff <= 1:
+        return spec.retry_delay
+    # Backing off from no delay at all starts at a second. The exponent is bounded so that it cannot overflow.
+    return min((spec.retry_delay or 1) * spec.retry_backoff ** min(retries_used, 64), spec.max_retry_delay)
+
+
+def _conclude(
+    world: World,
+    instance: Instance,
+    report: Report,
+    state: TaskState,
+    reason: str | None,
+    not_before: float | None = None,
+    **notes: object,
+) -> None:
+    record = instance.record
+    waiting.stop_watching(world, instance)
+    started_at = record.started_at if record.notes.wait else report.started_at or record.started_at
+    new_notes = record.notes
+    if notes or report.label or new_notes is not NO_NOTES:
+        new_notes = replace(new_notes, wait=None, reschedules=0, label=report.label or new_notes.label, **notes)
+    ledger.update(
+        world,
+        instance,
+        state=state,
+        attempt=None,
+        reason=reason,
+        started_at=started_at,
+        ended_at=report.ended_at or world.now,
+        not_before=not_before,
+        notes=new_notes,
+    )
+
+
+def _succeed(world: World, instance: Instance, report: Report, outcome: Succeeded) -> None:
+    record, run = instance.record, instance.run.record
+    for key, value in outcome.xcoms.items():
+        world.step.changes.append(XComSet(record.run, record.task_id, record.index, key, value, world.now))
+    for update in outcome.assets:
+        known = run.interval_start is not None and run.interval_end is not None
+        interval = (run.interval_start or 0, run.interval_end or 0) if known else None
+        origin = (run.dag_id, run.run_id, record.task_id, map_index(record.index), interval)
+        world.step.changes.append(AssetEvent(next(world.ids), update, world.now, *origin))
+    if outcome.skips or outcome.watched:
+        _conclude(world, instance, report, TaskState.SUCCESS, None, skips=outcome.skips, watched=outcome.watched)
+    else:
+        _conclude(world, instance, report, TaskState.SUCCESS, None)
+    repair.notify(world, instance, "success", report.called_back)
+
+
+def _fail(world: World, instance: Instance, report: Report, outcome: Failed) -> None:
+    record, spec = instance.record, instance.task.plan.spec
+    retries_used = record.try_number - record.tries_before - 1
+    if outcome.may_retry and retries_used < spec.retries:
+        not_before = world.now + retry_delay(spec, retries_used)
+        first = record.notes.first_started_at or record.started_at
+        _conclude(world, instance, report, TaskState.UP_FOR_RETRY, outcome.reason, not_before, first_started_at=first)
+        mapping.archive(world, replace(instance.record, state=TaskState.FAILED))
+        repair.notify(world, instance, "retry", report.called_back)
+        waiting.await_retry(world, instance)
+        return
+    _conclude(world, instance, report, TaskState.FAILED, outcome.reason)
+    repair.notify(world, instance, "failure", report.called_back)
+    if outcome.may_retry and repair.retry_group(world, instance):
+        return
+    if instance.run.plan.spec.fail_fast:
+        reason = f'task "{instance_name(record.task_id, record.index)}" failed, and the DAG has fail_fast'
+        repair.abort(world, instance.run, reason, spare_teardowns=True)
+
+
+def _wait(world: World, instance: Instance, wait: Wait) -> None:
+    notes: InstanceNotes = instance.record.notes
+    if notes.wait and notes.wait.watch != wait.watch:
+        waiting.stop_watching(world, instance)
+    state = TaskState.DEFERRED if wait.resume else TaskState.UP_FOR_RESCHEDULE
+    notes = replace(notes, wait=wait, reschedules=notes.reschedules + (wait.resume is None))
+    ledger.update(world, instance, state=state, attempt=None, not_before=wait.until, notes=notes)
+    waiting.await_wait(world, instance)

@@ -1,0 +1,179 @@
+"""The engine's one way in."""
+
+from collections.abc import Iterator
+from math import inf
+from typing import assert_never
+
+from headrace.engine import attempts, judging, repair, runs, starting, waiting, why
+from headrace.engine.world import Run, RunLine, Step, World
+from headrace.model import events
+from headrace.model.changes import PauseSet
+from headrace.model.records import InstanceRecord, PoolRecord, RunRecord
+from headrace.model.spec import DEFAULT_POOL
+from headrace.model.states import FINISHED, RunState, TaskState
+
+
+class Engine:
+    """Decides what runs when.
+
+    `ids` gives numbers that nothing stored has used. With `alerts`, every failed run and missed SLA is reported. With
+    `any_pool`, a pool that does not exist is unlimited. Nothing starts until `CapacityChanged` says that it may.
+    """
+
+    def __init__(self, ids: Iterator[int], *, alerts: bool = False, any_pool: bool = False) -> None:
+        self.world = World(ids, alerts, any_pool)
+
+    def handle(self, event: events.Event, now: float) -> Step:
+        """Take in one event and everything that follows from it."""
+        world = self.world
+        world.now, world.step = now, Step([], [])
+        self._apply(event)
+        self._settle()
+        while isinstance(event, events.TimePassed) and world.timers.fire_one(now):
+            self._settle()
+        attempts.start_all(world)
+        return world.step
+
+    def next_timer(self) -> float | None:
+        """When `TimePassed` is next needed."""
+        return self.world.timers.next_due()
+
+    def running(self, attempt: int) -> InstanceRecord | None:
+        """The instance that an attempt runs, unless the attempt has been superseded."""
+        instance = self.world.attempts.get(attempt)
+        return instance.record if instance and instance.record.state is TaskState.RUNNING else None
+
+    def attempts(self) -> dict[int, tuple[RunRecord, InstanceRecord]]:
+        """Every attempt whose end has not been reported."""
+        return {attempt: (each.run.record, each.record) for attempt, each in self.world.attempts.items()}
+
+    def active_run(self, dag_id: str, run_id: str) -> RunRecord | None:
+        """A run that is in memory."""
+        run = self._find(dag_id, run_id)
+        return run.record if run else None
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether any run is in memory."""
+        return bool(self.world.runs)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether no event is on its way: no attempt, timer or question is open."""
+        return not (self.world.attempts or self.world.questions or self.next_timer() is not None)
+
+    def why(self, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> list[tuple[str, str]]:
+        """Pairs of a subject and what it waits for, for a DAG, one of its active runs, or a task in that."""
+        world = self.world
+        if run_id is None:
+            return [(dag_id, reason) for reason in why.of_dag(world, world.dag(dag_id))]
+        run = self._find(dag_id, run_id)
+        return why.of_run(world, run, task_id) if run else []
+
+    def _find(self, dag_id: str, run_id: str) -> Run | None:
+        dag = self.world.dags.get(dag_id)
+        return dag.runs.get(run_id) if dag else None
+
+    def _apply(self, event: events.Event) -> None:
+        world = self.world
+        match event:
+            case events.AttemptEnded(attempt, report):
+                attempts.ended(world, attempt, report)
+            case events.TimePassed():
+                pass
+            case events.RunRequested():
+                runs.create(world, event)
+            case events.RunRestored():
+                runs.restore(world, event)
+            case events.ScopeMeasured(question, size):
+                self._answer(question, size)
+            case events.PastChecked(question, obstacle):
+                self._answer(question, obstacle)
+            case events.TickFound(question, tick):
+                self._answer(question, tick)
+            case events.TriggerEnded(question):
+                self._answer(question, event)
+            case events.AssetEventsQueued(dag_id, queued):
+                starting.queue_events(world, world.dag(dag_id), queued)
+            case events.DagLoaded():
+                starting.load(world, event)
+            case events.DagWithdrawn(dag_id):
+                starting.withdraw(world, world.dag(dag_id))
+            case events.PauseChanged(dag_id, paused):
+                self._set_paused(dag_id, paused)
+            case events.BackfillOpened(dag_id, backfill, most, backwards):
+                world.dag(dag_id).lines.setdefault(backfill, RunLine(most, backwards)).limit = most
+            case events.PoolsChanged(pools):
+                self._set_pools({pool.name: pool for pool in pools})
+            case events.CapacityChanged(parallelism, queues):
+                world.parallelism, world.served_queues = parallelism, queues
+                for name, limit in world.queues.items():
+                    world.admission.resize(limit, world.queue_capacity(name))
+            case events.Cleared(run_key, keys):
+                run = world.runs[run_key]
+                repair.clear(world, run, repair.select(run, keys), "it was cleared")
+                runs.reopen(world, run)
+            case events.Marked(run_key, keys, state, reason):
+                run = world.runs[run_key]
+                runs.populate(world, run)
+                for instance in repair.select(run, keys):
+                    repair.mark(world, instance, state, reason)
+                runs.reopen(world, run)
+            case events.RunMarked():
+                self._mark_run(world.runs[event.run], event.state, event.reason)
+            case _:
+                assert_never(event)
+
+    def _settle(self) -> None:
+        world = self.world
+        while True:
+            if world.to_judge:
+                judging.judge(world, world.to_judge.popleft())
+            elif world.ended_tasks:
+                run, task = world.ended_tasks.pop()
+                if not task.unfinished:
+                    waiting.announce(world, run, task.plan.id)
+                    if run.dag.past_waiters:
+                        judging.recheck_past(world, run, [task.plan.id, *(each.id for each in task.plan.upstream)])
+            elif world.to_close:
+                runs.close(world, world.to_close.popitem()[0])
+            elif world.to_feed:
+                starting.feed(world, world.to_feed.popitem()[0])
+            else:
+                return
+
+    def _answer(self, question: int, answer: object) -> None:
+        if then := self.world.questions.pop(question, None):
+            then(answer)
+
+    def _set_paused(self, dag_id: str, paused: bool) -> None:
+        dag = self.world.dag(dag_id)
+        if paused != dag.paused:
+            self.world.admission.resize(dag.gate, 0 if paused else inf)
+            self.world.step.changes.append(PauseSet(dag_id, paused))
+            if dag.spec:
+                dag.failures = 0
+                starting.find_tick(self.world, dag)
+            self.world.to_feed[dag] = None
+
+    def _set_pools(self, pools: dict[str, PoolRecord]) -> None:
+        world = self.world
+        for name in {*pools, *world.pools}:
+            limit, pool = world.pool(name), pools.get(name)
+            limit.kind = "pool" if pool or name == DEFAULT_POOL else "unknown pool"
+            limit.includes_deferred = pool is not None and pool.include_deferred
+            unlimited = pool.slots < 0 if pool else world.any_pool or name == DEFAULT_POOL
+            world.admission.resize(limit, inf if unlimited else pool.slots if pool else 0)
+
+    def _mark_run(self, run: Run, state: RunState, reason: str) -> None:
+        world = self.world
+        if state is RunState.FAILED:
+            repair.abort(world, run, reason)
+        else:
+            runs.populate(world, run)
+            for instance in run.instances():
+                if instance.record.state not in FINISHED:
+                    repair.mark(world, instance, TaskState.SUCCESS, reason)
+        if run.record.state is not state:
+            runs.end(world, run, state, reason)
+        world.to_close[run] = None

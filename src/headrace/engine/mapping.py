@@ -1,0 +1,100 @@
+"""Expanding a mapping into its copies, and folding it back."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from headrace.engine import ledger
+from headrace.engine.world import Instance, Run, TaskRun, World
+from headrace.model.changes import TryArchived, XComsCleared
+from headrace.model.effects import MeasureScope
+from headrace.model.records import Index, InstanceNotes, InstanceRecord
+
+
+def is_unexpanded(instance: Instance) -> bool:
+    """Whether the instance stands for copies that do not exist yet."""
+    return len(instance.record.index) < len(instance.task.plan.spec.scopes)
+
+
+def next_scope(instance: Instance) -> tuple[str, Index]:
+    """The mapping that an unexpanded instance waits for."""
+    index = instance.record.index
+    return instance.task.plan.spec.scopes[len(index)], index
+
+
+def populate(world: World, run: Run, task: TaskRun, like: InstanceRecord) -> None:
+    """Add the instances of a task at `like.index`, expanding each mapping whose size the file shows."""
+    scopes, index = task.plan.spec.scopes, like.index
+    size = run.plan.scopes[scopes[len(index)]].size if len(index) < len(scopes) else None
+    if size is not None:
+        run.sizes[scopes[len(index)], index] = size
+    if size:
+        _add_copies(world, run, task, like, size)
+    else:
+        ledger.add(world, run, like)
+
+
+def measure(world: World, run: Run, key: tuple[str, Index]) -> None:
+    """Ask for the size of a mapping, unless that has been done."""
+    if key not in run.measuring:
+        question = run.measuring[key] = world.ask(partial(_measured, world, run, key))
+        world.step.effects.append(MeasureScope(question, run.plan.spec, run.record, *key))
+
+
+def forget_size(world: World, run: Run, key: tuple[str, Index]) -> None:
+    """Have a mapping without copies measured anew."""
+    asked = run.measuring.pop(key, None)
+    if isinstance(asked, int):
+        world.questions.pop(asked, None)
+    if run.sizes.get(key) == 0 and run.plan.scopes[key[0]].size is None:
+        del run.sizes[key]
+
+
+def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
+    """Replace the copies of a mapping, which are all idle, by one instance for each task."""
+    scope_id, prefix = key
+    for plan in run.plan.members[scope_id]:
+        task = run.tasks[plan.id]
+        copies = list(run.within(task, prefix))
+        # The next copies number their tries on from the highest, so that no log is written over.
+        tries = max(copy.record.try_number for copy in copies)
+        notes = InstanceNotes(group_retries=copies[0].record.notes.group_retries)
+        ledger.add(world, run, InstanceRecord(run.record.id, plan.id, prefix, None, tries, tries, notes=notes))
+        for copy in copies:
+            ledger.drop(world, copy)
+            world.step.changes.append(XComsCleared(run.record.id, plan.id, copy.record.index))
+    inner = {scope for plan in run.plan.members[scope_id] for scope in plan.spec.scopes[len(prefix) :]}
+    for each in [
+        each for each in [*run.sizes, *run.measuring] if each[0] in inner and each[1][: len(prefix)] == prefix
+    ]:
+        forget_size(world, run, each)
+        run.sizes.pop(each, None)
+        run.gates.pop(each, None)
+
+
+def archive(world: World, record: InstanceRecord) -> None:
+    """Keep the record of a try that ran."""
+    if record.started_at is not None:
+        world.step.changes.append(TryArchived(record))
+
+
+def _measured(world: World, run: Run, key: tuple[str, Index], size: int | str) -> None:
+    scope_id, prefix = key
+    stand_ins = [run.tasks[plan.id].instances[prefix] for plan in run.plan.members[scope_id]]
+    if isinstance(size, str):
+        run.measuring[key] = size
+    else:
+        del run.measuring[key]
+        run.sizes[key] = size
+    if isinstance(size, str) or size == 0:
+        world.to_judge.extend(stand_ins)
+        return
+    for stand_in in stand_ins:
+        _add_copies(world, run, stand_in.task, stand_in.record, size)
+    for stand_in in stand_ins:
+        ledger.drop(world, stand_in)
+
+
+def _add_copies(world: World, run: Run, task: TaskRun, like: InstanceRecord, size: int) -> None:
+    for position in range(size):
+        populate(world, run, task, replace(like, index=(*like.index, position)))

@@ -1,0 +1,138 @@
+"""What makes new runs: the clock, and asset events."""
+
+from functools import partial
+
+from headrace.engine import runs
+from headrace.engine.world import Dag, World
+from headrace.model import schedules
+from headrace.model.assets import AssetEvent, asset_keys, is_met
+from headrace.model.changes import AssetEventsConsumed
+from headrace.model.effects import FindTick
+from headrace.model.events import DagLoaded, RunRequested
+from headrace.model.records import ScheduleRecord, default_run_id
+from headrace.model.schedules import Continuous, Custom, Tick
+from headrace.model.states import RunType
+from headrace.model.versions import MEANINGS
+
+#: How long before a user's timetable that failed is asked again.
+_TIMETABLE_RETRY = 60.0
+
+
+def load(world: World, event: DagLoaded) -> None:
+    """Take a new version of a DAG."""
+    dag = world.dag(event.spec.dag_id)
+    if dag.spec is None:
+        dag.last_tick, dag.covered, dag.failures = event.last_tick, set(event.covered), event.failures
+    if not any(run.record.version == dag.version for run in dag.runs.values()):
+        dag.plans.pop(dag.version, None)
+    dag.spec, dag.version = event.spec, event.version
+    runs.set_limits(world, dag, event.spec)
+    waiting, dag.asset_events, dag.updated_assets = dag.asset_events, {}, set()
+    queue_events(world, dag, tuple(waiting.values()))
+    find_tick(world, dag)
+
+
+def withdraw(world: World, dag: Dag) -> None:
+    """Start no more runs of a DAG."""
+    dag.spec = None
+    find_tick(world, dag)
+
+
+def queue_events(world: World, dag: Dag, events: tuple[AssetEvent, ...]) -> None:
+    """Note asset events that wait for the DAG."""
+    keys = set(asset_keys(dag.spec.assets)) if dag.spec and dag.spec.assets else set()
+    for event in events:
+        if matched := {key for key in keys if event.update.matches(key)}:
+            dag.asset_events[event.id] = event
+            dag.updated_assets |= matched
+    world.to_feed[dag] = None
+
+
+def feed(world: World, dag: Dag) -> None:
+    """Start what is queued, then make the runs that are due, as far as `max_active_runs` allows."""
+    runs.start_queued(world, dag)
+    spec = dag.spec
+    if spec is None or dag.paused:
+        return
+    if spec.assets and dag.asset_events and _has_room(dag) and is_met(spec.assets, dag.updated_assets):
+        _run_for_assets(world, dag)
+    tick = dag.next_tick
+    if tick and tick.run_after <= world.now and _has_room(dag):
+        _run_for_tick(world, dag, tick)
+
+
+def find_tick(world: World, dag: Dag) -> None:
+    """Work out the DAG's next scheduled run anew."""
+    world.timers.cancel(dag.timer)
+    world.questions.pop(dag.question or 0, None)
+    dag.question = dag.timetable_fault = None
+    spec = dag.spec
+    if spec is None or spec.schedule is None or spec.version_assumed:
+        _found(world, dag, None)
+    elif isinstance(spec.schedule, Custom):
+        dag.next_tick = None
+        dag.question = world.ask(partial(_found, world, dag))
+        world.step.effects.append(FindTick(dag.question, spec, dag.last_tick))
+    else:
+        _found(world, dag, schedules.next_tick(spec.schedule, dag.last_tick, spec.window, world.now))
+
+
+def _found(world: World, dag: Dag, tick: Tick | str | None) -> None:
+    dag.question = None
+    if (
+        isinstance(tick, Tick)
+        and dag.last_tick
+        and tick.run_after <= dag.last_tick.run_after
+        and tick.start <= dag.last_tick.start
+    ):
+        tick = "it gave a run that is not later than the last"
+    if isinstance(tick, str):
+        dag.timetable_fault, tick = tick, None
+        dag.timer = world.timers.at(world.now + _TIMETABLE_RETRY, partial(find_tick, world, dag))
+    elif tick:
+        dag.timer = world.timers.at(tick.run_after, partial(world.to_feed.setdefault, dag))
+    dag.next_tick = tick
+    if dag.spec:
+        world.step.changes.append(ScheduleRecord(dag.id, dag.last_tick, tick))
+    world.to_feed[dag] = None
+
+
+def _has_room(dag: Dag) -> bool:
+    line = dag.lines[None]
+    continuous = dag.spec is not None and isinstance(dag.spec.schedule, Continuous)
+    return line.running + len(line.queued) < (1 if continuous else line.limit)
+
+
+def _run_for_tick(world: World, dag: Dag, tick: Tick) -> None:
+    spec = dag.spec
+    assert spec is not None and spec.schedule is not None
+    if not isinstance(spec.schedule, Custom) and (not spec.window.catchup or isinstance(spec.schedule, Continuous)):
+        # The tick may have waited so long that a later one is due, and without catch-up only that one runs.
+        latest = schedules.next_tick(spec.schedule, dag.last_tick, spec.window, world.now)
+        tick = latest if latest and latest.run_after <= world.now else tick
+    dag.last_tick = tick
+    if tick.start in dag.covered:
+        dag.covered.discard(tick.start)
+    else:
+        named_for = tick.start if MEANINGS[spec.airflow_version].runs_cover_intervals else tick.run_after
+        run_id = default_run_id(RunType.SCHEDULED, named_for)
+        interval = (tick.start, tick.end)
+        runs.create(
+            world, RunRequested(spec, dag.version, run_id, RunType.SCHEDULED, tick.start, interval, tick.run_after)
+        )
+    find_tick(world, dag)
+
+
+def _run_for_assets(world: World, dag: Dag) -> None:
+    spec = dag.spec
+    assert spec is not None
+    events, dag.asset_events, dag.updated_assets = list(dag.asset_events.values()), {}, set()
+    date = interval = None
+    if MEANINGS[spec.airflow_version].always_dated:
+        date = max(event.at for event in events)
+        spans = [event.interval or (event.at, event.at) for event in events]
+        interval = (min(start for start, _ in spans), max(end for _, end in spans))
+    # The last event's id keeps apart two runs that are made in one instant.
+    run_id = f"{default_run_id(RunType.ASSET_TRIGGERED, world.now)}_{events[-1].id:x}"
+    run = runs.create(world, RunRequested(spec, dag.version, run_id, RunType.ASSET_TRIGGERED, date, interval))
+    world.step.changes.append(AssetEventsConsumed(dag.id, run.record.id, tuple(event.id for event in events)))

@@ -1,0 +1,151 @@
+"""Everything that an instance can wait for without a process: a slot, a time, another DAG, a trigger."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from headrace.engine import ledger
+from headrace.engine.admission import Limit, Needs, Rank
+from headrace.engine.world import Instance, Run, WatchKey, World
+from headrace.model.effects import DropTrigger, HostTrigger
+from headrace.model.events import TriggerEnded
+from headrace.model.records import Watch
+from headrace.model.states import TaskState
+from headrace.model.versions import MEANINGS
+
+
+def needs(world: World, instance: Instance) -> Needs:
+    """The slots that an instance needs to run. The pool is last, so that it holds slots only for a task that can go."""
+    run, task = instance.run, instance.task
+    spec, dag = task.plan.spec, run.dag
+    limits = [world.queue(spec.queue)]
+    if run.record.backfill is None:
+        limits.append(dag.gate)
+    if spec.max_active_tis_per_dagrun is not None:
+        task.limit = task.limit or Limit(
+            "max_active_tis_per_dagrun", spec.task_id, spec.max_active_tis_per_dagrun, True
+        )
+        limits.append(task.limit)
+    if spec.max_active_tis_per_dag is not None:
+        limit = dag.task_limits.setdefault(spec.task_id, Limit("max_active_tis_per_dag", spec.task_id, 0, True))
+        world.admission.resize(limit, spec.max_active_tis_per_dag)
+        limits.append(limit)
+    limits.append(dag.limit if MEANINGS[run.plan.spec.airflow_version].task_limit_spans_runs else run.limit)
+    return (*[(limit, 1) for limit in limits], (world.pool(spec.pool), spec.pool_slots))
+
+
+def rank(instance: Instance) -> Rank:
+    """Higher priority first, then the older run, then the lower index."""
+    run = instance.run.record
+    return -instance.task.plan.priority, run.logical_date or run.run_after, instance.record.index
+
+
+def make_ready(world: World, instance: Instance, **fields: object) -> None:
+    """Schedule an instance and put it in line for slots."""
+    ledger.update(world, instance, state=TaskState.SCHEDULED, scheduled_at=world.now, not_before=None, **fields)
+    line_up(world, instance)
+
+
+def line_up(world: World, instance: Instance) -> None:
+    """Put a scheduled instance in line for the slots that it does not hold already."""
+    wanted = needs(world, instance)
+    if instance.held:
+        wanted = tuple(need for need in wanted if need not in instance.held)
+    instance.ticket = world.admission.add(instance, rank(instance), wanted)
+
+
+def release(world: World, instance: Instance, deferred: bool = False) -> None:
+    """Give back an instance's slots, but for those that a deferred task keeps."""
+    kept = tuple(need for need in instance.held if need[0].includes_deferred) if deferred else ()
+    world.admission.release(tuple(need for need in instance.held if need not in kept) if kept else instance.held)
+    instance.held = kept
+
+
+def await_retry(world: World, instance: Instance) -> None:
+    """Start the next try when it is due."""
+
+    def retry() -> None:
+        record = instance.record
+        make_ready(world, instance, try_number=record.try_number + 1, started_at=None, ended_at=None, reason=None)
+
+    instance.timer = world.timers.at(instance.record.not_before or world.now, retry)
+
+
+def await_wait(world: World, instance: Instance) -> None:
+    """Begin the wait that a rescheduled or deferred instance asked for."""
+    wait, run = instance.record.notes.wait, instance.run
+    assert wait is not None
+    newly_watching = False
+    for key in _watch_keys(wait.watch):
+        watchers = world.watchers.setdefault(key, {})
+        newly_watching |= instance not in watchers
+        watchers[instance] = None
+    # What it watches may have ended between its last look and now, so it looks once more.
+    if newly_watching or instance.woken:
+        instance.timer = world.timers.at(world.now, partial(_resume, world, instance))
+    elif wait.deadline is not None and (wait.until is None or wait.deadline < wait.until):
+        instance.timer = world.timers.at(wait.deadline, partial(_resume, world, instance, error="timeout"))
+    elif wait.until is not None:
+        instance.timer = world.timers.at(wait.until, partial(_resume, world, instance))
+    if wait.trigger:
+        instance.question = world.ask(partial(_trigger_ended, world, instance))
+        world.step.effects.append(
+            HostTrigger(instance.question, run.plan.spec, run.record, instance.record, wait.trigger)
+        )
+
+
+def announce(world: World, run: Run, task_id: str | None) -> None:
+    """Wake what watches a task of this run, or with None the run itself."""
+    if not world.watchers:
+        return
+    for name in (run.record.logical_date, run.record.run_id):
+        for instance in [] if name is None else list(world.watchers.get((run.record.dag_id, name, task_id), ())):
+            if instance.record.state in (TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED):
+                _resume(world, instance)
+            else:
+                instance.woken = True
+
+
+def stop_watching(world: World, instance: Instance) -> None:
+    """Forget what the instance's last wait watched."""
+    wait = instance.record.notes.wait
+    for key in _watch_keys(wait.watch) if wait else ():
+        watchers = world.watchers.get(key, {})
+        watchers.pop(instance, None)
+        if not watchers:
+            world.watchers.pop(key, None)
+
+
+def call_off(world: World, instance: Instance) -> None:
+    """End an instance's wait for slots, a time or a trigger."""
+    if instance.ticket:
+        world.admission.withdraw(instance.ticket)
+    world.timers.cancel(instance.timer)
+    if instance.question is not None:
+        del world.questions[instance.question]
+        world.step.effects.append(DropTrigger(instance.question))
+    instance.ticket = instance.timer = instance.question = None
+
+
+def _watch_keys(watch: Watch | None) -> Iterator[WatchKey]:
+    if watch:
+        for run in watch.runs:
+            for task_id in watch.task_ids or (None,):
+                yield watch.dag_id, run, task_id
+
+
+def _trigger_ended(world: World, instance: Instance, ended: TriggerEnded) -> None:
+    instance.question = None
+    _resume(world, instance, ended.event, ended.error)
+
+
+def _resume(world: World, instance: Instance, event: bytes | None = None, error: str | None = None) -> None:
+    call_off(world, instance)
+    instance.woken = False
+    notes = instance.record.notes
+    assert notes.wait is not None
+    if resume := notes.wait.resume:
+        resume = replace(resume, event=event or resume.event, error=error)
+        notes = replace(notes, wait=replace(notes.wait, resume=resume))
+    make_ready(world, instance, notes=notes)

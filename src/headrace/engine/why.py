@@ -1,0 +1,171 @@
+"""What a DAG, a run or a task is waiting for, in plain words, and what would free it."""
+
+from headrace.engine import judging, ledger, mapping, runs, waiting
+from headrace.engine.admission import Limit
+from headrace.engine.rules import Act
+from headrace.engine.world import Dag, Instance, Run, World
+from headrace.model.assets import asset_keys
+from headrace.model.moments import iso
+from headrace.model.records import InstanceRecord, instance_name
+from headrace.model.states import RunState, TaskState
+
+_NAMES_SHOWN = 5
+_INSTANCES_SHOWN = 50
+
+
+def of_dag(world: World, dag: Dag) -> list[str]:
+    """Why no new run is starting."""
+    spec, line = dag.spec, dag.lines[None]
+    if spec is None:
+        return ["no file in the DAG folder has it now, so it starts no runs"]
+    reasons = [_paused(dag.id)] if dag.paused else []
+    if spec.schedule and spec.version_assumed:
+        reasons.append(
+            "its file does not show whether it is for Airflow 2 or 3, which date runs differently, so its schedule "
+            "is off; set airflow_version in headrace.toml"
+        )
+    if line.running >= line.limit:
+        reasons.append(f"it has {line.running} active runs, and max_active_runs is {line.limit}")
+    if dag.timetable_fault:
+        reasons.append(f"its timetable failed: {dag.timetable_fault}")
+    if dag.next_tick:
+        due = "has been due since" if dag.next_tick.run_after <= world.now else "is due at"
+        reasons.append(f"its next run {due} {iso(dag.next_tick.run_after, spec.zone)}")
+    elif spec.schedule and not (spec.version_assumed or dag.timetable_fault or dag.question):
+        reasons.append("its schedule has no more runs")
+    if spec.assets:
+        missing = sorted({str(key) for key in asset_keys(spec.assets) if key not in dag.updated_assets})
+        if dag.asset_events:
+            reasons.append(f"{len(dag.asset_events)} asset events are waiting for its next run")
+        if missing:
+            reasons.append(f"it waits for an update to the assets {_some(missing)}")
+    if not spec.schedule and not spec.assets:
+        reasons.append(f"it has no schedule; run: headrace dags trigger {dag.id}")
+    return reasons
+
+
+def of_run(world: World, run: Run, task_id: str | None) -> list[tuple[str, str]]:
+    """What each instance of one task waits for, or with None each unfinished instance, nearest to running first."""
+    if run.record.state is RunState.QUEUED:
+        return [(run.record.run_id, of_queued_run(world, run))]
+    wanted = [each for each in run.instances() if (each.record.task_id == task_id if task_id else not each.standing)]
+    wanted.sort(key=lambda each: each.record.state is None and judging.verdict(each).act is Act.WAIT)
+    return [
+        (instance_name(each.record.task_id, each.record.index), of_instance(world, each))
+        for each in wanted[:_INSTANCES_SHOWN]
+    ]
+
+
+def of_queued_run(world: World, run: Run) -> str:
+    """Why a run has not started."""
+    if run.record.run_after > world.now:
+        return f"it is queued until {iso(run.record.run_after, run.plan.spec.zone)}"
+    if run.dag.paused and run.record.backfill is None:
+        return _paused(run.dag.id)
+    line = runs.line_of(run)
+    return f"it is queued until one of {line.running} active runs ends, since max_active_runs is {line.limit}"
+
+
+def of_instance(world: World, instance: Instance) -> str:
+    """Where an instance stands."""
+    record, zone = instance.record, instance.run.plan.spec.zone
+    match record.state:
+        case None:
+            return _unscheduled(instance)
+        case TaskState.SCHEDULED:
+            return _unadmitted(world, instance)
+        case TaskState.RUNNING:
+            return f"try {record.try_number} has been running since {iso(record.started_at or 0, zone)}"
+        case TaskState.RESTARTING:
+            return "it was cleared, and its last try is being stopped"
+        case TaskState.UP_FOR_RETRY:
+            due = iso(record.not_before or 0, zone)
+            return f"try {record.try_number} failed ({record.reason}); the next is due at {due}"
+        case TaskState.UP_FOR_RESCHEDULE | TaskState.DEFERRED:
+            return _waiting(instance)
+        case _:
+            return of_finished(record)
+
+
+def of_finished(record: InstanceRecord) -> str:
+    """How an instance ended."""
+    return f"it ended as {record.state}" + (f": {record.reason}" if record.reason else "")
+
+
+def _paused(dag_id: str) -> str:
+    return f"the DAG is paused; run: headrace dags unpause {dag_id}"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _unscheduled(instance: Instance) -> str:
+    run, task, record = instance.run, instance.task, instance.record
+    act, reason = judging.verdict(instance)
+    if act is Act.WAIT:
+        pending = [
+            instance_name(plan.id, each.record.index)
+            for plan in task.plan.upstream
+            for each in run.within(run.tasks[plan.id], record.index[: plan.shared_depth(task.plan)])
+            if each.standing is None
+        ]
+        return f"{reason}: {_some(pending)}" if pending else reason
+    if mapping.is_unexpanded(instance):
+        return "a worker is counting what it maps over"
+    if isinstance(task.past, str):
+        return f"it has depends_on_past, and {task.past}; clear that task or mark it as a success"
+    for gate, copy in ledger.gates(run, task, record.index):
+        if copy not in gate.open:
+            return f"its group has {len(gate.open)} copies in flight, and max_active_copies is {gate.limit}"
+    if record.not_before is not None:
+        return f"its group is retried at {iso(record.not_before, run.plan.spec.zone)}"
+    return "it is about to be scheduled"
+
+
+def _unadmitted(world: World, instance: Instance) -> str:
+    assert instance.ticket is not None
+    limit = world.admission.blocker(instance.ticket.needs, waiting.rank(instance))
+    if limit is not None:
+        return _limited(limit, instance)
+    if world.parallelism == 0:
+        return "it is ready, but no scheduler is starting tasks; run: headrace standalone"
+    return f"all {world.parallelism} slots of the setting parallelism are in use"
+
+
+def _limited(limit: Limit, instance: Instance) -> str:
+    spec, name = instance.task.plan.spec, limit.name
+    mend = f"run: headrace pools set {name} {spec.pool_slots}"
+    match limit.kind:
+        case "paused":
+            return _paused(name)
+        case "queue":
+            return f'no worker serves queue "{name}"; start one for it, or change the task\'s queue'
+        case "unknown pool":
+            return f'pool "{name}" does not exist; {mend}'
+        case "pool" if spec.pool_slots > limit.capacity:
+            return (
+                f'pool "{name}" has {limit.capacity:g} slots and task "{spec.task_id}" needs {spec.pool_slots}; {mend}'
+            )
+        case "pool" if limit.used + spec.pool_slots <= limit.capacity:
+            return f'pool "{name}" is holding its free slots for a task of higher priority'
+        case "pool":
+            return f'pool "{name}" has {limit.used} of {limit.capacity:g} slots in use, and it needs {spec.pool_slots}'
+        case _:
+            return f'"{name}" has {limit.used} active tasks, and {limit.kind} is {limit.capacity:g}'
+
+
+def _waiting(instance: Instance) -> str:
+    wait, zone = instance.record.notes.wait, instance.run.plan.spec.zone
+    assert wait is not None
+    parts = []
+    if watch := wait.watch:
+        names = ", ".join(each if isinstance(each, str) else iso(each, zone) for each in watch.runs)
+        what = _some(list(watch.task_ids)) + " in " if watch.task_ids else ""
+        parts.append(f'it waits for {what}the run of DAG "{watch.dag_id}" for {names}')
+    if wait.trigger:
+        parts.append(f"it waits for the trigger {wait.trigger.classpath}")
+    if wait.until is not None:
+        parts.append(f"it {'looks again at' if wait.resume is None else 'waits until'} {iso(wait.until, zone)}")
+    return "; ".join(parts)

@@ -1,0 +1,237 @@
+"""The engine's memory. The other modules of the package are functions over it."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from math import inf
+from typing import Any, Literal, NamedTuple
+
+from headrace.engine.admission import Admission, Limit, Needs, Ticket
+from headrace.engine.plan import Plan, TaskPlan
+from headrace.engine.rules import Fact
+from headrace.engine.timers import Timer, Timers
+from headrace.model.assets import AssetEvent, AssetKey
+from headrace.model.changes import Change
+from headrace.model.effects import Deliver, Effect
+from headrace.model.records import Index, InstanceRecord, Notice, RunRecord
+from headrace.model.schedules import Tick
+from headrace.model.spec import DEFAULT_POOL, DagSpec
+from headrace.model.states import FINISHED, TaskState
+
+
+class Step(NamedTuple):
+    """What an event led to. The effects wait until the changes are committed."""
+
+    changes: list[Change]
+    effects: list[Effect]
+
+
+class Instance:
+    """A task instance of an active run."""
+
+    __slots__ = ("held", "question", "record", "run", "standing", "task", "ticket", "timer", "woken")
+
+    def __init__(self, run: "Run", task: "TaskRun", record: InstanceRecord) -> None:
+        self.run = run
+        self.task = task
+        self.record = record
+        #: Its state as other tasks see it: None until it has finished and its process has gone.
+        self.standing = standing_of(record)
+        self.held: Needs = ()
+        self.ticket: Ticket[Instance] | None = None
+        self.timer: Timer | None = None
+        #: The question that hosts its trigger.
+        self.question: int | None = None
+        #: What it watches happened while it was not waiting.
+        self.woken = False
+
+
+def standing_of(record: InstanceRecord) -> TaskState | None:
+    """See `Instance.standing`."""
+    return record.state if record.attempt is None and record.state in FINISHED else None
+
+
+class Tally:
+    """How many of the tasks that one depends on make each `Fact`, with a bit in `present` for each that is made."""
+
+    __slots__ = ("counts", "present")
+
+    def __init__(self) -> None:
+        self.counts = [0] * len(Fact)
+        self.present = 0
+
+
+class TaskRun:
+    """One task within one run."""
+
+    __slots__ = ("instances", "limit", "past", "plan", "tallies", "unfinished")
+
+    def __init__(self, plan: TaskPlan) -> None:
+        self.plan = plan
+        self.instances: dict[Index, Instance] = {}
+        #: An instance's facts are those at every prefix of its index.
+        self.tallies: dict[Index, Tally] = defaultdict(Tally)
+        self.unfinished = 0
+        self.limit: Limit | None = None
+        #: For `depends_on_past`: not asked, the open question, the obstacle, or True.
+        self.past: int | str | Literal[True] | None = None
+
+
+class CopyGate:
+    """Keeps a mapped group to its limit of copies in flight."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.unfinished: Counter[int] = Counter()
+        self.open: set[int] = set()
+        self.waiting: dict[int, list[Instance]] = {}
+        self.line: deque[int] = deque()
+
+
+class Run:
+    """An active run. While it is queued for the first time it has no instances."""
+
+    def __init__(self, dag: "Dag", plan: Plan, record: RunRecord) -> None:
+        self.dag = dag
+        self.plan = plan
+        self.record = record
+        self.tasks: dict[str, TaskRun] = {}
+        #: For each mapping, within each copy of those around it: its size, the open question, or why it has no size.
+        self.sizes: dict[tuple[str, Index], int] = {}
+        self.measuring: dict[tuple[str, Index], int | str] = {}
+        self.gates: dict[tuple[str, Index], CopyGate] = {}
+        self.unfinished = 0
+        #: Instances that are ready or running.
+        self.busy = 0
+        self.limit = Limit("max_active_tasks", record.dag_id, plan.spec.max_active_tasks)
+        self.timers: list[Timer] = []
+        #: Whether it counts against `max_active_runs`.
+        self.admitted = False
+
+    def within(self, task: TaskRun, prefix: Index) -> Iterator[Instance]:
+        """The instances of a task whose index starts with `prefix`."""
+        if prefix in task.instances:
+            yield task.instances[prefix]
+        elif len(prefix) < len(task.plan.spec.scopes):
+            for position in range(self.sizes.get((task.plan.spec.scopes[len(prefix)], prefix), 0)):
+                yield from self.within(task, (*prefix, position))
+
+    def instances(self) -> list[Instance]:
+        """Every instance."""
+        return [instance for task in self.tasks.values() for instance in task.instances.values()]
+
+
+class RunLine:
+    """Runs that share a `max_active_runs`: a DAG's ordinary runs, or one backfill's."""
+
+    def __init__(self, limit: int, backwards: bool = False) -> None:
+        self.limit = limit
+        self.backwards = backwards
+        self.running = 0
+        self.queued: list[tuple[float, int, Run]] = []
+
+
+class Dag:
+    """One DAG, over all its versions and runs."""
+
+    def __init__(self, dag_id: str) -> None:
+        self.id = dag_id
+        #: Its current version, if its schedule may start runs.
+        self.spec: DagSpec | None = None
+        self.version = ""
+        self.plans: dict[str, Plan] = {}
+        self.runs: dict[str, Run] = {}
+        self.lines: dict[int | None, RunLine] = {None: RunLine(16)}
+        #: Has no slots while the DAG is paused.
+        self.gate = Limit("paused", dag_id, inf)
+        self.limit = Limit("max_active_tasks", dag_id, 16)
+        self.task_limits: dict[str, Limit] = {}
+        self.last_tick: Tick | None = None
+        self.next_tick: Tick | None = None
+        self.covered: set[float] = set()
+        self.timer: Timer | None = None
+        self.question: int | None = None
+        self.timetable_fault: str | None = None
+        self.asset_events: dict[int, AssetEvent] = {}
+        self.updated_assets: set[AssetKey] = set()
+        self.failures = 0
+        #: The runs in which each task waits for the run before.
+        self.past_waiters: dict[str, dict[Run, None]] = defaultdict(dict)
+
+    @property
+    def paused(self) -> bool:
+        """Whether it is paused."""
+        return self.gate.capacity == 0
+
+
+#: A DAG, a logical date or run id, and a task or None for the run itself.
+WatchKey = tuple[str, float | str, str | None]
+
+
+class World:
+    """All that the engine knows, and what the event in hand has led to so far."""
+
+    def __init__(self, ids: Iterator[int], alerts: bool, any_pool: bool) -> None:
+        self.ids = ids
+        self.alerts = alerts
+        self.any_pool = any_pool
+        self.now = 0.0
+        self.parallelism = 0
+        self.served_queues: frozenset[str] | None = None
+        self.dags: dict[str, Dag] = {}
+        self.runs: dict[int, Run] = {}
+        self.attempts: dict[int, Instance] = {}
+        self.pools = {DEFAULT_POOL: Limit("pool", DEFAULT_POOL, inf)}
+        self.queues: dict[str, Limit] = {}
+        self.admission: Admission[Instance] = Admission()
+        self.timers = Timers()
+        self.watchers: dict[WatchKey, dict[Instance, None]] = {}
+        #: What to do with the answer to each open question.
+        self.questions: dict[int, Callable[[Any], None]] = {}
+        #: Work that the event has left to do: instances to judge, tasks that have ended, runs and DAGs to look at.
+        self.to_judge: deque[Instance] = deque()
+        self.ended_tasks: list[tuple[Run, TaskRun]] = []
+        self.to_close: dict[Run, None] = {}
+        self.to_feed: dict[Dag, None] = {}
+        self.step = Step([], [])
+
+    def dag(self, dag_id: str) -> Dag:
+        """The DAG of this id, made if it is new."""
+        if dag_id not in self.dags:
+            self.dags[dag_id] = Dag(dag_id)
+        return self.dags[dag_id]
+
+    def pool(self, name: str) -> Limit:
+        """The pool of this name. One that does not exist has the kind "unknown pool"."""
+        if name not in self.pools:
+            self.pools[name] = Limit("unknown pool", name, inf if self.any_pool else 0)
+        return self.pools[name]
+
+    def queue(self, name: str) -> Limit:
+        """A limit with no slots while no worker serves the queue."""
+        if name not in self.queues:
+            self.queues[name] = Limit("queue", name, self.queue_capacity(name))
+        return self.queues[name]
+
+    def queue_capacity(self, name: str) -> float:
+        """Unlimited if the queue is served."""
+        return inf if self.served_queues is None or name in self.served_queues else 0
+
+    def ask(self, then: Callable[[Any], None]) -> int:
+        """Open a question. Removing it from `questions` withdraws it."""
+        question = next(self.ids)
+        self.questions[question] = then
+        return question
+
+    def owe(
+        self,
+        channel: Literal["callback", "mail", "alert"],
+        occasion: str,
+        run: Run,
+        instance: InstanceRecord | None,
+        reason: str | None,
+        position: int = 0,
+    ) -> None:
+        """Store a notice, and have it delivered."""
+        notice = Notice(next(self.ids), channel, occasion, run.record, instance, reason, position)
+        self.step.changes.append(notice)
+        self.step.effects.append(Deliver(notice))

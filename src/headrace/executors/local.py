@@ -1,0 +1,139 @@
+"""A worker on this machine."""
+
+import mmap
+import socket
+import subprocess
+import sys
+from collections import deque
+from contextlib import suppress
+
+import msgspec
+
+from headrace.executors.locks import Lock, at_socket, listening
+from headrace.model import jobs, places
+from headrace.model.errors import HeadraceError
+from headrace.model.records import InstanceRecord, RunRecord
+from headrace.settings import Settings
+from headrace.worker.link import Link, Reactor
+from headrace.worker.logs import attempt_marker
+
+_DECODER = msgspec.msgpack.Decoder(jobs.FromWorker)
+#: How many workers in a row may die without ending a job before that counts as a fault of the installation.
+_MOST_FALSE_STARTS = 20
+
+
+class LocalExecutor:
+    """Keeps one worker going, and puts what it says in `inbox`.
+
+    Every worker's first message is a `Hello`. One that dies is replaced, and the `Hello` of the next shows what was
+    lost. Until then, what is sent is dropped. With `lasting`, the worker outlives this process, for the next to adopt.
+    """
+
+    def __init__(
+        self, settings: Settings, *, owner: str | None = None, lasting: bool = False, homeless: bool = False
+    ) -> None:
+        self.reactor = Reactor()
+        self.inbox: deque[jobs.FromWorker] = deque()
+        self._settings, self._owner, self._lasting, self._homeless = settings, owner, lasting, homeless
+        self._lock: Lock | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._false_starts = 0
+        self._is_greeted = False
+        self._link = self._connect()
+
+    def work_for(self, owner: str) -> None:
+        """Wait until every process of this owner's earlier workers has gone, so that no two attempts overlap."""
+        self._owner = owner
+        assert self._lock is not None
+        self._lock.take(f"worker of {owner}", wait=True)
+
+    def send(self, message: jobs.ToWorker) -> None:
+        """Queue a message until `flush`."""
+        if self._is_greeted:
+            self._link.send(message)
+
+    def flush(self) -> None:
+        """Send what is queued."""
+        self._link.flush()
+
+    def next_message(self) -> jobs.FromWorker | None:
+        """The next message that has arrived. Sending resumes when a `Hello` is taken, not when it arrives."""
+        if not self.inbox:
+            return None
+        message = self.inbox.popleft()
+        self._is_greeted |= isinstance(message, jobs.Hello)
+        return message
+
+    def had_begun(self, attempt: int, run: RunRecord, record: InstanceRecord) -> bool:
+        """Whether an attempt that was lost had reached a process. If not, none of the task's code ran."""
+        name = places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, record.try_number)
+        with (
+            suppress(OSError, ValueError),
+            self._settings.path("logs", name).open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+        ):
+            return text.rfind(attempt_marker(attempt).encode()) >= 0
+        return False
+
+    def close(self) -> None:
+        """Stop the worker and all its jobs, and wait until they have gone."""
+        self._link.send(jobs.Quit())
+        self._link.flush()
+        self._link.close()
+        if self._process:
+            self._process.wait()
+        if self._lock:
+            self._lock.close()
+        self.reactor.close()
+
+    def _hear(self, message: jobs.FromWorker) -> None:
+        if isinstance(message, jobs.Ended):
+            self._false_starts = 0
+        self.inbox.append(message)
+
+    def _replace(self) -> None:
+        self._is_greeted = False
+        self._false_starts += 1
+        if self._false_starts > _MOST_FALSE_STARTS:
+            raise HeadraceError("the worker keeps dying before it ends any job; its own errors are above")
+        self.inbox = deque(message for message in self.inbox if isinstance(message, jobs.Ended))
+        if self._process:
+            self._process.wait()
+        self._link = self._connect()
+
+    def _connect(self) -> Link:
+        stream = self._adopt() if self._lasting else None
+        return Link(self.reactor, stream or self._spawn(), _DECODER, self._hear, self._replace)
+
+    def _adopt(self) -> socket.socket | None:
+        stream = socket.socket(socket.AF_UNIX)
+        try:
+            at_socket(self._settings.path("sockets", "worker"), stream.connect)
+        except (FileNotFoundError, ConnectionRefusedError):
+            stream.close()
+            return None
+        return stream
+
+    def _spawn(self) -> socket.socket:
+        if self._lock:
+            self._lock.close()
+        self._lock = None if self._homeless else Lock(self._settings.home)
+        if self._owner:
+            self.work_for(self._owner)
+        if self._lasting:
+            theirs = listening(self._settings.path("sockets", "worker"))
+            ours = self._adopt()
+            assert ours is not None
+        else:
+            ours, theirs = socket.socketpair()
+        passed = [theirs.fileno(), *([self._lock.descriptor] if self._lock else [])]
+        with theirs:
+            # Its own session keeps Ctrl-C from reaching it or its tasks before the owner has decided what to do.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "headrace.worker", msgspec.json.encode(self._settings), *map(str, passed)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=passed,
+                start_new_session=True,
+            )
+        return ours

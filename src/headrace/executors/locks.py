@@ -1,0 +1,66 @@
+"""Locks that show at once whether a process on this machine is alive.
+
+Each name is one byte of the home's lock file. A lock belongs to the open file, so it lasts until every process that
+inherited the descriptor has gone.
+"""
+
+import fcntl
+import hashlib
+import os
+import socket
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Lock:
+    """An open lock file, which can hold names."""
+
+    def __init__(self, home: str) -> None:
+        Path(home).mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.descriptor = os.open(Path(home, "locks"), os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+
+    def take(self, name: str, wait: bool = False) -> bool:
+        """Hold a name, and say whether that was possible."""
+        try:
+            fcntl.fcntl(self.descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, _byte_of(name))
+        except BlockingIOError:
+            return False
+        return True
+
+    def is_held(self, name: str) -> bool:
+        """Whether someone else holds a name."""
+        found = fcntl.fcntl(self.descriptor, fcntl.F_OFD_GETLK, _byte_of(name))
+        return bool(struct.unpack_from("h", found)[0] != fcntl.F_UNLCK)
+
+    def close(self) -> None:
+        """Let go of this process's share."""
+        os.close(self.descriptor)
+
+
+def _byte_of(name: str) -> bytes:
+    offset = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
+    return struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+
+
+def at_socket(path: Path, action: Callable[[str], T]) -> T:
+    """Bind or connect to a socket file, whose path may be longer than the 107 bytes that an address can hold."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        return action(f"/proc/self/fd/{folder}/{path.name}")
+    finally:
+        os.close(folder)
+
+
+def listening(path: Path, kind: int = socket.SOCK_STREAM) -> socket.socket:
+    """A socket at this path, in place of any that a dead process left."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    made = socket.socket(socket.AF_UNIX, kind)
+    at_socket(path, made.bind)
+    if kind == socket.SOCK_STREAM:
+        made.listen()
+    return made

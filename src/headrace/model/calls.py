@@ -1,0 +1,169 @@
+"""Calls: all that users' code can ask of the run's owner. `Call[T]` is answered with a `T`."""
+
+from functools import cache
+from typing import Any, Generic, TypeVar, get_args
+
+import msgspec
+from msgspec import Struct
+
+from headrace.model import errors
+from headrace.model.assets import AssetEvent, AssetKey
+from headrace.model.records import ConnectionRecord, Index, InstanceRecord, RunRecord, XComValue
+from headrace.model.states import RunState
+
+T = TypeVar("T")
+
+
+class Call(Struct, Generic[T], frozen=True, tag=True):
+    """A request whose answer is a `T`."""
+
+
+class XComEntry(Struct, frozen=True, array_like=True):
+    """One stored XCom."""
+
+    task_id: str
+    index: Index
+    key: str
+    value: XComValue
+    at: float
+
+
+class GetXComs(Call[list[XComEntry]], frozen=True):
+    """A run's XComs, in order of task and index. None matches every task, or every key."""
+
+    run: int
+    task_ids: tuple[str, ...] | None
+    key: str | None
+    #: Only from this copy and the copies within it.
+    within: Index = ()
+
+
+class GetNthXCom(Call[tuple[int, XComValue | None]], frozen=True):
+    """How many copies of a task have this XCom, and the value of the one at `position` among them."""
+
+    run: int
+    task_id: str
+    key: str
+    within: Index
+    position: int
+
+
+class SetXCom(Call[None], frozen=True):
+    """Store, or with None delete, an XCom of the calling task instance."""
+
+    key: str
+    value: XComValue | None
+
+
+class SetRendered(Call[None], frozen=True):
+    """Record the calling task instance's rendered template fields, as a JSON object."""
+
+    fields: str
+
+
+class GetVariable(Call[str | None], frozen=True):
+    """A stored Variable."""
+
+    key: str
+
+
+class SetVariable(Call[None], frozen=True):
+    """Store, or with None delete, a Variable."""
+
+    key: str
+    value: str | None
+    description: str | None = None
+
+
+class GetConnection(Call[ConnectionRecord | None], frozen=True):
+    """A stored Connection."""
+
+    conn_id: str
+
+
+class FindRuns(Call[list[RunRecord]], frozen=True, omit_defaults=True):
+    """The runs that match every part given, latest first."""
+
+    dag_ids: tuple[str, ...] | None = None
+    run_ids: tuple[str, ...] | None = None
+    logical_dates: tuple[float, ...] | None = None
+    states: tuple[RunState, ...] | None = None
+    #: Bounds on the logical date, or on `run_after` for a run without one. Both are inclusive.
+    since: float | None = None
+    until: float | None = None
+    limit: int | None = None
+
+
+class FindInstances(Call[list[InstanceRecord]], frozen=True):
+    """A run's task instances, in order of task and index."""
+
+    run: int
+    task_ids: tuple[str, ...] | None = None
+
+
+class FindTasks(Call[dict[str, tuple[str, ...]] | None], frozen=True):
+    """A DAG's task ids, each with the ids of the groups around it. None if there is no such DAG."""
+
+    dag_id: str
+
+
+class FindAssetEvents(Call[list[AssetEvent]], frozen=True):
+    """The events that a run consumed, or those of one asset, oldest first."""
+
+    run: int | None = None
+    asset: AssetKey | None = None
+
+
+class TriggerRun(Call[RunRecord], frozen=True, omit_defaults=True):
+    """Start a run by hand. It is a `ConflictError` if the id is taken, unless `reset` clears that run."""
+
+    dag_id: str
+    run_id: str | None = None
+    logical_date: float | None = None
+    conf: str = "{}"
+    run_after: float | None = None
+    reset: bool = False
+    fail_if_paused: bool = False
+
+
+AnyCall = (
+    GetXComs
+    | GetNthXCom
+    | SetXCom
+    | SetRendered
+    | GetVariable
+    | SetVariable
+    | GetConnection
+    | FindRuns
+    | FindInstances
+    | FindTasks
+    | FindAssetEvents
+    | TriggerRun
+)
+
+
+class Answer(Struct, frozen=True, array_like=True):
+    """The encoded result of a call or a command, or the class and text of its refusal."""
+
+    result: bytes = b""
+    refusal: tuple[str, str] | None = None
+
+    @classmethod
+    def of(cls, result: object) -> "Answer":
+        """The answer that carries `result`, or that raises it if it is a `HeadraceError`."""
+        if isinstance(result, errors.HeadraceError):
+            return cls(refusal=(type(result).__name__, str(result)))
+        return cls(msgspec.msgpack.encode(result))
+
+    def to(self, call: Call[T]) -> T:
+        """The result of `call`, or its refusal raised."""
+        if self.refusal:
+            raise getattr(errors, self.refusal[0], errors.HeadraceError)(self.refusal[1])
+        result: T = result_decoder(type(call)).decode(self.result)
+        return result
+
+
+@cache
+def result_decoder(kind: type) -> "msgspec.msgpack.Decoder[Any]":
+    """Decodes the result of one kind of call."""
+    return msgspec.msgpack.Decoder(get_args(kind.__orig_bases__[0])[0])  # type: ignore[attr-defined]

@@ -1,0 +1,82 @@
+"""Effects: the orders that the engine gives. They are carried out only after its changes are committed.
+
+An effect with a `question` is answered by an event that carries the same number. Questions are not stored: a
+rebuilt engine asks again, and an answer that nobody awaits is ignored.
+"""
+
+from msgspec import Struct
+
+from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, TriggerSpec
+from headrace.model.schedules import Tick
+from headrace.model.spec import DagSpec, TaskSpec
+
+
+class StartAttempt(Struct, frozen=True):
+    """Run a task instance."""
+
+    attempt: int
+    spec: DagSpec
+    task: TaskSpec
+    run: RunRecord
+    instance: InstanceRecord
+    #: When it became ready, and how many others of its run are ready or running. They may share a load of the file.
+    ready_at: float
+    peers: int
+
+
+class StopAttempt(Struct, frozen=True):
+    """End an attempt and all its processes. `AttemptEnded` still follows."""
+
+    attempt: int
+    reason: str
+
+
+class MeasureScope(Struct, frozen=True):
+    """Find how many copies a mapping has, within the copy `index` of the mappings around it."""
+
+    question: int
+    spec: DagSpec
+    run: RunRecord
+    scope_id: str
+    index: Index
+
+
+class CheckPast(Struct, frozen=True):
+    """Find whether these tasks passed in the run before this one."""
+
+    question: int
+    run: RunRecord
+    task_ids: tuple[str, ...]
+
+
+class FindTick(Struct, frozen=True):
+    """Ask a user's timetable for the run after `last`."""
+
+    question: int
+    spec: DagSpec
+    last: Tick | None
+
+
+class HostTrigger(Struct, frozen=True):
+    """Run a deferred task's trigger until it fires."""
+
+    question: int
+    spec: DagSpec
+    run: RunRecord
+    instance: InstanceRecord
+    trigger: TriggerSpec
+
+
+class DropTrigger(Struct, frozen=True):
+    """Nothing waits for this trigger any more."""
+
+    question: int
+
+
+class Deliver(Struct, frozen=True):
+    """Deliver a stored notice."""
+
+    notice: Notice
+
+
+Effect = StartAttempt | StopAttempt | MeasureScope | CheckPast | FindTick | HostTrigger | DropTrigger | Deliver

@@ -1,0 +1,176 @@
+"""Events: the facts that the engine is told."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headrace.model.assets import AssetEvent
+from headrace.model.outcomes import Report
+from headrace.model.records import Index, InstanceRecord, PoolRecord, RunRecord
+from headrace.model.schedules import Tick
+from headrace.model.spec import DagSpec
+from headrace.model.states import RunState, RunType, TaskState
+
+
+class TimePassed(Struct, frozen=True):
+    """Timers may be due."""
+
+
+class CapacityChanged(Struct, frozen=True):
+    """This many attempts may run at once. Zero starts nothing more."""
+
+    parallelism: int
+    #: The queues that workers serve. None is all of them.
+    queues: frozenset[str] | None = None
+
+
+class PoolsChanged(Struct, frozen=True):
+    """These are now all the pools."""
+
+    pools: tuple[PoolRecord, ...]
+
+
+class DagLoaded(Struct, frozen=True):
+    """This is the DAG's current version, and its schedule may start runs."""
+
+    spec: DagSpec
+    version: str
+    last_tick: Tick | None = None
+    #: Logical dates after `last_tick` that a backfill has run already.
+    covered: frozenset[float] = frozenset()
+    #: How many of its latest runs have failed in a row.
+    failures: int = 0
+
+
+class DagWithdrawn(Struct, frozen=True):
+    """No file has this DAG now, so it starts no more runs."""
+
+    dag_id: str
+
+
+class PauseChanged(Struct, frozen=True):
+    """The DAG was paused or unpaused."""
+
+    dag_id: str
+    paused: bool
+
+
+class RunRequested(Struct, frozen=True):
+    """Someone wants a run. Its id is known to be free."""
+
+    spec: DagSpec
+    version: str
+    run_id: str
+    run_type: RunType = RunType.MANUAL
+    logical_date: float | None = None
+    interval: tuple[float, float] | None = None
+    run_after: float | None = None
+    conf: str = "{}"
+    triggered_by: str | None = None
+    backfill: int | None = None
+
+
+class BackfillOpened(Struct, frozen=True):
+    """A backfill's runs share this limit, apart from the DAG's own."""
+
+    dag_id: str
+    backfill: int
+    max_active_runs: int
+    backwards: bool = False
+
+
+class RunRestored(Struct, frozen=True):
+    """A stored run is in this owner's hands. A finished one is restored only for the next event to change it."""
+
+    spec: DagSpec
+    run: RunRecord
+    instances: tuple[InstanceRecord, ...]
+
+
+class AttemptEnded(Struct, frozen=True):
+    """An attempt's processes have gone."""
+
+    attempt: int
+    report: Report
+
+
+class ScopeMeasured(Struct, frozen=True):
+    """The answer to `MeasureScope`: a number of copies, or why there is none."""
+
+    question: int
+    size: int | str
+
+
+class PastChecked(Struct, frozen=True):
+    """The answer to `CheckPast`: what in the previous run is in the way, if anything is."""
+
+    question: int
+    obstacle: str | None
+
+
+class TickFound(Struct, frozen=True):
+    """The answer to `FindTick`: the next run, none, or why the timetable failed."""
+
+    question: int
+    tick: Tick | str | None
+
+
+class TriggerEnded(Struct, frozen=True):
+    """The answer to `HostTrigger`: the encoded event, or why there is none."""
+
+    question: int
+    event: bytes | None
+    error: str | None = None
+
+
+class AssetEventsQueued(Struct, frozen=True):
+    """These events wait for the DAG. Any that it has already been told of are ignored."""
+
+    dag_id: str
+    events: tuple[AssetEvent, ...]
+
+
+class Cleared(Struct, frozen=True):
+    """These task instances are to run again."""
+
+    run: int
+    instances: tuple[tuple[str, Index], ...]
+
+
+class Marked(Struct, frozen=True):
+    """Someone set the state of these task instances."""
+
+    run: int
+    instances: tuple[tuple[str, Index], ...]
+    state: Literal[TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED]
+    reason: str
+
+
+class RunMarked(Struct, frozen=True):
+    """Someone ended the run."""
+
+    run: int
+    state: Literal[RunState.SUCCESS, RunState.FAILED]
+    reason: str
+
+
+Event = (
+    TimePassed
+    | CapacityChanged
+    | PoolsChanged
+    | DagLoaded
+    | DagWithdrawn
+    | PauseChanged
+    | RunRequested
+    | BackfillOpened
+    | RunRestored
+    | AttemptEnded
+    | ScopeMeasured
+    | PastChecked
+    | TickFound
+    | TriggerEnded
+    | AssetEventsQueued
+    | Cleared
+    | Marked
+    | RunMarked
+)

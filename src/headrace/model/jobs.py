@@ -1,0 +1,184 @@
+"""Jobs: the pieces of users' code that an owner asks a worker to run, and the messages between the two."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headrace.model.calls import Answer, AnyCall
+from headrace.model.outcomes import Report
+from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, TriggerSpec
+from headrace.model.schedules import Tick, Window
+from headrace.model.spec import DagSpec, LoadError
+
+#: Attempts have positive ids below this, other jobs have ids from it on, and the worker's own work has negative ones.
+FIRST_ERRAND_ID = 1 << 62
+
+
+class DagRef(Struct, frozen=True, array_like=True):
+    """Where to find a DAG, and how to read it."""
+
+    file: str
+    dag_id: str
+    airflow_version: Literal[2, 3]
+
+    @classmethod
+    def of(cls, spec: DagSpec) -> "DagRef":
+        """The reference to a loaded DAG."""
+        return cls(spec.file, spec.dag_id, spec.airflow_version)
+
+
+class Describe(Struct, frozen=True, tag=True):
+    """Load a file and describe its DAGs. Gives `Described`."""
+
+    id: int
+    file: str
+
+
+class Attempt(Struct, frozen=True, tag=True):
+    """Run a task instance. Gives a `Report`."""
+
+    id: int
+    dag: DagRef
+    run: RunRecord
+    instance: InstanceRecord
+    max_tries: int
+    timeout: float | None
+    #: When it became ready and when it was sent, by the owner's clock, and how many others of its run are ready.
+    ready_at: float
+    sent_at: float
+    peers: int
+
+
+class Measure(Struct, frozen=True, tag=True):
+    """Count the copies of a mapping. Gives `Measured`."""
+
+    id: int
+    dag: DagRef
+    run: RunRecord
+    scope_id: str
+    index: Index
+
+
+class AskTimetable(Struct, frozen=True, tag=True):
+    """Ask a user's timetable for up to `count` runs after `last`, or for a manual run's interval. Gives `Ticks`."""
+
+    id: int
+    dag: DagRef
+    last: Tick | None = None
+    window: Window = Window()
+    count: int = 1
+    manual_at: float | None = None
+
+
+class Notify(Struct, frozen=True, tag=True):
+    """Deliver a notice. Gives `Notified`."""
+
+    id: int
+    dag: DagRef | None
+    notice: Notice
+
+
+class AwaitTrigger(Struct, frozen=True, tag=True):
+    """Host a trigger until it fires. Gives `Fired`."""
+
+    id: int
+    dag: DagRef
+    run: RunRecord
+    instance: InstanceRecord
+    trigger: TriggerSpec
+
+
+Job = Describe | Attempt | Measure | AskTimetable | Notify | AwaitTrigger
+
+
+class Described(Struct, frozen=True, tag=True):
+    """A file's DAGs, or why it has none."""
+
+    dags: tuple[DagSpec, ...] = ()
+    error: LoadError | None = None
+    source: str = ""
+    #: The user's own modules that it imported.
+    helpers: tuple[str, ...] = ()
+    #: The line at which each DAG is made, where that is in the file itself.
+    lines: dict[str, int] = {}
+
+
+class Measured(Struct, frozen=True, tag=True):
+    """The number of copies."""
+
+    size: int
+
+
+class Ticks(Struct, frozen=True, tag=True):
+    """A timetable's runs."""
+
+    ticks: tuple[Tick, ...]
+
+
+class Notified(Struct, frozen=True, tag=True):
+    """The notice was delivered."""
+
+
+class Fired(Struct, frozen=True, tag=True):
+    """A trigger's event, encoded as an XCom is."""
+
+    event: bytes
+
+
+class Broke(Struct, frozen=True, tag=True):
+    """A job other than `Describe` or `Attempt` raised, crashed or ran out of time."""
+
+    reason: str
+
+
+Result = Described | Report | Measured | Ticks | Notified | Fired | Broke
+
+
+class Stop(Struct, frozen=True, tag=True):
+    """End a job. Its `Ended` still follows."""
+
+    id: int
+    reason: str
+
+
+class Reply(Struct, frozen=True, tag=True):
+    """The answer to a job's call."""
+
+    id: int
+    serial: int
+    answer: Answer
+
+
+class Acknowledge(Struct, frozen=True, tag=True):
+    """These results are committed, so the worker may forget them."""
+
+    ids: tuple[int, ...]
+
+
+class Quit(Struct, frozen=True, tag=True):
+    """Stop every job and exit."""
+
+
+class Hello(Struct, frozen=True, tag=True):
+    """A worker's first words to an owner: the attempts that it runs or holds results of."""
+
+    attempts: tuple[int, ...]
+
+
+class Asked(Struct, frozen=True, tag=True):
+    """A job's call. The worker repeats it to a new owner until it is answered."""
+
+    id: int
+    serial: int
+    call: AnyCall
+
+
+class Ended(Struct, frozen=True, tag=True):
+    """A job's result. For an attempt, the worker repeats it to a new owner until it is acknowledged."""
+
+    id: int
+    result: Result
+
+
+ToWorker = Job | Stop | Reply | Acknowledge | Quit
+FromWorker = Hello | Asked | Ended

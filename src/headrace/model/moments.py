@@ -1,0 +1,63 @@
+"""Moments as floats, as datetimes and as text."""
+
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+from headrace.model.errors import HeadraceError
+
+#: An IANA name, or a fixed offset in seconds.
+Zone = str | int
+
+
+def zone_info(zone: Zone) -> tzinfo:
+    """The `tzinfo` of a zone."""
+    if isinstance(zone, int):
+        return timezone(timedelta(seconds=zone))
+    try:
+        return UTC if zone.upper() == "UTC" else ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise HeadraceError(f'there is no time zone "{zone}"; use an IANA name such as Asia/Shanghai') from None
+
+
+def iso(moment: float, zone: Zone = "UTC") -> str:
+    """ISO 8601, such as `2024-03-15T02:00:00+00:00`."""
+    return datetime.fromtimestamp(moment, zone_info(zone)).isoformat()
+
+
+def iso_or_none(moment: float | None) -> str | None:
+    """`iso`, passing None through."""
+    return None if moment is None else iso(moment)
+
+
+def parse_moment(text: str, zone: Zone) -> float:
+    """Read a date as people type it. One without an offset is in `zone`.
+
+    A date whose order of day and month cannot be told, or that lacks a part, is refused.
+    """
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        parsed = _parse_loosely(text)
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=zone_info(zone))).timestamp()
+
+
+def _parse_loosely(text: str) -> datetime:
+    import re
+    import warnings
+
+    from dateutil import parser
+
+    plain = re.sub(r"(\d+)\s*年\s*(\d+)\s*月\s*(\d+)\s*日", r"\1-\2-\3 ", text).strip()
+    # dateutil reads "UTC+8" as POSIX does, eight hours west, which nobody means.
+    plain = re.sub(r"(?:UTC|GMT)(?=[+-]\d)", "", plain)
+    year_first = re.match(r"\d{4}", plain) is not None
+    hint = "write it as 2024-03-15 or 2024-03-15T02:00:00+08:00"
+    try:
+        with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
+            one = parser.parse(plain, default=datetime(2000, 1, 1))
+            other = parser.parse(plain, default=datetime(2004, 3, 3), dayfirst=not year_first)
+    except (ValueError, OverflowError, parser.UnknownTimezoneWarning):
+        raise HeadraceError(f'"{text}" is not a date; {hint}') from None
+    if one != other or str(one.year) not in plain:
+        raise HeadraceError(f'"{text}" could be more than one date; {hint}')
+    return one

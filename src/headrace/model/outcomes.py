@@ -1,0 +1,58 @@
+"""How an attempt can end."""
+
+from msgspec import Struct
+
+from headrace.model.assets import AssetUpdate
+from headrace.model.records import Wait, Watch, XComValue
+
+
+class Succeeded(Struct, frozen=True, tag=True, omit_defaults=True):
+    """The task did its work. All that it carries is committed with the state."""
+
+    xcoms: dict[str, XComValue] = {}
+    skips: tuple[str, ...] = ()
+    assets: tuple[AssetUpdate, ...] = ()
+    watched: Watch | None = None
+
+
+class Failed(Struct, frozen=True, tag=True):
+    """The task raised, crashed or ran out of time."""
+
+    reason: str
+    may_retry: bool = True
+
+
+class Skipped(Struct, frozen=True, tag=True):
+    """The task skipped itself."""
+
+    reason: str
+
+
+class Removed(Struct, frozen=True, tag=True):
+    """The file no longer has the task."""
+
+    reason: str
+
+
+class Waiting(Struct, frozen=True, tag=True):
+    """The task gave up its process until something happens."""
+
+    wait: Wait
+
+
+class Interrupted(Struct, frozen=True, tag=True):
+    """The attempt never began, or was stopped with its owner. It is made again, and uses up no retry."""
+
+
+Outcome = Succeeded | Failed | Skipped | Removed | Waiting | Interrupted
+
+
+class Report(Struct, frozen=True, tag=True, omit_defaults=True):
+    """An outcome, and what the attempt's process knows about it."""
+
+    outcome: Outcome
+    started_at: float | None = None
+    ended_at: float | None = None
+    #: Whether the process lived to run the task's callbacks.
+    called_back: bool = False
+    label: str | None = None

@@ -1,0 +1,196 @@
+"""What is stored about runs and task instances."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headrace.model.moments import iso
+from headrace.model.schedules import Tick
+from headrace.model.states import RunState, RunType, TaskState
+
+#: Which copy of a task this is: a position for each mapping that it lies within, outermost first.
+#: While a mapping is not yet expanded, one instance with a shorter index stands for all its copies.
+Index = tuple[int, ...]
+
+#: The XCom that holds a task's return value.
+RETURN_KEY = "return_value"
+#: The key that marks, in an encoded XCom, an object that stands for a value of a type that JSON lacks.
+TAG = "__headrace__"
+
+#: The owner of every run that no `headrace run` owns.
+SCHEDULER = "scheduler"
+
+
+def instance_name(task_id: str, index: Index) -> str:
+    """`load`, `load[3]` or `load[3][0]`."""
+    return task_id + "".join(f"[{position}]" for position in index)
+
+
+def map_index(index: Index) -> int:
+    """Airflow's `map_index`: the position in the innermost mapping, or -1."""
+    return index[-1] if index else -1
+
+
+def default_run_id(run_type: RunType, moment: float) -> str:
+    """A run id as Airflow makes them, such as `manual__2024-03-15T02:00:00+00:00`."""
+    return f"{run_type}__{iso(moment)}"
+
+
+class RunRecord(Struct, frozen=True):
+    """One run of a DAG."""
+
+    id: int
+    dag_id: str
+    run_id: str
+    #: The version of the DAG whose structure it keeps.
+    version: str
+    run_type: RunType
+    run_after: float
+    queued_at: float
+    logical_date: float | None = None
+    interval_start: float | None = None
+    interval_end: float | None = None
+    #: A JSON object.
+    conf: str = "{}"
+    state: RunState = RunState.QUEUED
+    started_at: float | None = None
+    ended_at: float | None = None
+    reason: str | None = None
+    triggered_by: str | None = None
+    backfill: int | None = None
+    #: The SLAs and deadlines that it has been reported for.
+    alerted: tuple[str, ...] = ()
+
+
+class Watch(Struct, frozen=True, omit_defaults=True):
+    """Runs of a DAG, or tasks in them, whose ending should wake a waiting task at once."""
+
+    dag_id: str
+    #: Each is a logical date or a run id.
+    runs: tuple[float | str, ...]
+    #: Empty means the runs themselves.
+    task_ids: tuple[str, ...] = ()
+
+
+class TriggerSpec(Struct, frozen=True):
+    """A trigger for a worker to host: its class, and its arguments encoded as an XCom is."""
+
+    classpath: str
+    kwargs: bytes
+
+
+class Resume(Struct, frozen=True, omit_defaults=True):
+    """Where a deferred task carries on. The arguments and the event are encoded as an XCom is."""
+
+    method: str
+    kwargs: bytes = b"{}"
+    event: bytes | None = None
+    #: Why the wait failed, if it did.
+    error: str | None = None
+
+
+class Wait(Struct, frozen=True, omit_defaults=True):
+    """What a task waits for without a process. Whichever part happens first ends the wait."""
+
+    until: float | None = None
+    watch: Watch | None = None
+    trigger: TriggerSpec | None = None
+    #: With none the task is rescheduled, and starts from the top; with one it is deferred.
+    resume: Resume | None = None
+    #: When the wait fails.
+    deadline: float | None = None
+
+
+class InstanceNotes(Struct, frozen=True, omit_defaults=True):
+    """The parts of a task instance that most never have."""
+
+    wait: Wait | None = None
+    #: How often it has been rescheduled in this try.
+    reschedules: int = 0
+    #: When its first try since it was last cleared began, once there is more than one.
+    first_started_at: float | None = None
+    #: The tasks that it told to skip.
+    skips: tuple[str, ...] = ()
+    #: How often each group around it has been retried.
+    group_retries: dict[str, int] = {}
+    #: Its rendered `map_index_template`.
+    label: str | None = None
+    #: What it watched in another DAG, so that clearing there can find it.
+    watched: Watch | None = None
+
+
+NO_NOTES = InstanceNotes()
+
+
+class InstanceRecord(Struct, frozen=True, gc=False):
+    """One task instance."""
+
+    run: int
+    task_id: str
+    index: Index = ()
+    state: TaskState | None = None
+    try_number: int = 0
+    #: The tries from before it was last cleared, which use up no retries.
+    tries_before: int = 0
+    #: The attempt whose process may be alive. It outlasts a mark or a clear until that process has gone.
+    attempt: int | None = None
+    scheduled_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    #: It does not start before this.
+    not_before: float | None = None
+    reason: str | None = None
+    notes: InstanceNotes = NO_NOTES
+
+
+class XComValue(Struct, frozen=True, array_like=True):
+    """An encoded value: either the JSON itself, or the name of the file that holds it."""
+
+    data: bytes = b""
+    file: str | None = None
+
+
+class PoolRecord(Struct, frozen=True):
+    """A pool. -1 slots means no limit."""
+
+    name: str
+    slots: int
+    description: str = ""
+    include_deferred: bool = False
+
+
+class ConnectionRecord(Struct, frozen=True, omit_defaults=True):
+    """A connection, decrypted."""
+
+    conn_id: str
+    conn_type: str | None = None
+    description: str | None = None
+    host: str | None = None
+    login: str | None = None
+    password: str | None = None
+    schema: str | None = None
+    port: int | None = None
+    extra: str | None = None
+
+
+class ScheduleRecord(Struct, frozen=True):
+    """How far a DAG's schedule has come."""
+
+    dag_id: str
+    last: Tick | None = None
+    next: Tick | None = None
+
+
+class Notice(Struct, frozen=True, omit_defaults=True):
+    """A callback, mail or alert that is owed. It is stored with its cause, and delivered at least once."""
+
+    id: int
+    channel: Literal["callback", "mail", "alert"]
+    #: "success", "failure", "retry", "skipped", "sla_miss", "deadline" or "import_error".
+    occasion: str
+    run: RunRecord | None = None
+    #: The task instance, unless it is about the run.
+    instance: InstanceRecord | None = None
+    reason: str | None = None
+    #: Which of the DAG's deadlines.
+    position: int = 0

@@ -1,0 +1,153 @@
+"""What a worker learns by loading a DAG file: all that scheduling needs, and none of the user's code."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from headrace.model.assets import AssetCondition, AssetKey
+from headrace.model.moments import Zone
+from headrace.model.schedules import Schedule, Window
+from headrace.model.states import TriggerRule, WeightRule
+
+DEFAULT_POOL = "default_pool"
+DEFAULT_QUEUE = "default"
+
+
+class ExternalLink(Struct, frozen=True, omit_defaults=True):
+    """A task's tie to another DAG, which clearing can follow."""
+
+    #: A sensor waits for the other DAG; a marker names what waits for this one.
+    kind: Literal["sensor", "marker"]
+    dag_id: str
+    task_ids: tuple[str, ...] = ()
+    group_id: str | None = None
+
+
+class TaskSpec(Struct, frozen=True, omit_defaults=True):
+    """One task."""
+
+    task_id: str
+    operator: str = ""
+    downstream: tuple[str, ...] = ()
+    trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
+    group: str | None = None
+    #: The mappings that it lies within, outermost first: its mapped groups, then itself if it is mapped.
+    scopes: tuple[str, ...] = ()
+    role: Literal["work", "setup", "teardown"] = "work"
+    #: Whether it counts towards the run's state. A teardown usually does not.
+    decides_run: bool = True
+    #: Which tasks it may tell to skip.
+    skips: Literal["downstream", "descendants"] | None = None
+    #: It does nothing, so it succeeds without a process.
+    empty: bool = False
+    retries: int = 0
+    retry_delay: float = 300.0
+    #: Each retry waits this many times as long as the one before.
+    retry_backoff: float = 1.0
+    max_retry_delay: float = 86400.0
+    execution_timeout: float | None = None
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
+    queue: str = DEFAULT_QUEUE
+    priority_weight: int = 1
+    weight_rule: WeightRule = WeightRule.DOWNSTREAM
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    #: Its own dates, where they are narrower than the DAG's.
+    start_date: float | None = None
+    end_date: float | None = None
+    sla: float | None = None
+    #: The occasions for which it has callbacks, and on which it sends mail: "success", "failure", "retry", "skipped".
+    callbacks: tuple[str, ...] = ()
+    mails: tuple[str, ...] = ()
+    outlets: tuple[AssetKey, ...] = ()
+    inlets: tuple[AssetKey, ...] = ()
+    link: ExternalLink | None = None
+    owner: str = "airflow"
+    display_name: str | None = None
+    doc: str | None = None
+
+
+class ScopeSpec(Struct, frozen=True, omit_defaults=True):
+    """One `expand`. It has the id of the task or group that is mapped."""
+
+    scope_id: str
+    #: The tasks whose output it maps over.
+    sources: tuple[str, ...] = ()
+    #: The number of copies, if the file itself shows it.
+    size: int | None = None
+
+
+class GroupSpec(Struct, frozen=True, omit_defaults=True):
+    """One task group."""
+
+    group_id: str
+    parent: str | None = None
+    label: str = ""
+    tooltip: str = ""
+    retries: int = 0
+    retry_delay: float = 0.0
+    max_active_copies: int | None = None
+
+
+class ParamSpec(Struct, frozen=True, omit_defaults=True):
+    """One parameter of a DAG, with its JSON Schema."""
+
+    default: Any = None
+    has_default: bool = True
+    schema: dict[str, Any] = {}
+    description: str | None = None
+
+
+class DeadlineSpec(Struct, frozen=True):
+    """An alert for a run that is unfinished `interval` after its reference, which may be a fixed moment."""
+
+    reference: Literal["logical_date", "queued_at"] | float
+    interval: float
+
+
+class DagSpec(Struct, frozen=True, omit_defaults=True):
+    """One DAG. Its tasks are in order of id."""
+
+    dag_id: str
+    file: str = ""
+    tasks: tuple[TaskSpec, ...] = ()
+    scopes: tuple[ScopeSpec, ...] = ()
+    groups: tuple[GroupSpec, ...] = ()
+    airflow_version: Literal[2, 3] = 3
+    #: Nothing showed the version, so a time schedule must not be started.
+    version_assumed: bool = False
+    schedule: Schedule | None = None
+    assets: AssetCondition | None = None
+    window: Window = Window()
+    zone: Zone = "UTC"
+    params: dict[str, ParamSpec] = {}
+    max_active_runs: int = 16
+    max_active_tasks: int = 16
+    max_consecutive_failed_runs: int = 0
+    dagrun_timeout: float | None = None
+    fail_fast: bool = False
+    #: The occasions for which it has callbacks: "success", "failure", "sla_miss".
+    callbacks: tuple[str, ...] = ()
+    deadlines: tuple[DeadlineSpec, ...] = ()
+    paused_at_first: bool | None = None
+    tags: tuple[str, ...] = ()
+    description: str | None = None
+    display_name: str | None = None
+    doc: str | None = None
+    #: Upstream id, downstream id, label.
+    edge_labels: tuple[tuple[str, str, str], ...] = ()
+
+
+class LoadError(Struct, frozen=True):
+    """Why a file gave no DAGs."""
+
+    file: str
+    line: int | None
+    message: str
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"

@@ -1,0 +1,31 @@
+"""Where Airflow 2 and 3 give the same DAG different meanings."""
+
+from msgspec import Struct
+
+
+class Meaning(Struct, frozen=True):
+    """What one major version means."""
+
+    #: A cron or timedelta schedule dates a run at the start of the interval that has ended, not when it fires.
+    runs_cover_intervals: bool
+    catchup: bool
+    #: A DAG with a start date and no `schedule` argument runs every day.
+    daily_by_default: bool
+    #: The context has `execution_date`, `next_ds` and their kin.
+    old_context_keys: bool
+    #: `xcom_pull` without `task_ids` reads from any task, not only from the caller's.
+    pulls_from_any_task: bool
+    #: `xcom_pull` of several tasks leaves out those without a value, where it could give the default.
+    pull_omits_missing: bool
+    #: `max_active_tasks` counts over all of a DAG's runs, not within each.
+    task_limit_spans_runs: bool
+    #: A branch task that skips others has its choice as its return value.
+    branches_return_choice: bool
+    #: A run that no schedule dates, such as one started by assets, still has a logical date.
+    always_dated: bool
+
+
+MEANINGS = {
+    2: Meaning(*[True] * len(Meaning.__struct_fields__)),
+    3: Meaning(*[False] * len(Meaning.__struct_fields__)),
+}

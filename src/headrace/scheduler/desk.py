@@ -1,0 +1,89 @@
+"""Answering the calls that need only the database."""
+
+from functools import lru_cache
+from typing import Any
+
+from headrace.model import calls
+from headrace.model.errors import HeadraceError
+from headrace.model.records import Index
+from headrace.model.spec import DagSpec
+from headrace.store import Database, assets, dags, runs, xcoms
+from headrace.store.vault import Vault
+
+
+class Desk:
+    """Reads what is committed, and writes Variables."""
+
+    def __init__(self, database: Database, home: str) -> None:
+        self._database = database
+        self._vault = Vault(home)
+        self.connection = database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        #: Each copy of a mapped task asks which copies of its source have a value, and the answer is as long as that.
+        self._indexes = lru_cache(maxsize=64)(self._find_indexes)
+        self._generations: dict[tuple[int, str], object] = {}
+
+    def answer(self, call: calls.AnyCall) -> calls.Answer:
+        """The answer, or the refusal."""
+        try:
+            return calls.Answer.of(self._result(call))
+        except HeadraceError as error:
+            return calls.Answer.of(error)
+
+    def xcoms_changed(self, run: int, task_id: str) -> None:
+        """Forget what is remembered about a task's XComs."""
+        self._generations.pop((run, task_id), None)
+
+    def close(self) -> None:
+        """Give the connection back."""
+        self.connection.close()
+
+    def _result(self, call: calls.AnyCall) -> Any:
+        connection = self.connection
+        match call:
+            case calls.GetXComs():
+                return xcoms.find_xcoms(connection, call)
+            case calls.GetNthXCom(run, task_id, key, within, position):
+                indexes = self._indexes(run, task_id, key, within, self._generation(run, task_id))
+                if not 0 <= position < len(indexes):
+                    return len(indexes), None
+                found = xcoms.find_xcoms(connection, calls.GetXComs(run, (task_id,), key, indexes[position]))
+                return len(indexes), found[0].value
+            case calls.GetVariable(key):
+                return self._vault.get_variable(connection, key)
+            case calls.SetVariable(key, value, description):
+                with self._database.writing() as writer:
+                    if value is None:
+                        self._vault.delete_variable(writer, key)
+                    else:
+                        self._vault.set_variable(writer, key, value, description)
+                return None
+            case calls.GetConnection(conn_id):
+                return next(iter(self._vault.connections(connection, conn_id)), None)
+            case calls.FindRuns():
+                return runs.find_runs(connection, call)
+            case calls.FindInstances(run, task_ids):
+                return runs.find_instances(connection, run, task_ids)
+            case calls.FindTasks(dag_id):
+                return next((tasks_with_groups(each.spec) for each in dags.find_dags(connection, dag_id)), None)
+            case calls.FindAssetEvents(run, asset):
+                return assets.find_events(connection, run, asset)
+            case _:
+                raise HeadraceError("this works only inside a task that Headrace runs")
+
+    def _generation(self, run: int, task_id: str) -> object:
+        if len(self._generations) > 1024:
+            self._generations.clear()
+        return self._generations.setdefault((run, task_id), object())
+
+    def _find_indexes(self, run: int, task_id: str, key: str, within: Index, generation: object) -> list[Index]:
+        return xcoms.indexes_with(self.connection, run, task_id, key, within)
+
+
+def tasks_with_groups(spec: DagSpec) -> dict[str, tuple[str, ...]]:
+    """The answer to `FindTasks`."""
+    parents = {group.group_id: group.parent for group in spec.groups}
+
+    def around(group_id: str | None) -> tuple[str, ...]:
+        return () if group_id is None else (group_id, *around(parents[group_id]))
+
+    return {task.task_id: around(task.group) for task in spec.tasks}

@@ -1,0 +1,74 @@
+"""Loading files without storing anything: what `headrace inspect` does."""
+
+import time
+from contextlib import ExitStack, closing
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from headrace.executors.local import LocalExecutor
+from headrace.model import calls, jobs, schedules
+from headrace.model.schedules import Tick
+from headrace.model.spec import DagSpec, LoadError
+from headrace.scheduler import files
+from headrace.scheduler.errands import Errands
+from headrace.settings import Settings
+
+if TYPE_CHECKING:
+    from headrace.scheduler.desk import Desk
+
+
+class Inspection(NamedTuple):
+    """The DAGs that loaded, the first runs of each by id, and the errors."""
+
+    dags: list[DagSpec]
+    first_runs: dict[str, list[Tick]]
+    errors: list[LoadError]
+
+
+def inspect(settings: Settings, path: Path, runs: int) -> Inspection:
+    """Load a file, or every DAG file in a folder. Files may read what is stored, and what they write is dropped."""
+    found = Inspection([], {}, [])
+    with ExitStack() as stack:
+        folder = path if path.is_dir() else settings.dags_path
+        executor = LocalExecutor(replace(settings, dags_folder=str(folder)), homeless=True)
+        errands = Errands(stack.enter_context(closing(executor)))
+
+        @cache
+        def desk() -> "Desk":
+            from headrace.scheduler.desk import Desk
+            from headrace.store import Database
+
+            exists = settings.database_url or settings.path("headrace.db").exists()
+            database = stack.enter_context(closing(Database(settings.database if exists else "sqlite://")))
+            return stack.enter_context(closing(Desk(database, settings.home)))
+
+        def collect(described: dict[str, jobs.Described]) -> None:
+            for each in described.values():
+                found.errors.extend([each.error] if each.error else [])
+                for spec in each.dags:
+                    found.dags.append(spec)
+                    _find_first_runs(errands, spec, runs, found)
+
+        files.describe_files(errands, files.dag_files(path) if path.is_dir() else [path], collect)
+        errands.finish(
+            lambda call: calls.Answer.of(None) if isinstance(call, calls.SetVariable) else desk().answer(call)
+        )
+    return found
+
+
+def _find_first_runs(errands: Errands, spec: DagSpec, count: int, found: Inspection) -> None:
+    def answered(result: jobs.Ticks | jobs.Broke) -> None:
+        if isinstance(result, jobs.Broke):
+            found.errors.append(LoadError(spec.file, None, f'the timetable of "{spec.dag_id}" failed: {result.reason}'))
+        else:
+            found.first_runs[spec.dag_id] = list(result.ticks)
+
+    window = replace(spec.window, catchup=spec.window.earliest is not None)
+    found.first_runs[spec.dag_id] = []
+    if isinstance(spec.schedule, schedules.Custom):
+        errands.add(partial(jobs.AskTimetable, dag=jobs.DagRef.of(spec), window=window, count=count), answered)
+    elif spec.schedule:
+        found.first_runs[spec.dag_id] = schedules.ticks(spec.schedule, None, window, time.time(), count)

@@ -1,0 +1,157 @@
+"""One run, owned by the process that asked for it: what `headrace run` does."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from headrace.executors.local import LocalExecutor
+from headrace.executors.locks import Lock
+from headrace.model import events
+from headrace.model.calls import FindRuns, TriggerRun
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.model.jobs import Described
+from headrace.model.records import RunRecord, default_run_id
+from headrace.model.spec import DEFAULT_POOL, DagSpec, LoadError
+from headrace.model.states import ACTIVE_RUNS, RunType
+from headrace.scheduler import files, triggering
+from headrace.scheduler.desk import Desk
+from headrace.scheduler.errands import Errands
+from headrace.scheduler.owner import Known, Owner
+from headrace.settings import Settings
+from headrace.store import Database, dags, pools, runs
+
+
+class FileError(HeadraceError):
+    """The file did not load."""
+
+    def __init__(self, error: LoadError) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
+class _Found(NamedTuple):
+    spec: DagSpec
+    version: str
+    paused: bool = False
+
+
+class SingleRun:
+    """Call `load`, then `begin`, then `finish`, inside a `with` block. It owns its run and the runs that this triggers."""
+
+    def __init__(self, settings: Settings, executor: LocalExecutor, file: Path) -> None:
+        self._settings, self._executor, self._file = settings, executor, file
+        self._stack = ExitStack()
+        self._errands = Errands(executor)
+        self._described: dict[str, Described] = {}
+        self._has_seen_siblings = False
+        self._awaiting_siblings: list[Callable[[], None]] = []
+        self.database = Database(settings.database)
+        self._stack.callback(self.database.close)
+        self.desk = Desk(self.database, settings.home)
+        self._stack.callback(self.desk.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def load(self, dag_id: str | None) -> DagSpec:
+        """Load the file, and choose its DAG."""
+        files.describe_files(self._errands, [self._file], self._described.update)
+        self._errands.finish(self.desk.answer)
+        described = self._described[str(self._file)]
+        if described.error:
+            raise FileError(described.error)
+        specs = {spec.dag_id: spec for spec in described.dags}
+        if not specs:
+            raise HeadraceError(f"{self._file} defines no DAG; if it has a @dag function, call it at the top level")
+        if dag_id is None and len(specs) > 1:
+            raise HeadraceError(f"{self._file} has {len(specs)} DAGs; choose one with --dag: {', '.join(specs)}")
+        if dag_id is not None and dag_id not in specs:
+            raise NotFoundError(f'{self._file} has no DAG "{dag_id}"{nearest(dag_id, specs)}')
+        return specs[dag_id or next(iter(specs))]
+
+    def unknown_pools(self, spec: DagSpec) -> list[str]:
+        """The pools that the DAG names and that do not exist."""
+        known = {DEFAULT_POOL, *(pool.name for pool in pools.all_pools(self.desk.connection))}
+        return sorted({task.pool for task in spec.tasks} - known)
+
+    def begin(self, spec: DagSpec, run_id: str | None, logical_date: float | None, conf: str) -> RunRecord:
+        """Make the run, or take it up if it exists. No task starts yet."""
+        date = round(time.time(), 6) if logical_date is None else logical_date
+        run_id = run_id or self._unused_run_id(spec.dag_id, date)
+        self.owner = owner = self._own(spec.dag_id, run_id)
+        existing = runs.get_run(self.desk.connection, spec.dag_id, run_id)
+        if (
+            existing
+            and existing.state in ACTIVE_RUNS
+            and runs.owner_of(self.desk.connection, existing) != owner.lease.owner
+        ):
+            raise HeadraceError(f'run "{run_id}" was started by the scheduler or by another run, which owns it')
+        owner.restore()
+        owner.reconcile((), forgive=True)
+        made: list[RunRecord | HeadraceError] = [existing] if existing else []
+        if not existing:
+            triggering.trigger(owner, TriggerRun(spec.dag_id, run_id, date, conf), "headrace run", made.append)
+        while not made:
+            owner.turn()
+        if isinstance(made[0], HeadraceError):
+            raise made[0]
+        return made[0]
+
+    def finish(self, each_turn: Callable[[], float | None]) -> list[tuple[str, str]]:
+        """Run until every owned run has ended, or none can go on, and give what is in the way in that case.
+
+        `each_turn` gives the longest that the loop may sleep.
+        """
+        owner = self.owner
+        owner.handle(events.CapacityChanged(self._settings.parallelism))
+        owner.flush()
+        while self._errands or not owner.engine.is_stuck:
+            owner.turn(each_turn())
+        active = runs.active_runs(self.desk.connection, owner.lease.owner)
+        return [reason for run in active for reason in owner.engine.why(run.dag_id, run.run_id)]
+
+    def _unused_run_id(self, dag_id: str, date: float) -> str:
+        run_id = default_run_id(RunType.MANUAL, date)
+        if runs.find_runs(self.desk.connection, FindRuns((dag_id,), (run_id,))):
+            return default_run_id(RunType.MANUAL, time.time())
+        return run_id
+
+    def _own(self, dag_id: str, run_id: str) -> Owner:
+        name = f"run:{dag_id}:{run_id}"
+        lock = Lock(self._settings.home)
+        self._stack.callback(lock.close)
+        if not lock.take(name):
+            raise HeadraceError(f'another process is running run "{run_id}" of DAG "{dag_id}"')
+        self._executor.work_for(name)
+        owner = Owner(name, self.database, self.desk, self._executor, self._errands, self._find_dag, any_pool=True)
+        self._stack.callback(owner.close)
+        return owner
+
+    def _find_dag(self, dag_id: str, then: Callable[[Known | HeadraceError], object]) -> None:
+        for described in self._described.values():
+            for spec in described.dags:
+                if spec.dag_id == dag_id:
+                    with self.database.writing() as connection:
+                        version = dags.save_version(connection, spec, described.source, time.time())
+                    then(_Found(spec, version))
+                    return
+        if self._has_seen_siblings:
+            known = [spec.dag_id for described in self._described.values() for spec in described.dags]
+            broken = "".join(f"; {each.error}" for each in self._described.values() if each.error)
+            then(NotFoundError(f'no file beside {self._file} has a DAG "{dag_id}"{nearest(dag_id, known)}{broken}'))
+            return
+        self._awaiting_siblings.append(lambda: self._find_dag(dag_id, then))
+        if len(self._awaiting_siblings) == 1:
+            siblings = [path for path in files.dag_files(self._file.parent) if path != self._file]
+            files.describe_files(self._errands, siblings, self._siblings_described)
+
+    def _siblings_described(self, found: dict[str, Described]) -> None:
+        self._described |= found
+        self._has_seen_siblings = True
+        for retry in self._awaiting_siblings:
+            retry()

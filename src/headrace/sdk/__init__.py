@@ -1,0 +1,85 @@
+"""What DAG authors import: one implementation of each concept, under Airflow 3's names.
+
+It imports only `model` and `settings`, and reaches the world through `runtime.Runtime`. Old names live in `compat`.
+"""
+
+from headrace.model.states import RunState as DagRunState
+from headrace.model.states import TaskState as TaskInstanceState
+from headrace.model.states import TriggerRule, WeightRule
+from headrace.sdk import exceptions, macros, timezone
+from headrace.sdk.connections import BaseHook, Connection
+from headrace.sdk.context import Context, get_current_context
+from headrace.sdk.dags import DAG, dag
+from headrace.sdk.decorators import setup, task, teardown
+from headrace.sdk.groups import TaskGroup, task_group
+from headrace.sdk.operator import BaseOperator, BaseOperatorLink
+from headrace.sdk.operators.bash import BashOperator
+from headrace.sdk.operators.flow import BaseBranchOperator, BranchMixIn, EmptyOperator, SkipMixin
+from headrace.sdk.operators.python import BranchPythonOperator, PythonOperator, ShortCircuitOperator
+from headrace.sdk.params import Param, ParamsDict
+from headrace.sdk.runtime import get_parsing_context, mask_secret
+from headrace.sdk.sensor import BaseSensorOperator, PokeReturnValue, PythonSensor
+from headrace.sdk.templates import literal
+from headrace.sdk.timetables import (
+    CronDataIntervalTimetable,
+    CronTriggerTimetable,
+    DeltaDataIntervalTimetable,
+    DeltaTriggerTimetable,
+    EventsTimetable,
+    MultipleCronTriggerTimetable,
+)
+from headrace.sdk.variables import Variable
+from headrace.sdk.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
+from headrace.sdk.xcom_args import XComArg
+
+__all__ = [
+    "DAG",
+    "BaseBranchOperator",
+    "BaseHook",
+    "BaseOperator",
+    "BaseOperatorLink",
+    "BaseSensorOperator",
+    "BashOperator",
+    "BranchMixIn",
+    "BranchPythonOperator",
+    "Connection",
+    "Context",
+    "CronDataIntervalTimetable",
+    "CronTriggerTimetable",
+    "DagRunState",
+    "DeltaDataIntervalTimetable",
+    "DeltaTriggerTimetable",
+    "EdgeModifier",
+    "EmptyOperator",
+    "EventsTimetable",
+    "Label",
+    "MultipleCronTriggerTimetable",
+    "Param",
+    "ParamsDict",
+    "PokeReturnValue",
+    "PythonOperator",
+    "PythonSensor",
+    "ShortCircuitOperator",
+    "SkipMixin",
+    "TaskGroup",
+    "TaskInstanceState",
+    "TriggerRule",
+    "Variable",
+    "WeightRule",
+    "XComArg",
+    "chain",
+    "chain_linear",
+    "cross_downstream",
+    "dag",
+    "exceptions",
+    "get_current_context",
+    "get_parsing_context",
+    "literal",
+    "macros",
+    "mask_secret",
+    "setup",
+    "task",
+    "task_group",
+    "teardown",
+    "timezone",
+]

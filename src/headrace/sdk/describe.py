@@ -1,0 +1,237 @@
+"""A DAG as a `DagSpec`, with the checks that can be made before anything runs."""
+
+import inspect
+from datetime import datetime
+from enum import StrEnum
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import msgspec
+
+from headrace.model.errors import nearest
+from headrace.model.params import schema_fault
+from headrace.model.schedules import Window
+from headrace.model.spec import DagSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
+from headrace.model.states import TriggerRule, WeightRule
+from headrace.sdk import runtime
+from headrace.sdk.dags import DAG
+from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
+from headrace.sdk.groups import TaskGroup
+from headrace.sdk.mapping import Expansion, MappedOperator
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.operators.flow import EmptyOperator
+from headrace.sdk.params import NOTSET, Param
+from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
+
+E = TypeVar("E", bound=StrEnum)
+#: Tasks whose start dates are this close to the DAG's were all dated from the clock, as the file loaded.
+_SAME_START = 60.0
+
+
+def describe_dag(dag: DAG) -> DagSpec:
+    """Describe a DAG whose file has loaded. An exception that this raises has a `place`: a file and a line."""
+    try:
+        return _describe_dag(dag)
+    except Exception as error:
+        error.__dict__.setdefault("place", dag.place)
+        raise
+
+
+def _describe_dag(dag: DAG) -> DagSpec:
+    for task in dag.tasks:
+        task.set_xcomargs_dependencies()
+    _refuse_cycles(dag)
+    timetable, window = dag.timetable, _window(dag)
+    schedule = timetable.as_schedule()
+    if schedule and window.catchup and window.earliest is None and dag.shown_version():
+        raise AirflowException(f'DAG "{dag.dag_id}" has a schedule and catchup, so it needs a start_date')
+    mapped = [each for each in (*dag.tasks, *dag.task_group_dict.values()) if getattr(each, "expansion", None)]
+    return DagSpec(
+        dag_id=dag.dag_id,
+        file=dag.fileloc,
+        tasks=tuple(describe_task(dag.task_dict[task_id], window) for task_id in sorted(dag.task_dict)),
+        scopes=tuple(_scope(str(each.node_id), each.expansion) for each in mapped),  # type: ignore[attr-defined]
+        groups=tuple(_group(dag.task_group_dict[group_id]) for group_id in sorted(dag.task_group_dict)),
+        airflow_version=dag.airflow_version,
+        version_assumed=dag.shown_version() is None,
+        schedule=schedule,
+        assets=timetable.assets,
+        window=window,
+        zone=zone_of(dag.timezone),
+        params={name: _param(name, dag.params.get_param(name)) for name in dag.params},
+        max_active_runs=_whole(dag, "max_active_runs"),
+        max_active_tasks=_whole(dag, "max_active_tasks"),
+        max_consecutive_failed_runs=_whole(dag, "max_consecutive_failed_dag_runs"),
+        dagrun_timeout=_seconds(dag, "dagrun_timeout"),
+        fail_fast=bool(dag.fail_fast),
+        callbacks=(*_occasions(dag, "success", "failure"), *["sla_miss"] * bool(dag.sla_miss_callback)),
+        paused_at_first=dag.is_paused_upon_creation,
+        tags=tuple(sorted(map(str, [dag.tags] if isinstance(dag.tags, str) else dag.tags))),
+        description=_text(dag.description),
+        display_name=_text(dag.dag_display_name),
+        doc=_text(dag.doc_md),
+        edge_labels=tuple(sorted((*edge, str(label)) for edge, label in dag.edge_labels.items())),
+    )
+
+
+def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
+    """Describe one task, or raise for an argument that scheduling cannot use."""
+    backoff = task.retry_exponential_backoff
+    callbacks = _occasions(task, "success", "failure", "retry", "skipped")
+    mails = {"failure": task.email_on_failure, "retry": task.email_on_retry, "sla_miss": task.sla}
+    start, end = _own_dates(task, window) if window else (None, None)
+    return TaskSpec(
+        task_id=task.task_id,
+        operator=task.operator_name,
+        downstream=tuple(sorted(task.downstream_task_ids)),
+        trigger_rule=_choice(task, "trigger_rule", TriggerRule),
+        group=task.task_group.group_id if task.task_group else None,
+        scopes=task.scopes,
+        role="teardown" if task.is_teardown else "setup" if task.is_setup else "work",
+        decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
+        skips=task.skips,
+        empty=_does_nothing(task) and not (callbacks or task.on_execute_callback or task.outlets),
+        retries=_whole(task, "retries") if task.retries else 0,
+        retry_delay=_seconds(task, "retry_delay") or 0.0,
+        retry_backoff=2.0 if backoff is True else float(backoff or 1),
+        max_retry_delay=_seconds(task, "max_retry_delay") or 86400.0,
+        execution_timeout=_seconds(task, "execution_timeout"),
+        pool=_name(task, "pool"),
+        pool_slots=_whole(task, "pool_slots", least=1),
+        queue=_name(task, "queue"),
+        priority_weight=_whole(task, "priority_weight", least=-(2**31)),
+        weight_rule=_choice(task, "weight_rule", WeightRule),
+        max_active_tis_per_dag=_limit(task, "max_active_tis_per_dag"),
+        max_active_tis_per_dagrun=_limit(task, "max_active_tis_per_dagrun"),
+        depends_on_past=bool(task.depends_on_past or task.wait_for_downstream),
+        wait_for_downstream=bool(task.wait_for_downstream),
+        start_date=start,
+        end_date=end,
+        sla=_seconds(task, "sla"),
+        callbacks=callbacks,
+        mails=tuple(occasion for occasion, wanted in mails.items() if wanted and task.email),
+        link=task.external_link,
+        owner=str(task.owner),
+        display_name=_text(task.task_display_name),
+        doc=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
+    )
+
+
+def _does_nothing(task: BaseOperator) -> bool:
+    cls = task.operator_class if isinstance(task, MappedOperator) else type(task)
+    return cls.execute is EmptyOperator.execute and not (task._given_pre_execute or task._given_post_execute)
+
+
+def _moment(dag: DAG, given: Any) -> float | None:
+    return coerce_datetime(given, dag.timezone).timestamp() if isinstance(given, datetime) else None
+
+
+def _window(dag: DAG) -> Window:
+    starts = [_moment(dag, dag.start_date)] if dag.start_date else [_moment(dag, task.start_date) for task in dag.tasks]
+    earliest = min((start for start in starts if start is not None), default=None)
+    return Window(earliest, _moment(dag, dag.end_date), bool(dag.catchup))
+
+
+def _own_dates(task: BaseOperator, window: Window) -> tuple[float | None, float | None]:
+    start, end = _moment(task.dag, task._given_start_date), _moment(task.dag, task._given_end_date)
+    is_later = start is not None and start > (window.earliest or 0) + _SAME_START
+    return start if is_later else None, None if end == window.latest else end
+
+
+def _scope(scope_id: str, expansion: Expansion) -> ScopeSpec:
+    size = expansion.fixed_size()
+    if size is not None:
+        check_map_length(scope_id, size)
+    return ScopeSpec(scope_id, tuple(sorted({source.task_id for source in expansion.sizing_sources()})), size)
+
+
+def check_map_length(scope_id: str, size: int) -> None:
+    """Raise if a mapping is wider than the settings allow."""
+    if size > (most := runtime.current.settings.max_map_length):
+        raise AirflowException(f'"{scope_id}" would have {size:,} copies, and the setting max_map_length is {most:,}')
+
+
+def _group(group: TaskGroup) -> GroupSpec:
+    return GroupSpec(
+        group_id=str(group.group_id),
+        parent=group.parent_group.group_id if group.parent_group else None,
+        label=str(group.label),
+        tooltip=_text(group.tooltip) or "",
+        retries=_whole(group, "retries"),
+        retry_delay=_seconds(group, "retry_delay") or 0.0,
+        max_active_copies=_limit(group, "max_active_copies"),
+    )
+
+
+def _param(name: str, param: Param) -> ParamSpec:
+    if param.has_value and (fault := schema_fault(param.value, param.schema)):
+        raise ParamValidationError(f'the default of parameter "{name}" is not valid: {fault}')
+    default, schema = msgspec.json.decode(
+        msgspec.json.encode([None if param.value is NOTSET else param.value, param.schema], enc_hook=_type_name)
+    )
+    return ParamSpec(default, param.value is not NOTSET, schema, param.description)
+
+
+def _type_name(value: object) -> str:
+    return f"<{type(value).__name__}>"
+
+
+def _refuse_cycles(dag: DAG) -> None:
+    try:
+        TopologicalSorter({task.task_id: task.upstream_task_ids for task in dag.tasks}).prepare()
+    except CycleError as found:
+        cycle = found.args[1]
+        error = AirflowDagCycleException(f'DAG "{dag.dag_id}" has a cycle: {" >> ".join(cycle)}')
+        edges = set(pairwise(cycle))
+        error.__dict__["place"] = [dag.place, *(place for edge, place in dag.edge_places.items() if edge in edges)][-1]
+        raise error from None
+
+
+def _occasions(owner: DAG | BaseOperator, *occasions: str) -> tuple[str, ...]:
+    return tuple(occasion for occasion in occasions if getattr(owner, f"on_{occasion}_callback"))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else inspect.cleandoc(str(value))
+
+
+def _wrong(owner: Any, name: str, wanted: str) -> TypeError:
+    value = getattr(owner, name)
+    shown = repr(value) if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+    return TypeError(f'{name} of "{getattr(owner, "node_id", None) or owner.dag_id}" must be {wanted}, not {shown}')
+
+
+def _whole(owner: Any, name: str, least: int = 0) -> int:
+    value = getattr(owner, name)
+    if isinstance(value, str | float) and str(value).removesuffix(".0").lstrip("-").isdigit():
+        value = int(float(value))
+    if not isinstance(value, int) or value < least:
+        raise _wrong(owner, name, "a whole number" + (f" of at least {least}" if least >= 0 else ""))
+    return int(value)
+
+
+def _limit(owner: Any, name: str) -> int | None:
+    return None if getattr(owner, name) is None else _whole(owner, name)
+
+
+def _seconds(owner: Any, name: str) -> float | None:
+    try:
+        return None if getattr(owner, name) is None else seconds(getattr(owner, name))
+    except TypeError:
+        raise _wrong(owner, name, "a timedelta") from None
+
+
+def _name(owner: Any, name: str) -> str:
+    if not isinstance(value := getattr(owner, name), str):
+        raise _wrong(owner, name, "text")
+    return str(value)
+
+
+def _choice(owner: Any, name: str, choices: type[E]) -> E:
+    value = _name(owner, name)
+    if value not in list(choices):
+        raise ValueError(
+            f'there is no {name} "{value}"{nearest(value, choices) or f"; use one of {list(map(str, choices))}"}'
+        )
+    return choices(value)

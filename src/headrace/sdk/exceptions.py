@@ -1,0 +1,104 @@
+"""The exceptions that DAGs raise and catch."""
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from headrace.model.records import Watch
+
+if TYPE_CHECKING:
+    from headrace.sdk.triggers import BaseTrigger
+
+
+class AirflowException(Exception):
+    """Fails the try."""
+
+
+class AirflowFailException(AirflowException):
+    """Fails the task, with no retry."""
+
+
+class AirflowSkipException(AirflowException):
+    """Skips the task."""
+
+
+class AirflowSensorTimeout(AirflowException):
+    """A sensor ran out of time. It is not retried."""
+
+
+class AirflowNotFoundException(AirflowException):
+    """A Connection or other named thing does not exist."""
+
+
+class AirflowBadRequest(AirflowException):
+    """A request cannot be met as it stands."""
+
+
+class AirflowConfigException(AirflowException):
+    """A setting is missing or wrong."""
+
+
+class AirflowDagCycleException(AirflowException):
+    """A DAG's tasks depend on each other in a circle."""
+
+
+class AirflowTimetableInvalid(AirflowException):
+    """A schedule cannot be used."""
+
+
+class DuplicateTaskIdFound(AirflowException):
+    """Two tasks or groups of one DAG have the same id."""
+
+
+class TaskNotFound(AirflowException):
+    """The DAG has no such task."""
+
+
+class ParamValidationError(AirflowException, ValueError):
+    """A parameter's value does not fit its schema."""
+
+
+class XComNotFound(AirflowException):
+    """A task did not push the XCom that another takes as an argument."""
+
+
+class TaskDeferralError(AirflowException):
+    """A deferred task's trigger failed."""
+
+
+class TaskDeferralTimeout(TaskDeferralError):
+    """A deferred task's trigger did not fire in time."""
+
+
+class AirflowTaskTimeout(BaseException):
+    """The task passed its `execution_timeout`. `except Exception` does not catch it."""
+
+
+class AirflowTaskTerminated(BaseException):
+    """The task is being stopped from outside. `except Exception` does not catch it."""
+
+
+class AirflowRescheduleException(AirflowException):
+    """Gives up the process, to start again at `reschedule_date`, or sooner if what is watched ends."""
+
+    def __init__(self, reschedule_date: datetime, watch: Watch | None = None) -> None:
+        super().__init__(reschedule_date)
+        self.reschedule_date = reschedule_date
+        self.watch = watch
+
+
+class TaskDeferred(BaseException):
+    """Gives up the process until the trigger fires, and then calls `method_name` in a new one."""
+
+    def __init__(
+        self,
+        *,
+        trigger: "BaseTrigger",
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__(trigger)
+        self.trigger = trigger
+        self.method_name = method_name
+        self.kwargs = kwargs
+        self.timeout = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout

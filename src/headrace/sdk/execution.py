@@ -1,0 +1,197 @@
+"""Running one task instance in this process: render, execute, and say how it ended."""
+
+import json
+import os
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace.model.calls import SetRendered
+from headrace.model.outcomes import Failed, Outcome, Removed, Skipped, Succeeded, Waiting
+from headrace.model.records import RETURN_KEY, Resume, Wait, XComValue
+from headrace.model.states import TaskState
+from headrace.sdk import callables, exceptions, loading, runtime, values
+from headrace.sdk.context import context_to_airflow_vars, running
+from headrace.sdk.instances import TaskInstance
+from headrace.sdk.mapping import CopyIsGone, MappedArgument, MappedOperator
+from headrace.sdk.operator import as_list
+from headrace.sdk.runtime import task_log
+from headrace.sdk.templates import Renderer, placeholders
+
+#: How much of a reason, and of each rendered field, is stored. The log has the whole reason.
+_LONGEST_REASON = 2000
+_LONGEST_FIELD = 4096
+
+
+def execute(ti: TaskInstance) -> Outcome:
+    """Run the task. Nothing that it raises escapes."""
+    running.append(ti.context)
+    try:
+        return _execute(ti)
+    except BaseException as error:
+        ti.context["exception"] = error
+        return outcome_of(error)
+
+
+def outcome_of(error: BaseException) -> Outcome:
+    """What an exception from a task means. A failure's traceback goes to the log."""
+    match error:
+        case exceptions.AirflowSkipException():
+            return Skipped(str(error) or "it raised AirflowSkipException")
+        case exceptions.AirflowRescheduleException():
+            return Waiting(Wait(until=error.reschedule_date.timestamp(), watch=error.watch))
+        case CopyIsGone():
+            return Removed("what it maps over no longer has this item")
+        case SystemExit(code=None | 0):
+            task_log.info("The task called sys.exit(%s), which counts as success", error.code or "")
+            return Succeeded()
+    print_traceback(error)
+    final = isinstance(error, exceptions.AirflowFailException | exceptions.AirflowSensorTimeout)
+    return Failed(reason_for(error), may_retry=not final)
+
+
+def reason_for(error: BaseException) -> str:
+    """An exception in a line, without secrets."""
+    if isinstance(error, SystemExit):
+        text = f"it called sys.exit({error.code!r})"
+    elif isinstance(error, exceptions.AirflowTaskTimeout | exceptions.AirflowTaskTerminated) and str(error):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return runtime.redact(text)[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
+
+
+def user_traceback(error: BaseException) -> str:
+    """An exception's traceback, without Headrace's own frames."""
+    summary = traceback.TracebackException.from_exception(error)
+    pending = [summary]
+    while pending:
+        each = pending.pop()
+        frames = [frame for frame in each.stack if not loading.is_own_file(frame.filename)]
+        each.stack = traceback.StackSummary.from_list([frame for frame in frames if "<frozen" not in frame.filename])
+        pending += [linked for linked in (each.__cause__, each.__context__, *(each.exceptions or ())) if linked]
+    return "".join(summary.format())
+
+
+def print_traceback(error: BaseException) -> None:
+    """Write the traceback to the log."""
+    task_log.error("%s", user_traceback(error).rstrip())
+
+
+def occasion_of(ti: TaskInstance, outcome: Outcome) -> str | None:
+    """Which of the task's callbacks an outcome calls for. The instance takes the state that they should see."""
+    match outcome:
+        case Succeeded():
+            occasion, ti.state = "success", TaskState.SUCCESS
+        case Skipped():
+            occasion, ti.state = "skipped", TaskState.SKIPPED
+        case Failed(may_retry=True) if ti.is_eligible_to_retry():
+            occasion, ti.state = "retry", TaskState.UP_FOR_RETRY
+        case Failed():
+            occasion, ti.state = "failure", TaskState.FAILED
+        case _:
+            return None
+    ti.ended_at = time.time()
+    return occasion
+
+
+def call_back(callbacks: Any, *arguments: Any) -> None:
+    """Run each callback. One that raises is logged, and changes nothing else."""
+    for callback in as_list(callbacks):
+        try:
+            callables.run(callback, *arguments)
+        except (Exception, SystemExit) as error:
+            task_log.error(
+                "The callback %s failed:\n%s", getattr(callback, "__name__", callback), user_traceback(error)
+            )
+
+
+def render(ti: TaskInstance) -> None:
+    """Make `ti.task` the operator of this copy, with its fields rendered."""
+    context, task = ti.context, ti.task
+    if isinstance(task, MappedOperator):
+        task = ti.task = context["task"] = task.unmap(context)
+    if task.task_group and task.task_group.scopes:
+        # A mapped group's argument works in any field, not only in a template field.
+        for name, value in list(vars(task).items()):
+            if name not in task.template_fields and any(
+                type(each) is MappedArgument for each in placeholders(value, [])
+            ):
+                setattr(task, name, Renderer(None, context).value(value))
+    task.prepare_template()
+    task.render_template_fields(context)
+
+
+def label_of(ti: TaskInstance) -> str | None:
+    """The rendered `map_index_template`, if the task has one that can be rendered."""
+    try:
+        template = ti.index and ti.task.map_index_template
+        return runtime.redact(str(ti.task.render_template(template, ti.context)))[:250] if template else None
+    except Exception as error:
+        task_log.warning("map_index_template could not be rendered: %s", error)
+        return None
+
+
+def _execute(ti: TaskInstance) -> Outcome:
+    context, wait = ti.context, ti.record.notes.wait
+    render(ti)
+    task = ti.task
+    if task.used_jinja:
+        runtime.current.call(SetRendered(_rendered_fields(ti)))
+    os.environ.update(context_to_airflow_vars(context, in_env_var_format=True))
+    try:
+        if wait and wait.resume:
+            result = callables.run(task.resume_execution, *_resumption(wait.resume), context)
+        else:
+            _before(ti)
+            result = callables.run(task.execute, context)
+    except exceptions.TaskDeferred as deferral:
+        deadline = None if deferral.timeout is None else time.time() + deferral.timeout.total_seconds()
+        resume = Resume(deferral.method_name, values.encode(deferral.kwargs or {}))
+        return Waiting(deferral.trigger.as_wait(resume, deadline))
+    if task._given_post_execute:
+        task._given_post_execute(context, result)
+    task.post_execute(context, result)
+    xcoms = _xcoms(ti, result) if task.do_xcom_push else {}
+    return Succeeded(xcoms, ti.skips, tuple(ti.asset_updates), ti.watched)
+
+
+def _before(ti: TaskInstance) -> None:
+    task, context = ti.task, ti.context
+    for check in task.skip_checks:
+        if reason := check(context):
+            raise exceptions.AirflowSkipException(reason)
+    if task._given_pre_execute:
+        task._given_pre_execute(context)
+    task.pre_execute(context)
+    if task.on_execute_callback:
+        call_back(task.on_execute_callback, context)
+
+
+def _resumption(resume: Resume) -> tuple[str, dict[str, Any]]:
+    if resume.error is not None:
+        return "__fail__", {"error": resume.error}
+    return resume.method, values.decode(resume.kwargs) | {"event": resume.event and values.decode(resume.event)}
+
+
+def _xcoms(ti: TaskInstance, result: Any) -> dict[str, XComValue]:
+    task = ti.task
+    if task.feeds_mapping and (not isinstance(result, Mapping | Sequence) or isinstance(result, str | bytes)):
+        what = "nothing" if result is None else f"a {type(result).__name__}"
+        raise exceptions.AirflowException(
+            f"another task maps over its result, so it must return a list or a dict, not {what}"
+        )
+    if result is None:
+        return {}
+    xcoms = {}
+    if task.multiple_outputs:
+        if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
+            raise exceptions.AirflowException("with multiple_outputs a task must return a dict whose keys are text")
+        xcoms = {key: ti.store(value) for key, value in result.items()}
+    return xcoms | {RETURN_KEY: ti.store(result)}
+
+
+def _rendered_fields(ti: TaskInstance) -> str:
+    shown = {name: value for name in ti.task.template_fields if (value := getattr(ti.task, name)) is not None}
+    return json.dumps({name: runtime.redact(str(value))[:_LONGEST_FIELD] for name, value in shown.items()})

@@ -1,0 +1,267 @@
+"""The running task instance and its run, as a task sees them: `ti` and `dag_run`."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headrace.model.assets import AssetUpdate
+from headrace.model.calls import FindInstances, FindRuns, GetXComs, SetXCom, XComEntry
+from headrace.model.places import run_folder
+from headrace.model.records import RETURN_KEY, InstanceRecord, RunRecord, Watch, XComValue, map_index
+from headrace.model.states import RunState, RunType, TaskState
+from headrace.sdk import runtime, values
+from headrace.sdk.runtime import LoggingMixin
+from headrace.sdk.timezone import from_timestamp
+
+if TYPE_CHECKING:
+    from headrace.sdk.context import Context
+    from headrace.sdk.dags import DAG
+    from headrace.sdk.operator import BaseOperator
+
+
+def _date(record: str, field: str) -> Any:
+    return property(lambda self: from_timestamp(getattr(getattr(self, record), field)))
+
+
+def _field(record: str, field: str) -> Any:
+    return property(lambda self: getattr(getattr(self, record), field))
+
+
+class DagRun:
+    """A run, as it stood when it was read."""
+
+    def __init__(self, record: RunRecord, dag: "DAG | None" = None) -> None:
+        self.record = record
+        self.dag = dag
+
+    id = _field("record", "id")
+    dag_id = _field("record", "dag_id")
+    run_id = _field("record", "run_id")
+    run_type = _field("record", "run_type")
+    state = _field("record", "state")
+    logical_date = _date("record", "logical_date")
+    run_after = _date("record", "run_after")
+    data_interval_start = _date("record", "interval_start")
+    data_interval_end = _date("record", "interval_end")
+    queued_at = _date("record", "queued_at")
+    start_date = _date("record", "started_at")
+    end_date = _date("record", "ended_at")
+
+    @cached_property
+    def conf(self) -> dict[str, Any]:
+        """What it was triggered with."""
+        conf: dict[str, Any] = json.loads(self.record.conf)
+        return conf
+
+    @property
+    def external_trigger(self) -> bool:
+        """Whether it was triggered by hand."""
+        return self.record.run_type is RunType.MANUAL
+
+    def get_state(self) -> RunState:
+        """Its state."""
+        return self.record.state
+
+    def get_task_instances(
+        self, state: str | Iterable[str | None] | None = None, session: Any = None
+    ) -> list["TaskInstance"]:
+        """Its task instances as they stand now, or those in these states."""
+        states = [state] if isinstance(state, str) else state and list(state)
+        records = runtime.current.call(FindInstances(self.record.id))
+        return [self._instance(record) for record in records if not states or record.state in states]
+
+    def get_task_instance(self, task_id: str, session: Any = None, *, map_index: int = -1) -> "TaskInstance | None":
+        """One task instance as it stands now."""
+        found = map(self._instance, runtime.current.call(FindInstances(self.record.id, (task_id,))))
+        return next((each for each in found if each.map_index == map_index), None)
+
+    def get_previous_dagrun(self, state: RunState | None = None) -> "DagRun | None":
+        """The latest run of its DAG that is dated before it, and if one is given, in this state."""
+        date = self.record.logical_date or self.record.run_after
+        wanted = FindRuns((self.dag_id,), states=(RunState(state),) if state else None, until=date - 1e-6, limit=1)
+        return next((DagRun(record, self.dag) for record in runtime.current.call(wanted)), None)
+
+    @cached_property
+    def last_success(self) -> "DagRun | None":
+        """The latest run before it that succeeded."""
+        return self.get_previous_dagrun(RunState.SUCCESS)
+
+    def _instance(self, record: InstanceRecord) -> "TaskInstance":
+        task = self.dag.task_dict.get(record.task_id) if self.dag else None
+        return TaskInstance(self.record, record, task, record.tries_before + ((task and task.retries) or 0))
+
+    def __repr__(self) -> str:
+        return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
+
+
+class TaskInstanceKey(NamedTuple):
+    """Names one try of a task instance."""
+
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = -1
+
+
+class TaskInstance(LoggingMixin):
+    """One task in one run."""
+
+    def __init__(self, run: RunRecord, record: InstanceRecord, task: "BaseOperator | None", max_tries: int = 0) -> None:
+        self.run = run
+        self.record = record
+        self.task: BaseOperator = task  # type: ignore[assignment]
+        #: The number of the last try that may be retried.
+        self.max_tries = max_tries
+        self.task_id, self.index, self.try_number = record.task_id, record.index, record.try_number
+        self.map_index = map_index(record.index)
+        self.state = record.state
+        self.ended_at = record.ended_at
+        #: What the running task has said, to be committed with its success.
+        self.skips: tuple[str, ...] = ()
+        self.asset_updates: list[AssetUpdate] = []
+        self.watched: Watch | None = None
+
+    dag_id = _field("run", "dag_id")
+    run_id = _field("run", "run_id")
+    logical_date = _date("run", "logical_date")
+    start_date = _date("record", "started_at")
+    queued_dttm = _date("record", "scheduled_at")
+    pool = _field("task", "pool")
+    pool_slots = _field("task", "pool_slots")
+    queue = _field("task", "queue")
+    priority_weight = _field("task", "priority_weight")
+    operator = _field("task", "task_type")
+    test_mode = False
+
+    @property
+    def end_date(self) -> datetime | None:
+        """When it ended."""
+        return from_timestamp(self.ended_at)
+
+    @property
+    def duration(self) -> float | None:
+        """How many seconds it took."""
+        started = self.record.started_at
+        return None if started is None or self.ended_at is None else self.ended_at - started
+
+    @property
+    def key(self) -> TaskInstanceKey:
+        """What names it."""
+        return TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
+
+    @property
+    def id(self) -> str:
+        """A UUID that is the same for every attempt of one try."""
+        import uuid
+
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, repr((self.run.id, self.task_id, self.index, self.try_number))))
+
+    @property
+    def hostname(self) -> str:
+        """The machine that this code runs on."""
+        import socket
+
+        return socket.gethostname()
+
+    @property
+    def log_url(self) -> str:
+        """Where its log is."""
+        from headrace.model.places import attempt_log
+
+        name = attempt_log(self.dag_id, self.run_id, self.task_id, self.index, self.try_number)
+        return runtime.current.settings.path("logs", name).as_uri()
+
+    @cached_property
+    def dag_run(self) -> DagRun:
+        """Its run."""
+        return DagRun(self.run, self.task.dag if self.task else None)
+
+    @cached_property
+    def context(self) -> "Context":
+        """Its context."""
+        from headrace.sdk.context import Context
+
+        return Context(self)
+
+    def get_dagrun(self, session: Any = None) -> DagRun:
+        """Its run."""
+        return self.dag_run
+
+    def get_template_context(self, session: Any = None) -> "Context":
+        """Its context."""
+        return self.context
+
+    def current_state(self, session: Any = None) -> TaskState | None:
+        """Its state as it is stored now."""
+        stored = runtime.current.call(FindInstances(self.run.id, (self.task_id,)))
+        return next((each.state for each in stored if each.index == self.index), None)
+
+    def is_eligible_to_retry(self) -> bool:
+        """Whether a failure of this try would be retried."""
+        return self.try_number <= self.max_tries
+
+    def store(self, value: Any) -> XComValue:
+        """Encode a value as one of its XComs."""
+        return values.save(value, lambda: run_folder(self.dag_id, self.run_id), self.task.feeds_mapping)
+
+    def xcom_push(self, key: str, value: Any, **_: Any) -> None:
+        """Store a value under a key. It is durable, and other tasks see it, when this returns."""
+        runtime.current.call(SetXCom(key, self.store(value)))
+
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_KEY,
+        include_prior_dates: bool = False,
+        *,
+        map_indexes: int | Iterable[int] | None = None,
+        default: Any = None,
+        run_id: str | None = None,
+        session: Any = None,
+    ) -> Any:
+        """An XCom of one task, or a list of them for several tasks or for the copies of a mapped one."""
+        meaning = self.task.dag.meaning
+        if task_ids is None and not meaning.pulls_from_any_task:
+            task_ids = self.task_id
+        names = (task_ids,) if isinstance(task_ids, str) else None if task_ids is None else tuple(task_ids)
+        entries: list[XComEntry] = []
+        for run in self._runs(dag_id or self.dag_id, run_id, include_prior_dates):
+            have = {entry.task_id for entry in entries}
+            entries += [each for each in runtime.current.call(GetXComs(run, names, key)) if each.task_id not in have]
+            if entries and (names is None or {entry.task_id for entry in entries} >= set(names)):
+                break
+        if map_indexes is not None:
+            order = [map_indexes] if isinstance(map_indexes, int) else list(map_indexes)
+            entries = [entry for position in order for entry in entries if self._is_at(entry, position)]
+        if names is None or isinstance(task_ids, str):
+            is_many = map_indexes is None and names and any(entry.index for entry in entries)
+            if is_many or not isinstance(map_indexes, int | None):
+                return [values.load(entry.value) for entry in entries]
+            return values.load(max(entries, key=lambda entry: entry.at).value) if entries else default
+        by_task: dict[str, list[Any]] = {}
+        for entry in entries:
+            by_task.setdefault(entry.task_id, []).append(values.load(entry.value))
+        missing = [] if meaning.pull_omits_missing else [default]
+        return [value for name in names for value in by_task.get(name, missing)]
+
+    def _is_at(self, entry: XComEntry, position: int) -> bool:
+        """Whether an XCom is from that copy of the innermost mapping, within this instance's copy of the outer ones."""
+        outer = entry.index[:-1]
+        return map_index(entry.index) == position and outer[: len(self.index)] == self.index[: len(outer)]
+
+    def _runs(self, dag_id: str, run_id: str | None, prior: bool) -> Iterable[int]:
+        if dag_id == self.dag_id and run_id in (None, self.run_id):
+            yield self.run.id
+        else:
+            yield from (run.id for run in runtime.current.call(FindRuns((dag_id,), (run_id or self.run_id,))))
+        if prior:
+            until = self.run.logical_date or self.run.run_after
+            yield from (run.id for run in runtime.current.call(FindRuns((dag_id,), until=until)))
+
+    def __repr__(self) -> str:
+        copy = f" map_index={self.map_index}" if self.index else ""
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{copy} [{self.state}]>"

@@ -1,0 +1,1 @@
+"""The built-in operators. Every other integration is an official provider package."""

@@ -1,0 +1,81 @@
+"""Operators that steer a run."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from headrace.model.errors import nearest
+from headrace.sdk.context import get_current_context
+from headrace.sdk.exceptions import AirflowException
+from headrace.sdk.operator import BaseOperator
+
+if TYPE_CHECKING:
+    from headrace.sdk.context import Context
+    from headrace.sdk.instances import TaskInstance
+
+
+class EmptyOperator(BaseOperator):
+    """Does nothing. Unless it has callbacks or outlets, it succeeds without a process."""
+
+    ui_color = "#e8f7e4"
+
+    def execute(self, context: "Context") -> None:
+        """Nothing."""
+
+
+class SkipMixin:
+    """Lets an operator skip tasks that come after it. The skips are committed with its success."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Set here, since `BaseOperator` usually comes first among the bases and would hide a plain attribute.
+        if getattr(cls, "skips", None) is None:
+            cls.skips = "descendants"
+
+    skips: Literal["downstream", "descendants"] | None
+
+    def skip(self, *args: Any, tasks: Iterable[Any] | None = None, **_: Any) -> None:
+        """Skip these tasks. Airflow's versions put different arguments before `tasks`, and all are accepted."""
+        chosen = tasks if tasks is not None else next(each for each in args if isinstance(each, Iterable))
+        ti = get_current_context()["ti"]
+        ti.skips = (*ti.skips, *(getattr(task, "task_id", task) for task in chosen))
+
+    def skip_all_except(self, ti: "TaskInstance", branch_task_ids: str | Iterable[str] | None) -> None:
+        """Skip the tasks directly after this one, but for those named and those that the named ones lead to."""
+        dag = ti.task.dag
+        if not isinstance(branch_task_ids, Iterable | None):
+            raise AirflowException(f"a branch must return a task id, a list of them or None, not {branch_task_ids!r}")
+        followed: set[str] = set()
+        for name in [branch_task_ids] if isinstance(branch_task_ids, str) else branch_task_ids or ():
+            if not isinstance(name, str) or not (name in dag.task_dict or name in dag.task_group_dict):
+                raise AirflowException(
+                    f"the branch chose {name!r}, which is no task{nearest(str(name), dag.task_dict)}"
+                )
+            for task in (dag.task_dict.get(name) or dag.task_group_dict[name]).roots:
+                followed |= {task.task_id, *task.get_flat_relative_ids()}
+        ti.skips = (*ti.skips, *sorted(ti.task.downstream_task_ids - followed))
+
+
+class BranchMixIn(SkipMixin):
+    """Lets an operator choose which of the tasks directly after it run."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        cls.skips = "downstream"
+        super().__init_subclass__(**kwargs)
+
+    def do_branch(self, context: "Context", branches_to_execute: Any) -> Any:
+        """Follow these tasks or groups."""
+        self.skip_all_except(context["ti"], branches_to_execute)
+        keeps_choice = context["dag"].meaning.branches_return_choice or not context["ti"].skips
+        return branches_to_execute if keeps_choice else None
+
+
+class BaseBranchOperator(BaseOperator, BranchMixIn):
+    """Subclass it and write `choose_branch`."""
+
+    def choose_branch(self, context: "Context") -> str | Iterable[str] | None:
+        """The ids of the tasks or groups to follow."""
+        raise NotImplementedError
+
+    def execute(self, context: "Context") -> Any:
+        """Follow the choice."""
+        return self.do_branch(context, self.choose_branch(context))

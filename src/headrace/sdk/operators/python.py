@@ -1,0 +1,82 @@
+"""Operators that call a Python function."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from headrace.sdk import callables
+from headrace.sdk.exceptions import AirflowException
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.operators.flow import BranchMixIn, SkipMixin
+
+if TYPE_CHECKING:
+    from headrace.sdk.context import Context
+
+
+class CallsFunction(BaseOperator):
+    """An operator around a function, which gets `op_args`, `op_kwargs`, and the context keys that it names."""
+
+    template_fields: Collection[str] = ("templates_dict", "op_args", "op_kwargs")
+
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any],
+        op_args: Collection[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        templates_dict: dict[str, Any] | None = None,
+        templates_exts: list[str] | None = None,
+        show_return_value_in_logs: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not callable(python_callable):
+            raise AirflowException(
+                f"python_callable must be a function, not {python_callable!r}; pass it without calling it"
+            )
+        self.python_callable = python_callable
+        self.op_args = op_args or ()
+        self.op_kwargs = op_kwargs or {}
+        self.templates_dict = templates_dict
+        self.show_return_value_in_logs = show_return_value_in_logs
+        if templates_exts:
+            self.template_ext = templates_exts
+
+    def call_function(self, context: "Context") -> Any:
+        """Call the function."""
+        context.update(self.op_kwargs, templates_dict=self.templates_dict)
+        arguments = callables.determine_kwargs(self.python_callable, self.op_args, context)
+        return callables.run(self.python_callable, *self.op_args, **arguments)
+
+
+class PythonOperator(CallsFunction):
+    """Calls a function, and returns what it returns."""
+
+    ui_color = "#ffefeb"
+
+    def execute(self, context: "Context") -> Any:
+        """Call the function."""
+        return self.call_function(context)
+
+
+class BranchPythonOperator(PythonOperator, BranchMixIn):
+    """Follows the tasks or groups whose ids a function returns, and skips the other tasks directly after it."""
+
+    def execute(self, context: "Context") -> Any:
+        """Follow the function's choice."""
+        return self.do_branch(context, super().execute(context))
+
+
+class ShortCircuitOperator(PythonOperator, SkipMixin):
+    """Skips what follows unless a function returns something true. Teardowns still run."""
+
+    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
+
+    def execute(self, context: "Context") -> Any:
+        """Call the function, and skip if it says so."""
+        condition = super().execute(context)
+        if not condition:
+            after = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
+            self.skip(tasks=[task for task in after if not task.is_teardown])
+        return condition

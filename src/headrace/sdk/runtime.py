@@ -1,0 +1,120 @@
+"""How the authoring API reaches the world. A worker installs the real thing; without one, nothing is stored."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from headrace.model.calls import Call, GetConnection, GetVariable
+from headrace.model.errors import HeadraceError
+from headrace.settings import Settings, load_settings
+
+T = TypeVar("T")
+
+#: A Variable, or a key inside a value, is secret if its name holds one of these.
+SECRET_WORDS = (
+    "access_key", "api_key", "apikey", "authorization", "keyfile_dict", "passphrase", "passwd", "password",
+    "private_key", "proxies", "proxy", "secret", "service_account", "token",
+)  # fmt: skip
+#: Masking anything shorter would garble logs and hide nothing.
+SHORTEST_SECRET = 4
+
+
+class Runtime(Protocol):
+    """What a process that runs users' code offers them."""
+
+    @property
+    def settings(self) -> Settings:
+        """The settings in force."""
+
+    def call(self, request: Call[T]) -> T:
+        """Ask the run's owner. A write is durable when this returns."""
+
+    def mask(self, secrets: list[str]) -> None:
+        """Keep these out of the log from now on."""
+
+
+class _Detached:
+    @property
+    def settings(self) -> Settings:
+        return load_settings()
+
+    def call(self, request: Call[T]) -> T:
+        if isinstance(request, GetVariable | GetConnection):
+            return None  # type: ignore[return-value]
+        raise HeadraceError("this works only inside a task, or under `headrace python`")
+
+    def mask(self, secrets: list[str]) -> None:
+        pass
+
+
+class ParsingContext(NamedTuple):
+    """The DAG and the task for which the file is being loaded, where that is known."""
+
+    dag_id: str | None = None
+    task_id: str | None = None
+
+
+current: Runtime = _Detached()
+parsing = ParsingContext()
+#: Every secret that this process has met.
+secrets: set[str] = set()
+
+
+def get_parsing_context() -> ParsingContext:
+    """Lets a file that makes many DAGs make only the one that a task needs."""
+    return parsing
+
+
+def is_secret_name(name: object) -> bool:
+    """Whether a value of this name should be masked."""
+    return isinstance(name, str) and any(word in name.lower() for word in SECRET_WORDS)
+
+
+def mask_secret(secret: Any, name: str | None = None) -> None:
+    """Mask a value in logs: always if it has no name, else if its name, or its key in a dict, looks secret."""
+    found = {part for text in _secret_texts(secret, name, name is None) for part in (text, *text.splitlines())}
+    if fresh := [text for text in found - secrets if len(text.strip()) >= SHORTEST_SECRET]:
+        secrets.update(fresh)
+        current.mask(fresh)
+
+
+def redact(text: str) -> str:
+    """`text` without the secrets that this process has met."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+def _secret_texts(value: Any, name: object, known: bool) -> Iterator[str]:
+    known = known or is_secret_name(name)
+    if isinstance(value, str):
+        if known:
+            yield value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _secret_texts(item, key, known and name is not None)
+    elif isinstance(value, Iterable) and not isinstance(value, bytes):
+        for item in value:
+            yield from _secret_texts(item, name, known)
+
+
+class LoggingMixin:
+    """Gives `self.log`, which writes to the task's log."""
+
+    _log: logging.Logger | None = None
+
+    def __init__(self, context: object = None, **_: object) -> None:
+        super().__init__()
+
+    @property
+    def log(self) -> logging.Logger:
+        """The logger."""
+        return self._log or self.logger()
+
+    @classmethod
+    def logger(cls) -> logging.Logger:
+        """The logger, for class methods."""
+        return task_log
+
+
+task_log = logging.getLogger("airflow.task")

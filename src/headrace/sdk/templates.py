@@ -1,0 +1,163 @@
+"""Rendering Jinja templates, and resolving placeholders, in an operator's fields."""
+
+from collections import ChainMap
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from jinja2.nativetypes import NativeEnvironment
+from jinja2.sandbox import SandboxedEnvironment
+
+if TYPE_CHECKING:
+    from headrace.sdk.context import Context
+    from headrace.sdk.dags import DAG
+    from headrace.sdk.operator import BaseOperator
+
+_SCALARS = frozenset({int, float, bool, type(None)})
+_FILTERS = {
+    "ds": "%Y-%m-%d",
+    "ds_nodash": "%Y%m%d",
+    "ts_nodash": "%Y%m%dT%H%M%S",
+}
+
+
+class Resolvable:
+    """Stands in a task's arguments for a value that exists only when the task runs."""
+
+    def resolve(self, context: "Context") -> Any:
+        """The value."""
+        raise NotImplementedError
+
+    def sources(self) -> "Iterator[BaseOperator]":
+        """The tasks whose output it needs."""
+        return iter(())
+
+
+class LiteralValue(Resolvable):
+    """A value that is passed on as it is."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def resolve(self, context: "Context") -> Any:
+        """The value."""
+        return self.value
+
+
+def literal(value: Any) -> LiteralValue:
+    """Keep a value in a template field from being rendered: `literal("{{ not a template }}")`."""
+    return LiteralValue(value)
+
+
+def placeholders(value: Any, found: list[Resolvable], seen: set[int] | None = None) -> list[Resolvable]:
+    """Add every placeholder within `value` to `found`."""
+    if isinstance(value, Resolvable):
+        found.append(value)
+    elif isinstance(value, dict | list | tuple | set):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) is not str and type(item) not in _SCALARS:
+                placeholders(item, found, seen)
+    elif not isinstance(value, type) and isinstance(getattr(value, "template_fields", None), list | tuple | set):
+        seen = seen or set()
+        if id(value) not in seen:
+            seen.add(id(value))
+            placeholders([getattr(value, name, None) for name in value.template_fields], found, seen)
+    return found
+
+
+class _NativeSandbox(SandboxedEnvironment, NativeEnvironment):
+    pass
+
+
+def environment(dag: "DAG | None", native: bool = False) -> jinja2.Environment:
+    """A new Jinja environment with a DAG's search path, macros and filters."""
+    options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "extensions": ["jinja2.ext.do"], "cache_size": 0}
+    if dag:
+        options["loader"] = jinja2.FileSystemLoader([dag.folder, *(dag.template_searchpath or ())], "utf-8-sig")
+        options |= {"undefined": dag.template_undefined, **(dag.jinja_environment_kwargs or {})}
+    made = (_NativeSandbox if native else SandboxedEnvironment)(**options)
+    for name, form in _FILTERS.items():
+        made.filters[name] = lambda value, form=form: value and value.strftime(form)
+    made.filters["ts"] = lambda value: value and value.isoformat()
+    made.filters["ts_nodash_with_tz"] = lambda value: value and value.isoformat().replace("-", "").replace(":", "")
+    if dag:
+        made.globals.update(dag.user_defined_macros or {})
+        made.filters.update(dag.user_defined_filters or {})
+    return made
+
+
+class Renderer:
+    """Renders the fields of one task. With no task it only resolves placeholders."""
+
+    def __init__(self, task: "BaseOperator | None", context: "Context", env: jinja2.Environment | None = None) -> None:
+        self._task = task
+        self._context = context
+        self._env = env
+        self._seen: set[int] = set()
+        #: Whether anything was a template.
+        self.used_jinja = False
+
+    def fields(self, owner: Any, names: Collection[str]) -> None:
+        """Render these attributes in place."""
+        for name in names:
+            if not hasattr(owner, name):
+                raise AttributeError(
+                    f'"{name}" is in template_fields, but {type(owner).__name__} has no such attribute'
+                )
+            value = getattr(owner, name)
+            if (rendered := self.value(value)) is not value:
+                setattr(owner, name, rendered)
+
+    def value(self, value: Any) -> Any:
+        """The rendered form of any value. What a placeholder gives is not rendered again."""
+        if isinstance(value, str):
+            return self._text(value) if self._task else value
+        if type(value) in _SCALARS:
+            return value
+        if isinstance(value, Resolvable):
+            return value.resolve(self._context)
+        if isinstance(value, dict):
+            return {key: self.value(item) for key, item in value.items()}
+        if isinstance(value, list | set):
+            return (list if isinstance(value, list) else set)([self.value(item) for item in value])
+        if isinstance(value, tuple):
+            items = [self.value(item) for item in value]
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        names = None if isinstance(value, type) else getattr(value, "template_fields", None)
+        if isinstance(names, list | tuple | set) and id(value) not in self._seen:
+            self._seen.add(id(value))
+            self.fields(value, names)
+        return value
+
+    def _text(self, text: str) -> Any:
+        task = self._task
+        assert task is not None
+        if text.endswith(tuple(task.template_ext)) and (template := self._file(text)):
+            return self._render(template)
+        plain = "{{" not in text and "{%" not in text and "{#" not in text and "\r" not in text
+        if plain and not task.renders_natively and not (task.has_dag() and task.dag.jinja_environment_kwargs):
+            # All that Jinja does to such a text is to drop its last newline.
+            return text.removesuffix("\n") if text.endswith("\n") else text
+        return self._render(self._environment().from_string(text))
+
+    def _file(self, name: str) -> jinja2.Template | None:
+        assert self._task is not None
+        try:
+            return self._environment().get_template(name)
+        except jinja2.TemplateNotFound:
+            if self._task.template_file_is_optional:
+                return None
+            places = ", ".join(getattr(self._environment().loader, "searchpath", ()))
+            raise jinja2.TemplateNotFound(name, f'the template file "{name}" is in none of: {places}') from None
+
+    def _environment(self) -> jinja2.Environment:
+        assert self._task is not None
+        if self._env is None:
+            self._env = self._task.get_template_env()
+        return self._env
+
+    def _render(self, template: jinja2.Template) -> Any:
+        self.used_jinja = True
+        # `Template.render` would copy the context, and so compute every key of it.
+        names: Any = ChainMap({}, self._context, template.globals)
+        return template.environment.concat(template.root_render_func(template.new_context(names, shared=True)))

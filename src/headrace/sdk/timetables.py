@@ -1,0 +1,267 @@
+"""Timetables. A built-in one is a thin name for a value in `model.schedules`; a user's own is asked in a worker."""
+
+import time
+from collections.abc import Iterable
+from datetime import datetime, timedelta, tzinfo
+from typing import Any, NamedTuple
+
+from dateutil.relativedelta import relativedelta
+from pendulum import DateTime
+
+from headrace.model import cron, schedules
+from headrace.model.assets import AssetCondition
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import zone_info
+from headrace.model.schedules import Cron, Every, Firings, Intervals, Span, Tick, Window
+from headrace.model.versions import Meaning
+from headrace.sdk.exceptions import AirflowTimetableInvalid
+from headrace.sdk.params import NOTSET
+from headrace.sdk.timezone import coerce_datetime, from_timestamp, zone_of
+
+Delta = timedelta | relativedelta
+
+
+class DataInterval(NamedTuple):
+    """The time that a run covers."""
+
+    start: DateTime
+    end: DateTime
+
+    @classmethod
+    def exact(cls, at: DateTime) -> "DataInterval":
+        """An interval of no length."""
+        return cls(at, at)
+
+
+class TimeRestriction(NamedTuple):
+    """The bounds that a DAG puts on its timetable."""
+
+    earliest: DateTime | None
+    latest: DateTime | None
+    catchup: bool
+
+
+class DagRunInfo(NamedTuple):
+    """One scheduled run."""
+
+    run_after: DateTime
+    data_interval: DataInterval
+
+    @classmethod
+    def exact(cls, at: DateTime) -> "DagRunInfo":
+        """A run at one moment."""
+        return cls(at, DataInterval(at, at))
+
+    @classmethod
+    def interval(cls, start: DateTime, end: DateTime) -> "DagRunInfo":
+        """A run at the end of an interval."""
+        return cls(end, DataInterval(start, end))
+
+    @property
+    def logical_date(self) -> DateTime:
+        """The start of its interval."""
+        return self.data_interval.start
+
+
+class Timetable:
+    """When a DAG runs. Subclass it and write `next_dagrun_info` and `infer_manual_data_interval`."""
+
+    description = ""
+    periodic = True
+    can_be_scheduled = True
+    #: The assets whose updates also start runs.
+    assets: AssetCondition | None = None
+
+    def next_dagrun_info(
+        self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
+    ) -> DagRunInfo | None:
+        """The run after the last, or None if there will be no more."""
+        raise NotImplementedError
+
+    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
+        """The interval of a run that is triggered by hand."""
+        return DataInterval.exact(run_after)
+
+    def validate(self) -> None:
+        """Raise `AirflowTimetableInvalid` if it cannot be used."""
+
+    def serialize(self) -> dict[str, Any]:
+        """Unused here: a timetable is made anew by its DAG's file."""
+        return {}
+
+    @property
+    def summary(self) -> str:
+        """It in a few words."""
+        return type(self).__name__
+
+    def as_schedule(self) -> schedules.Schedule | None:
+        """It as the engine sees it."""
+        return schedules.Custom(self.summary)
+
+    def next_tick(self, last: Tick | None, window: Window) -> Tick | None:
+        """`next_dagrun_info`, in the engine's terms."""
+        interval = DataInterval(from_timestamp(last.start), from_timestamp(last.end)) if last else None
+        info = self.next_dagrun_info(
+            last_automated_data_interval=interval,
+            restriction=TimeRestriction(from_timestamp(window.earliest), from_timestamp(window.latest), window.catchup),
+        )
+        if info is None:
+            return None
+        start, end = info.data_interval or (info.run_after, info.run_after)
+        return Tick(info.run_after.timestamp(), start.timestamp(), end.timestamp())
+
+
+class BuiltInTimetable(Timetable):
+    """A timetable that the engine can follow by itself, unless a subclass changes how it goes on."""
+
+    value: schedules.BuiltIn | None = None
+
+    def next_dagrun_info(
+        self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
+    ) -> DagRunInfo | None:
+        """See `Timetable`."""
+        last = last_automated_data_interval
+        earliest, latest = (each.timestamp() if each else None for each in restriction[:2])
+        last_tick = last and Tick(last.end.timestamp(), last.start.timestamp(), last.end.timestamp())
+        window = Window(earliest, latest, restriction.catchup)
+        tick = schedules.next_tick(self.value, last_tick, window, time.time()) if self.value else None
+        if tick is None:
+            return None
+        return DagRunInfo(
+            from_timestamp(tick.run_after), DataInterval(from_timestamp(tick.start), from_timestamp(tick.end))
+        )
+
+    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
+        """See `Timetable`."""
+        start, end = schedules.manual_interval(self.value, run_after.timestamp())
+        return DataInterval(from_timestamp(start), from_timestamp(end))
+
+    def validate(self) -> None:
+        """See `Timetable`."""
+        beat = getattr(self.value, "beat", None)
+        if isinstance(beat, Every) and beat.span.length <= 0:
+            raise AirflowTimetableInvalid("a schedule's interval must be longer than nothing")
+        try:
+            if isinstance(beat, Cron):
+                zone_info(beat.zone)
+                for expression in beat.expressions:
+                    cron.check(expression)
+        except HeadraceError as error:
+            raise AirflowTimetableInvalid(str(error)) from None
+
+    @property
+    def summary(self) -> str:
+        """See `Timetable`."""
+        return str(schedules.summary(self.value))
+
+    def as_schedule(self) -> schedules.Schedule | None:
+        """See `Timetable`."""
+        methods = ("next_dagrun_info", "infer_manual_data_interval")
+        changed = any(getattr(type(self), name) is not getattr(BuiltInTimetable, name) for name in methods)
+        return super().as_schedule() if changed else self.value
+
+
+def _span(delta: Delta) -> Span:
+    if isinstance(delta, timedelta):
+        return Span(delta.total_seconds())
+    plain = {name: getattr(delta, name) for name in ("days", "hours", "minutes", "seconds", "microseconds")}
+    if delta != relativedelta(years=delta.years, months=delta.months, **plain):
+        raise AirflowTimetableInvalid(f"{delta!r} sets a day or a time; write such a schedule as a cron expression")
+    return Span(timedelta(**plain).total_seconds(), delta.years * 12 + delta.months)
+
+
+def _grace(run_immediately: bool | timedelta) -> float | None:
+    if isinstance(run_immediately, timedelta):
+        return run_immediately.total_seconds()
+    return None if run_immediately else 300.0
+
+
+class NullTimetable(BuiltInTimetable):
+    """No schedule."""
+
+    can_be_scheduled = periodic = False
+
+
+class OnceTimetable(BuiltInTimetable):
+    """`@once`."""
+
+    value = schedules.Once()
+
+
+class ContinuousTimetable(BuiltInTimetable):
+    """`@continuous`."""
+
+    value = schedules.Continuous()
+
+
+class CronDataIntervalTimetable(BuiltInTimetable):
+    """A run at each firing, for the time since the one before."""
+
+    def __init__(self, cron: str, timezone: str | tzinfo) -> None:
+        self.value = Intervals(Cron((cron,), zone_of(timezone)))
+
+
+class DeltaDataIntervalTimetable(BuiltInTimetable):
+    """A run at the end of each interval of this length."""
+
+    def __init__(self, delta: Delta) -> None:
+        self.value = Intervals(Every(_span(delta)))
+
+
+class MultipleCronTriggerTimetable(BuiltInTimetable):
+    """A run whenever any of the expressions fires, covering `interval` before it."""
+
+    def __init__(
+        self,
+        *crons: str,
+        timezone: str | tzinfo,
+        interval: Delta = timedelta(),
+        run_immediately: bool | timedelta = False,
+    ) -> None:
+        self.value = Firings(Cron(crons, zone_of(timezone)), _span(interval), _grace(run_immediately))
+
+
+class CronTriggerTimetable(MultipleCronTriggerTimetable):
+    """A run at each firing, covering `interval` before it."""
+
+    def __init__(self, cron: str, **options: Any) -> None:
+        super().__init__(cron, **options)
+
+
+class DeltaTriggerTimetable(BuiltInTimetable):
+    """A run every `delta`, covering `interval` before it."""
+
+    def __init__(self, delta: Delta, *, interval: Delta = timedelta()) -> None:
+        self.value = Firings(Every(_span(delta)), _span(interval))
+
+
+class EventsTimetable(BuiltInTimetable):
+    """A run at each of these dates."""
+
+    def __init__(
+        self,
+        event_dates: Iterable[datetime],
+        restrict_to_events: bool = False,
+        presorted: bool = False,
+        description: str | None = None,
+    ) -> None:
+        moments = sorted({coerce_datetime(date).timestamp() for date in event_dates})
+        self.value = schedules.Dates(tuple(moments), restrict_to_events)
+        self.description = description or ""
+
+
+def from_schedule(schedule: Any, zone: tzinfo, meaning: Meaning) -> Timetable:
+    """The timetable that a DAG's `schedule` stands for."""
+    if isinstance(schedule, Timetable):
+        return schedule
+    if schedule is None or schedule is NOTSET:
+        return NullTimetable()
+    if isinstance(schedule, str):
+        if named := {"@once": OnceTimetable, "@continuous": ContinuousTimetable}.get(schedule):
+            return named()
+        if meaning.runs_cover_intervals:
+            return CronDataIntervalTimetable(schedule, zone)
+        return CronTriggerTimetable(schedule, timezone=zone, run_immediately=True)
+    if isinstance(schedule, Delta):
+        return DeltaDataIntervalTimetable(schedule) if meaning.runs_cover_intervals else DeltaTriggerTimetable(schedule)
+    raise AirflowTimetableInvalid(f"{schedule!r} is not a schedule; give a cron expression, a timedelta or a timetable")

@@ -1,0 +1,61 @@
+"""Variables: from `AIRFLOW_VAR_<KEY>` in the environment, else from the database."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from headrace.model.calls import GetVariable, SetVariable
+from headrace.sdk import runtime
+from headrace.sdk.params import NOTSET
+
+
+class Variable:
+    """Named values that DAGs share. One whose name looks secret is masked in logs."""
+
+    @classmethod
+    def get(cls, key: str, default: Any = NOTSET, deserialize_json: bool = False) -> Any:
+        """The value, or `default`. With no default, a missing Variable is a KeyError."""
+        text = os.environ.get(f"AIRFLOW_VAR_{key.upper()}")
+        if text is None:
+            text = runtime.current.call(GetVariable(key))
+        if text is None:
+            if default is NOTSET:
+                raise KeyError(f'there is no Variable "{key}"; run: headrace variables set {key} VALUE')
+            return default
+        _mask(key, text)
+        return json.loads(text) if deserialize_json else text
+
+    @classmethod
+    def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
+        """Store a value. It is durable, and other tasks see it, when this returns."""
+        text = json.dumps(value, indent=2, ensure_ascii=False) if serialize_json else str(value)
+        _mask(key, text)
+        runtime.current.call(SetVariable(key, text, description))
+
+    @classmethod
+    def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
+        """Change a Variable that exists."""
+        cls.get(key)
+        cls.set(key, value, serialize_json=serialize_json)
+
+    @classmethod
+    def setdefault(cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False) -> Any:
+        """The value, after storing `default` if there was none."""
+        try:
+            return cls.get(key, deserialize_json=deserialize_json)
+        except KeyError:
+            cls.set(key, default, description, deserialize_json)
+            return default
+
+    @classmethod
+    def delete(cls, key: str) -> None:
+        """Delete a Variable, if it exists."""
+        runtime.current.call(SetVariable(key, None))
+
+
+def _mask(key: str, text: str) -> None:
+    runtime.mask_secret(text, key)
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            runtime.mask_secret(json.loads(text), key)

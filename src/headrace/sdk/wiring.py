@@ -1,0 +1,135 @@
+"""Putting tasks in order: `>>`, labels, `chain` and its kin."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from headrace.sdk import loading
+from headrace.sdk.exceptions import AirflowException
+
+if TYPE_CHECKING:
+    from headrace.sdk.operator import BaseOperator
+
+T = TypeVar("T")
+
+
+class Node:
+    """Anything that can stand beside `>>`: a task, a task's output, a group or a label."""
+
+    @property
+    def roots(self) -> "Sequence[BaseOperator]":
+        """The tasks that an edge into this leads to."""
+        raise NotImplementedError
+
+    @property
+    def leaves(self) -> "Sequence[BaseOperator]":
+        """The tasks that an edge out of this starts from."""
+        raise NotImplementedError
+
+    def set_downstream(self, task_or_task_list: Any, edge_modifier: "EdgeModifier | None" = None) -> None:
+        """Make these run after this."""
+        for node in _nodes(task_or_task_list):
+            _connect(self, node, edge_modifier)
+
+    def set_upstream(self, task_or_task_list: Any, edge_modifier: "EdgeModifier | None" = None) -> None:
+        """Make these run before this."""
+        for node in _nodes(task_or_task_list):
+            _connect(node, self, edge_modifier)
+
+    def __rshift__(self, other: T) -> T:
+        self.set_downstream(other)
+        return other
+
+    def __lshift__(self, other: T) -> T:
+        self.set_upstream(other)
+        return other
+
+    def __rrshift__(self, other: Any) -> Self:
+        self.set_upstream(other)
+        return self
+
+    def __rlshift__(self, other: Any) -> Self:
+        self.set_downstream(other)
+        return self
+
+
+class EdgeModifier(Node):
+    """A label on edges: `a >> Label("if valid") >> b`."""
+
+    def __init__(self, label: str | None = None) -> None:
+        self.label = label
+        self.before: list[Node] = []
+        self.after: list[Node] = []
+
+
+Label = EdgeModifier
+
+
+def _nodes(given: Any) -> Sequence[Node]:
+    if isinstance(given, Node):
+        return (given,)
+    nodes = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for node in nodes:
+        if not isinstance(node, Node):
+            hint = "; call it first, as in `my_task()`" if callable(node) else ""
+            raise AirflowException(f"only tasks and groups can be put in order, not a {type(node).__name__}{hint}")
+    return nodes
+
+
+def _connect(before: Node, after: Node, label: EdgeModifier | None) -> None:
+    if isinstance(after, EdgeModifier):
+        after.before.append(before)
+        for node in after.after:
+            _connect(before, node, after)
+    elif isinstance(before, EdgeModifier):
+        before.after.append(after)
+        for node in before.before:
+            _connect(node, after, before)
+    else:
+        roots = after.roots
+        for leaf in before.leaves:
+            for root in roots:
+                add_edge(leaf, root, label.label if label else None)
+
+
+def add_edge(before: "BaseOperator", after: "BaseOperator", label: str | None = None) -> None:
+    """Make one task run after another. One that is in no DAG joins the other's."""
+    dag = before._dag or after._dag
+    if dag is None:
+        raise AirflowException(
+            f'tasks "{before.task_id}" and "{after.task_id}" are in no DAG; pass dag= to one of them'
+        )
+    if before._dag is not after._dag:
+        before.dag = after.dag = dag
+    before.downstream_task_ids.add(after.task_id)
+    after.upstream_task_ids.add(before.task_id)
+    if label:
+        dag.edge_labels[before.task_id, after.task_id] = label
+    if loading.checking:
+        dag.edge_places.setdefault((before.task_id, after.task_id), loading.caller())
+
+
+def chain(*steps: Any) -> None:
+    """Put steps in order. Two neighbouring lists are joined item by item, and so must be of one length."""
+    for before, after in pairwise(steps):
+        if isinstance(before, Node) or isinstance(after, Node):
+            cross_downstream(before, after)
+        elif len(before) != len(after):
+            raise AirflowException(
+                f"chain cannot pair a list of {len(before)} with one of {len(after)}; chain_linear joins all to all"
+            )
+        else:
+            for pair in zip(before, after, strict=True):
+                cross_downstream(*pair)
+
+
+def chain_linear(*steps: Any) -> None:
+    """Put steps in order, with everything in one step before everything in the next."""
+    for before, after in pairwise(steps):
+        cross_downstream(before, after)
+
+
+def cross_downstream(from_tasks: Any, to_tasks: Any) -> None:
+    """Make each of `to_tasks` run after each of `from_tasks`."""
+    for node in _nodes(from_tasks):
+        node.set_downstream(to_tasks)

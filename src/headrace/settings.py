@@ -1,0 +1,77 @@
+"""Settings: `headrace.toml` in the home, overridden by `HEADRACE_<NAME>` in the environment."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from headrace.model.errors import HeadraceError, nearest
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Every setting, with its default."""
+
+    home: str
+    #: Empty means `dags/` in the home.
+    dags_folder: str = ""
+    #: Empty means SQLite, in the home.
+    database_url: str = ""
+    #: How to read a DAG file that does not show which Airflow it was written for.
+    airflow_version: Literal[2, 3] | None = None
+    #: The zone of dates that carry none.
+    default_timezone: str = "UTC"
+    #: Attempts at once. Too high exhausts memory; too low idles while tasks wait on other systems.
+    parallelism: Count = 32
+    #: Too low refuses slow files; too high lets a file that hangs hold up its tasks.
+    dag_load_timeout: Seconds = 30.0
+    #: From `on_kill` to SIGKILL. Too low cuts clean-up short; too high holds the slot.
+    kill_grace: Seconds = 5.0
+    #: Too low cuts alerts short; too high lets a callback that hangs hold up its task's result.
+    callback_timeout: Seconds = 300.0
+    #: The most copies that one `expand` may make. Each takes about a kilobyte in the scheduler.
+    max_map_length: Count = 1_000_000
+
+    def path(self, *parts: str) -> Path:
+        """A place inside the home."""
+        return Path(self.home, *parts)
+
+    @property
+    def dags_path(self) -> Path:
+        """The DAG folder."""
+        return self.path(os.path.expanduser(self.dags_folder or "dags"))
+
+    @property
+    def database(self) -> str:
+        """The database's SQLAlchemy URL."""
+        return self.database_url or f"sqlite:///{self.path('headrace.db')}"
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read the settings. Overrides that are not None win over the file and the environment."""
+    home = Path(os.environ.get("HEADRACE_HOME") or "~/.headrace").expanduser().absolute()
+    file = home / "headrace.toml"
+    values = _read_file(file)
+    for name in Settings.__struct_fields__:
+        if text := os.environ.get(f"HEADRACE_{name.upper()}"):
+            values[name] = text
+    values |= {name: value for name, value in overrides.items() if value is not None}
+    try:
+        return msgspec.convert(values | {"home": str(home)}, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise HeadraceError(f"a setting in {file} or in a HEADRACE_ variable is wrong: {error}") from None
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    if not file.exists():
+        return {}
+    try:
+        values: dict[str, Any] = msgspec.toml.decode(file.read_text(encoding="utf-8-sig"))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise HeadraceError(f"{file} is not valid TOML in UTF-8: {error}") from None
+    for name in values.keys() - Settings.__struct_fields__:
+        raise HeadraceError(f'{file}: there is no setting "{name}"{nearest(name, Settings.__struct_fields__)}')
+    return values

@@ -1,0 +1,134 @@
+"""Committing an owner's changes: all or none, and only while it holds the lease."""
+
+from collections.abc import Iterable
+from typing import Any, assert_never
+
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
+
+from headrace.model import changes
+from headrace.model.assets import AssetEvent
+from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, ScheduleRecord
+from headrace.store import assets, tables
+from headrace.store.database import Database, upsert
+from headrace.store.leases import Lease, LeaseLostError
+from headrace.store.prepared import Prepared
+from headrace.store.rows import as_json, instance_row, map_path, run_row
+
+_KEY = ("run", "task_id", "map_path")
+
+
+def _upsert(table: Table) -> Prepared:
+    return Prepared(lambda dialect: upsert(dialect, table), *table.columns.keys())
+
+
+def _where(table: Table, names: tuple[str, ...]) -> list[ColumnElement[bool]]:
+    return [table.c[name] == bindparam(name) for name in names]
+
+
+def _delete(table: Table, *names: str) -> Prepared:
+    return Prepared(lambda _: delete(table).where(*_where(table, names)), *names)
+
+
+# On PostgreSQL the row lock keeps a takeover from committing between this check and the commit.
+_EPOCH = Prepared(
+    lambda _: select(tables.lease.c.epoch).where(*_where(tables.lease, ("owner",))).with_for_update(), "owner"
+)
+_PUT_RUN = _upsert(tables.run)
+_PUT_INSTANCE = _upsert(tables.instance)
+_PUT_TRY = _upsert(tables.earlier_try)
+_PUT_XCOM = _upsert(tables.xcom)
+_PUT_RENDERED = _upsert(tables.rendered)
+_DROP_INSTANCE = _delete(tables.instance, *_KEY)
+_DROP_XCOM = _delete(tables.xcom, *_KEY, "key")
+_DROP_XCOMS = _delete(tables.xcom, *_KEY)
+_PUT_SCHEDULE = Prepared(
+    lambda _: (
+        update(tables.dag)
+        .where(tables.dag.c.dag_id == bindparam("id"))
+        .values(last_tick=bindparam("last"), next_tick=bindparam("next"))
+    ),
+    "last",
+    "next",
+    "id",
+)
+
+
+class Committer:
+    """One owner's connection for writing."""
+
+    def __init__(self, database: Database, lease: Lease) -> None:
+        self.lease = lease
+        self.connection: Connection = database.engine.connect()
+        self._is_sqlite = database.is_sqlite
+
+    def commit(self, batch: Iterable[changes.Change]) -> set[str]:
+        """Commit the changes durably. Gives the DAGs for which asset events are newly waiting."""
+        driver = self.connection.connection
+        try:
+            if self._is_sqlite:
+                driver.cursor().execute("BEGIN IMMEDIATE")
+            if _EPOCH.run(self.connection, self.lease.owner).fetchall() != [(self.lease.epoch,)]:
+                raise LeaseLostError(f'another process has taken over the runs of "{self.lease.owner}"')
+            subscribers = self._write(batch)
+            driver.commit()
+        except BaseException:
+            driver.rollback()
+            raise
+        return subscribers
+
+    def close(self) -> None:
+        """Give the connection back."""
+        self.connection.close()
+
+    def _write(self, batch: Iterable[changes.Change]) -> set[str]:
+        connection, subscribers = self.connection, set()
+        # Of several changes to one run or instance only the last is written.
+        runs: dict[int, RunRecord] = {}
+        instances: dict[tuple[int, str, Index], InstanceRecord | None] = {}
+        for change in batch:
+            match change:
+                case InstanceRecord():
+                    instances[change.run, change.task_id, change.index] = change
+                case changes.XComSet(run, task_id, index, key, value, at):
+                    if value is None:
+                        _DROP_XCOM.run(connection, run, task_id, map_path(index), key)
+                    else:
+                        _PUT_XCOM.run(connection, run, task_id, map_path(index), key, value.data, value.file, at)
+                case RunRecord():
+                    runs[change.id] = change
+                case changes.InstanceDropped(run, task_id, index):
+                    instances[run, task_id, index] = None
+                case changes.XComsCleared(run, task_id, index):
+                    _DROP_XCOMS.run(connection, run, task_id, map_path(index))
+                case changes.RenderedSet(run, task_id, index, fields):
+                    _PUT_RENDERED.run(connection, run, task_id, map_path(index), fields)
+                case changes.TryArchived(instance):
+                    _PUT_TRY.run(connection, *instance_row(instance))
+                case ScheduleRecord(dag_id, last, following):
+                    _PUT_SCHEDULE.run(connection, last and as_json(last), following and as_json(following), dag_id)
+                case AssetEvent():
+                    subscribers |= assets.record_event(connection, change)
+                case changes.AssetEventsConsumed(dag_id, run, events):
+                    assets.consume(connection, dag_id, run, events)
+                case changes.PauseSet(dag_id, paused):
+                    self._update(tables.dag.c.dag_id, dag_id, paused=paused)
+                case Notice():
+                    row = {"id": change.id, "owner": self.lease.owner, "body": as_json(change)}
+                    connection.execute(insert(tables.notice), row)
+                case changes.NoticeDelivered(notice_id):
+                    connection.execute(delete(tables.notice).where(tables.notice.c.id == notice_id))
+                case changes.CommandAnswered(command_id, answer):
+                    self._update(tables.command.c.id, command_id, answer=answer)
+                case _:
+                    assert_never(change)
+        if runs:
+            _PUT_RUN.run_many(connection, [run_row(run, self.lease.owner) for run in runs.values()])
+        if instances:
+            _PUT_INSTANCE.run_many(connection, [instance_row(each) for each in instances.values() if each])
+            for (run, task_id, index), kept in instances.items():
+                if kept is None:
+                    _DROP_INSTANCE.run(connection, run, task_id, map_path(index))
+        return subscribers
+
+    def _update(self, column: Any, key: object, **values: object) -> None:
+        self.connection.execute(update(column.table).where(column == key).values(values))

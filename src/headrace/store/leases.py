@@ -1,0 +1,31 @@
+"""Who owns which runs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert
+
+from headrace.model.errors import HeadraceError
+from headrace.store import tables
+
+
+class LeaseLostError(HeadraceError):
+    """Another process has taken these runs over."""
+
+
+class Lease(NamedTuple):
+    """The right to change the runs of one owner. Each taking has an epoch that no other has had."""
+
+    owner: str
+    epoch: int
+
+    @classmethod
+    def take(cls, connection: Connection, owner: str, now: float) -> "Lease":
+        """Take over. From this commit on, the previous holder can commit nothing."""
+        connection.execute(delete(tables.lease).where(tables.lease.c.owner == owner))
+        statement = insert(tables.lease).values(owner=owner, taken_at=now).returning(tables.lease.c.epoch)
+        return cls(owner, connection.execute(statement).scalar_one())
+
+    def ids(self) -> Iterator[int]:
+        """Numbers for runs, attempts and events that no other holder can give out."""
+        return iter(range(self.epoch << 32, (self.epoch + 1) << 32))

@@ -1,0 +1,44 @@
+"""Statements that are built with SQLAlchemy, compiled once, and then given straight to the driver.
+
+The few that run for every task use this: going through `Connection.execute` costs more than SQLite takes to run them.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from sqlalchemy import Connection, Dialect
+from sqlalchemy.sql import ClauseElement
+
+
+class Prepared:
+    """A statement whose parameters are given by position, in the order of `names`."""
+
+    def __init__(self, build: Callable[[str], ClauseElement], *names: str) -> None:
+        self._build = build
+        self._names = names
+        self._compiled: dict[str, tuple[str, Callable[[Sequence[Any]], Any] | None]] = {}
+
+    def run(self, connection: Connection, *values: Any) -> Any:
+        """Run it once, and give the driver's cursor."""
+        sql, arrange = self._for(connection.dialect)
+        cursor = connection.connection.cursor()
+        cursor.execute(sql, arrange(values) if arrange else values)
+        return cursor
+
+    def run_many(self, connection: Connection, rows: Iterable[Sequence[Any]]) -> None:
+        """Run it for each row."""
+        sql, arrange = self._for(connection.dialect)
+        connection.connection.cursor().executemany(sql, list(map(arrange, rows) if arrange else rows))
+
+    def _for(self, dialect: Dialect) -> tuple[str, Callable[[Sequence[Any]], Any] | None]:
+        if dialect.name not in self._compiled:
+            compiled = self._build(dialect.name).compile(dialect=dialect)
+            order = getattr(compiled, "positiontup", None)
+            arrange: Callable[[Sequence[Any]], Any] | None = None
+            if order is None:
+                arrange = lambda values: dict(zip(self._names, values, strict=True))  # noqa: E731
+            elif tuple(order) != self._names:
+                arrange = itemgetter(*map(self._names.index, order))
+            self._compiled[dialect.name] = (str(compiled), arrange)
+        return self._compiled[dialect.name]

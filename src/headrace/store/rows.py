@@ -1,0 +1,92 @@
+"""Records as rows, and back. A row's values are in the order of its table's columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import json
+
+from headrace.model.records import NO_NOTES, Index, InstanceNotes, InstanceRecord, RunRecord
+from headrace.model.states import RunState, RunType, TaskState
+
+_NOTES = json.Decoder(InstanceNotes)
+_STATES = {None: None} | {state.value: state for state in TaskState}
+
+
+def as_json(value: object) -> str:
+    """A nested value as text."""
+    return json.encode(value).decode()
+
+
+def map_path(index: Index) -> str:
+    """An index as it is stored."""
+    return ".".join(map(str, index))
+
+
+def index_of(path: str) -> Index:
+    """The inverse of `map_path`."""
+    return tuple(map(int, path.split("."))) if path else ()
+
+
+def _text(value: str | None) -> str | None:
+    """PostgreSQL's text holds no NUL."""
+    return value and value.replace("\0", "\\0")
+
+
+def instance_row(it: InstanceRecord) -> tuple[Any, ...]:
+    """For the tables `instance` and `earlier_try`."""
+    return (
+        it.run,
+        it.task_id,
+        map_path(it.index),
+        it.try_number,
+        it.state and str(it.state),
+        it.tries_before,
+        it.attempt,
+        it.scheduled_at,
+        it.started_at,
+        it.ended_at,
+        it.not_before,
+        _text(it.reason),
+        None if it.notes is NO_NOTES else as_json(it.notes),
+    )
+
+
+def instance_of(row: Sequence[Any]) -> InstanceRecord:
+    """The inverse of `instance_row`."""
+    run, task_id, path, try_number, state, *middle, notes = row
+    middle.append(NO_NOTES if notes is None else _NOTES.decode(notes))
+    return InstanceRecord(run, task_id, index_of(path), _STATES[state], try_number, *middle)
+
+
+def run_row(it: RunRecord, owner: str) -> tuple[Any, ...]:
+    """For the table `run`."""
+    return (
+        it.id,
+        it.dag_id,
+        it.run_id,
+        it.version,
+        str(it.run_type),
+        it.run_after,
+        it.queued_at,
+        it.logical_date,
+        it.interval_start,
+        it.interval_end,
+        it.conf,
+        str(it.state),
+        it.started_at,
+        it.ended_at,
+        _text(it.reason),
+        it.triggered_by,
+        it.backfill,
+        as_json(it.alerted),
+        owner,
+        it.run_after if it.logical_date is None else it.logical_date,
+    )
+
+
+def run_of(row: Sequence[Any]) -> RunRecord:
+    """The inverse of `run_row`."""
+    fields = dict(zip(RunRecord.__struct_fields__, row, strict=False))
+    fields["run_type"], fields["state"] = RunType(fields["run_type"]), RunState(fields["state"])
+    fields["alerted"] = tuple(json.decode(fields["alerted"]))
+    return RunRecord(**fields)

@@ -1,0 +1,93 @@
+"""Reading runs and task instances. Only a `Committer` writes them."""
+
+from collections.abc import Sequence
+
+from msgspec import json
+from sqlalchemy import Connection, Table, select
+
+from headrace.model.calls import FindRuns
+from headrace.model.records import InstanceRecord, Notice, RunRecord, instance_name
+from headrace.model.states import ACTIVE_RUNS, SUCCESSES, TaskState
+from headrace.store import tables
+from headrace.store.rows import instance_of, run_of
+from headrace.store.tables import run
+
+
+def find_runs(connection: Connection, wanted: FindRuns) -> list[RunRecord]:
+    """The runs that match, latest first."""
+    query = select(run).order_by(run.c.date.desc(), run.c.queued_at.desc()).limit(wanted.limit)
+    states = wanted.states and [state.value for state in wanted.states]
+    for column, values in (
+        (run.c.dag_id, wanted.dag_ids),
+        (run.c.run_id, wanted.run_ids),
+        (run.c.logical_date, wanted.logical_dates),
+        (run.c.date, wanted.logical_dates),
+        (run.c.state, states),
+    ):
+        if values is not None:
+            query = query.where(column.in_(values))
+    if wanted.since is not None:
+        query = query.where(run.c.date >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(run.c.date <= wanted.until)
+    return [run_of(row) for row in connection.execute(query)]
+
+
+def get_run(connection: Connection, dag_id: str, run_id: str) -> RunRecord | None:
+    """One run."""
+    row = connection.execute(select(run).where(run.c.dag_id == dag_id, run.c.run_id == run_id)).first()
+    return None if row is None else run_of(row)
+
+
+def owner_of(connection: Connection, record: RunRecord) -> str:
+    """The owner that last changed a run."""
+    owner: str = connection.execute(select(run.c.owner).where(run.c.id == record.id)).scalar_one()
+    return owner
+
+
+def active_runs(connection: Connection, owner: str) -> list[RunRecord]:
+    """An owner's unfinished runs, oldest first."""
+    query = select(run).where(run.c.state.in_([state.value for state in ACTIVE_RUNS]), run.c.owner == owner)
+    return [run_of(row) for row in connection.execute(query.order_by(run.c.date))]
+
+
+def find_instances(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
+    """A run's task instances, in order of task and index."""
+    return _instances(connection, tables.instance, run_key, task_ids)
+
+
+def earlier_tries(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
+    """The tries that a retry or a clear has replaced, in order of task, index and try."""
+    return _instances(connection, tables.earlier_try, run_key, task_ids)
+
+
+def past_obstacle(connection: Connection, record: RunRecord, task_ids: Sequence[str]) -> str | None:
+    """Which of these tasks has not passed in the run before this one, if any has not."""
+    date = record.run_after if record.logical_date is None else record.logical_date
+    earlier = select(run).where(run.c.dag_id == record.dag_id, run.c.date < date)
+    row = connection.execute(earlier.order_by(run.c.date.desc(), run.c.queued_at.desc()).limit(1)).first()
+    if row is None:
+        return None
+    previous = run_of(row)
+    instances = find_instances(connection, previous.id, task_ids)
+    if not instances and previous.started_at is None:
+        return f'run "{previous.run_id}" has not started'
+    for each in instances:
+        if each.state not in SUCCESSES and each.state is not TaskState.REMOVED:
+            name = instance_name(each.task_id, each.index)
+            return f'task "{name}" of run "{previous.run_id}" is {each.state or "still waiting"}'
+    return None
+
+
+def owed_notices(connection: Connection, owner: str) -> list[Notice]:
+    """The notices that an owner has stored and not yet delivered."""
+    query = select(tables.notice.c.body).where(tables.notice.c.owner == owner).order_by(tables.notice.c.id)
+    return [json.decode(body, type=Notice) for body in connection.scalars(query)]
+
+
+def _instances(
+    connection: Connection, table: Table, run_key: int, task_ids: Sequence[str] | None
+) -> list[InstanceRecord]:
+    query = select(table).where(table.c.run == run_key)
+    rows = connection.execute(query if task_ids is None else query.where(table.c.task_id.in_(task_ids)))
+    return sorted(map(instance_of, rows), key=lambda each: (each.task_id, each.index, each.try_number))

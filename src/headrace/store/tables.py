@@ -1,0 +1,203 @@
+"""The schema. A change here needs a migration in `migrations/`, and `REVISION` moved on to it.
+
+Moments are floats. Nested values are JSON text.
+"""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+
+def _key(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _needed(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _instance_key() -> list[Column[Any]]:
+    """`map_path` is the index with dots between its parts, and empty for a task that is not mapped."""
+    return [_key("run", BigInteger), _key("task_id"), _key("map_path")]
+
+
+#: One row for each time that anyone took ownership. The latest row of a name holds it.
+lease = Table(
+    "lease",
+    metadata,
+    Column("epoch", Integer, primary_key=True),
+    _needed("owner"),
+    _needed("taken_at", Double),
+    Index("lease_by_owner", "owner", unique=True),
+    sqlite_autoincrement=True,
+)
+
+dag = Table(
+    "dag",
+    metadata,
+    _key("dag_id"),
+    _needed("version"),
+    _needed("file"),
+    #: False for a DAG that is no longer in the DAG folder, or that only `headrace run` has seen.
+    _needed("in_folder", Boolean),
+    _needed("paused", Boolean),
+    _needed("loaded_at", Double),
+    Column("last_tick", Text),
+    Column("next_tick", Text),
+)
+
+dag_version = Table(
+    "dag_version",
+    metadata,
+    _key("dag_id"),
+    _key("version"),
+    _needed("created_at", Double),
+    _needed("spec"),
+    _needed("source"),
+)
+
+load_error = Table(
+    "load_error",
+    metadata,
+    _key("file"),
+    Column("line", Integer),
+    _needed("message"),
+    _needed("traceback"),
+    _needed("at", Double),
+)
+
+run = Table(
+    "run",
+    metadata,
+    _key("id", BigInteger),
+    _needed("dag_id"),
+    _needed("run_id"),
+    _needed("version"),
+    _needed("run_type"),
+    _needed("run_after", Double),
+    _needed("queued_at", Double),
+    Column("logical_date", Double),
+    Column("interval_start", Double),
+    Column("interval_end", Double),
+    _needed("conf"),
+    _needed("state"),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("reason", Text),
+    Column("triggered_by", Text),
+    Column("backfill", BigInteger),
+    _needed("alerted"),
+    _needed("owner"),
+    #: The logical date, or `run_after` for a run without one: what runs are ordered by.
+    _needed("date", Double),
+    Index("run_by_name", "dag_id", "run_id", unique=True),
+    Index("run_by_date", "dag_id", "date"),
+    Index("run_by_state", "state", "owner"),
+)
+
+
+def _instance_columns() -> list[Column[Any]]:
+    return [
+        Column("state", Text),
+        _needed("tries_before", Integer),
+        Column("attempt", BigInteger),
+        Column("scheduled_at", Double),
+        Column("started_at", Double),
+        Column("ended_at", Double),
+        Column("not_before", Double),
+        Column("reason", Text),
+        Column("notes", Text),
+    ]
+
+
+instance = Table(
+    "instance",
+    metadata,
+    *_instance_key(),
+    _needed("try_number", Integer),
+    *_instance_columns(),
+    sqlite_with_rowid=False,
+)
+
+#: Tries that a retry or a clear has replaced.
+earlier_try = Table("earlier_try", metadata, *_instance_key(), _key("try_number", Integer), *_instance_columns())
+
+xcom = Table(
+    "xcom",
+    metadata,
+    *_instance_key(),
+    _key("key"),
+    _needed("data", LargeBinary),
+    Column("file", Text),
+    _needed("at", Double),
+)
+
+rendered = Table("rendered", metadata, *_instance_key(), _needed("fields"))
+
+pool = Table(
+    "pool",
+    metadata,
+    _key("name"),
+    _needed("slots", Integer),
+    _needed("description"),
+    _needed("include_deferred", Boolean),
+)
+
+#: `sealed` is the value, encrypted with the home's key.
+variable = Table("variable", metadata, _key("key"), _needed("sealed"), Column("description", Text))
+
+#: `sealed` is the whole `ConnectionRecord`, encrypted with the home's key.
+connection = Table("connection", metadata, _key("conn_id"), _needed("sealed"))
+
+notice = Table("notice", metadata, _key("id", BigInteger), _needed("owner"), _needed("body"))
+
+command = Table(
+    "command",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _needed("owner"),
+    _needed("body"),
+    _needed("at", Double),
+    Column("answer", LargeBinary),
+    sqlite_autoincrement=True,
+)
+
+backfill = Table(
+    "backfill",
+    metadata,
+    _key("id", BigInteger),
+    _needed("dag_id"),
+    _needed("since", Double),
+    _needed("until", Double),
+    _needed("max_active_runs", Integer),
+    _needed("backwards", Boolean),
+    _needed("created_at", Double),
+)
+
+asset_event = Table(
+    "asset_event",
+    metadata,
+    _key("id", BigInteger),
+    _needed("name"),
+    _needed("uri"),
+    _needed("at", Double),
+    _needed("body"),
+    Index("asset_event_by_name", "name", "at"),
+)
+
+#: The assets that each DAG in the folder is scheduled on. An empty name or URI matches any.
+subscription = Table("subscription", metadata, _key("name"), _key("uri"), _key("alias", Boolean), _key("dag_id"))
+
+#: An event on its way to a DAG. `run` is set, once, by the commit that makes the run that consumes it.
+delivery = Table(
+    "delivery",
+    metadata,
+    _key("dag_id"),
+    _key("event", BigInteger),
+    Column("run", BigInteger),
+    Index("delivery_by_run", "run"),
+)

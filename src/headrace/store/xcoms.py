@@ -1,0 +1,47 @@
+"""Reading XComs. Only a `Committer` writes them."""
+
+from sqlalchemy import Connection, bindparam, select
+
+from headrace.model.calls import GetXComs, XComEntry
+from headrace.model.records import Index, XComValue
+from headrace.store.prepared import Prepared
+from headrace.store.rows import index_of, map_path
+from headrace.store.tables import xcom
+
+_COLUMNS = xcom.c["task_id", "map_path", "key", "data", "file", "at"]
+_NAMES = ("run", "task_id", "key", "low", "high")
+_WITHIN = [
+    *(xcom.c[name] == bindparam(name) for name in _NAMES[:3]),
+    xcom.c.map_path >= bindparam("low"),
+    xcom.c.map_path < bindparam("high"),
+]
+_ENTRIES = Prepared(lambda _: select(*_COLUMNS).where(*_WITHIN), *_NAMES)
+_PATHS = Prepared(lambda _: select(xcom.c.map_path).where(*_WITHIN), *_NAMES)
+
+
+def _bounds(within: Index) -> tuple[str, str]:
+    """The paths of a copy and of those within it lie between these: "/" follows ".", and ":" follows every digit."""
+    path = map_path(within)
+    return path, path + ("/" if path else ":")
+
+
+def find_xcoms(connection: Connection, wanted: GetXComs) -> list[XComEntry]:
+    """The XComs that match, in order of task and index."""
+    low, high = _bounds(wanted.within)
+    if wanted.task_ids is not None and wanted.key is not None:
+        each_task = (_ENTRIES.run(connection, wanted.run, task, wanted.key, low, high) for task in set(wanted.task_ids))
+        rows = [row for cursor in each_task for row in cursor.fetchall()]
+    else:
+        query = select(*_COLUMNS).where(xcom.c.run == wanted.run, xcom.c.map_path >= low, xcom.c.map_path < high)
+        if wanted.task_ids is not None:
+            query = query.where(xcom.c.task_id.in_(wanted.task_ids))
+        rows = list(connection.execute(query if wanted.key is None else query.where(xcom.c.key == wanted.key)))
+    entries = [
+        XComEntry(task, index_of(path), key, XComValue(data, file), at) for task, path, key, data, file, at in rows
+    ]
+    return sorted(entries, key=lambda entry: (entry.task_id, entry.index))
+
+
+def indexes_with(connection: Connection, run: int, task_id: str, key: str, within: Index) -> list[Index]:
+    """The copies of a task that have this XCom, in order."""
+    return sorted(index_of(path) for (path,) in _PATHS.run(connection, run, task_id, key, *_bounds(within)).fetchall())

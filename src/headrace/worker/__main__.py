@@ -1,0 +1,28 @@
+"""A worker's process: `python -m headrace.worker SETTINGS SOCKET`, where SOCKET is an inherited descriptor."""
+
+import gc
+import socket
+import sys
+
+import msgspec
+
+from headrace.settings import Settings
+
+
+def main() -> None:
+    """Fork the warm process while this one is still small, then supervise."""
+    gc.disable()
+    from headrace.worker import processes, warm
+
+    settings = msgspec.json.decode(sys.argv[1], type=Settings)
+    to_owner = socket.socket(fileno=int(sys.argv[2]))
+    processes.adopt_orphans()
+    root = warm.start(settings, to_owner, inherited=[int(each) for each in sys.argv[3:]])
+    from headrace.worker.supervisor import Supervisor
+
+    gc.freeze()
+    gc.enable()
+    Supervisor(settings, to_owner, *root).run()
+
+
+main()

@@ -1,0 +1,224 @@
+"""A forked process, from its birth to its exit. It does one job, or becomes a warm process."""
+
+import _signal  # type: ignore[import-not-found]
+import atexit
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import NoReturn, assert_never
+
+from headrace import compat
+from headrace.compat import hook
+from headrace.model import jobs
+from headrace.model.errors import HeadraceError
+from headrace.model.outcomes import Failed, Report
+from headrace.sdk import DAG, execution, loading, runtime
+from headrace.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
+from headrace.settings import Settings
+from headrace.worker import attempt, errands, loader, processes, rehearsal, sharing, warm
+from headrace.worker.channel import Channel
+from headrace.worker.messages import Done, Preload, Serving, ShareLoad, Work
+from headrace.worker.signals import STOP, TIME_OUT
+
+_settings: Settings
+#: Set in a job's process, and so also in the processes that the job forks.
+_channel: Channel | None = None
+_job: jobs.Job | None = None
+#: The load that this process's parent made for it.
+_shared: loader.Loaded | None = None
+#: The heavy libraries that its parent held.
+_preloaded: set[str] = set()
+#: A file that sets environment variables may be configuring a library, which it must then import itself.
+_sets_environment = False
+
+
+def prepare(settings: Settings) -> None:
+    """In the first warm process: do once all that no job should have to."""
+    global _settings
+    _settings = settings
+    compat.install()
+    hook.preload()
+    sys.path += [str(settings.dags_path), str(settings.path("plugins"))]
+    sys.argv[:] = ["headrace"]
+    # These are named for descriptors 1 and 2, which become the log in each job.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    logging.basicConfig(level=logging.INFO, format="[%(asctime)s] %(levelname)s - %(message)s", stream=sys.stdout)
+    loading.checking = False
+    rehearsal.rehearse(settings)
+    # Handlers are inherited, which spares each job the cost of setting them.
+    for number in _ERRORS:
+        signal.signal(number, _on_signal)
+    os.register_at_fork(after_in_child=_after_fork)
+    gc.collect()
+
+
+def main(descriptor: int, output: int) -> NoReturn:
+    """In a new fork: wait for the order, carry it out, and exit."""
+    global _channel
+    try:
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        os.setsid()
+        processes.adopt_orphans()
+        processes.die_with_parent()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        sharing.reseed()
+        channel = runtime.current = Channel(_settings, descriptor)
+        order = channel.receive()
+        _channel = channel
+        gc.enable()
+        _obey(channel, order)
+    except BaseException as error:
+        execution.print_traceback(error)
+    finally:
+        os._exit(1)
+
+
+def _obey(channel: Channel, order: Work | ShareLoad | Preload) -> None:
+    global _shared
+    match order:
+        case Work():
+            _work(channel, order)
+        case ShareLoad(file, dag_id, compiled):
+            runtime.parsing = runtime.ParsingContext(dag_id)
+            _shared = sharing.load_if_shareable(partial(loader.load, channel, file, compiled))
+            _become_warm(channel) if _shared else _finish(channel, None, set())
+        case Preload(modules):
+            for name in modules:
+                import_module(name)
+            _become_warm(channel)
+
+
+def _become_warm(channel: Channel) -> NoReturn:
+    global _channel
+    _preloaded.update(loader.heavy_modules())
+    sys.stdout.flush()
+    gc.disable()
+    channel.send(Serving())
+    _channel = None
+    warm.serve(socket.socket(fileno=channel.descriptor), main)
+
+
+def _work(channel: Channel, work: Work) -> NoReturn:
+    global _job
+    _job, pid, modules = work.job, os.getpid(), len(sys.modules)
+    for descriptor in warm.held:
+        os.close(descriptor)
+    try:
+        result = _perform(channel, work)
+    except BaseException as error:
+        execution.print_traceback(error)
+        reason = str(error) if isinstance(error, HeadraceError) else execution.reason_for(error)
+        result = Report(Failed(reason)) if isinstance(work.job, jobs.Attempt) else jobs.Broke(reason)
+    if os.getpid() != pid:
+        # The task forked, and this copy has run off the end. Only the original speaks for the job.
+        sys.stdout.flush()
+        os._exit(int(isinstance(result, Report) and isinstance(result.outcome, Failed)))
+    imported = len(sys.modules) > modules + 1 and not _sets_environment
+    _finish(channel, result, loader.heavy_modules() - _preloaded if imported else set())
+
+
+def _perform(channel: Channel, work: Work) -> jobs.Result:
+    global _sets_environment
+    job = work.job
+    if isinstance(job, jobs.Describe):
+        environment = dict(os.environ)
+        described = errands.describe(channel, job)
+        _sets_environment = environment != dict(os.environ)
+        return described
+    if isinstance(job, jobs.Attempt):
+        return attempt.run(channel, job, _find_dag(channel, work, job.dag, job.instance.task_id))
+    if job.dag is None:
+        assert isinstance(job, jobs.Notify)
+        return errands.notify(job, None)
+    dag = _find_dag(channel, work, job.dag)
+    if dag is None:
+        raise HeadraceError(f'{job.dag.file} no longer has the DAG "{job.dag.dag_id}"')
+    match job:
+        case jobs.Measure():
+            return errands.measure(job, dag)
+        case jobs.AskTimetable():
+            return errands.ask_timetable(job, dag)
+        case jobs.Notify():
+            return errands.notify(job, dag)
+        case jobs.AwaitTrigger():
+            raise HeadraceError("triggers cannot be hosted")
+        case _:
+            assert_never(job)
+
+
+def _find_dag(channel: Channel, work: Work, ref: jobs.DagRef, task_id: str | None = None) -> DAG | None:
+    global _sets_environment
+    runtime.parsing = runtime.ParsingContext(ref.dag_id, task_id)
+    environment = os.environ._data.copy()  # type: ignore[attr-defined]
+    try:
+        dag = (_shared or loader.load(channel, ref.file, work.compiled)).find(ref.dag_id)
+    except (AirflowTaskTerminated, AirflowTaskTimeout):
+        raise
+    except BaseException as error:
+        raise HeadraceError(f"its file did not load: {loader.load_error(ref.file, error)}") from error
+    _sets_environment = environment != os.environ._data  # type: ignore[attr-defined]
+    if dag:
+        dag.airflow_version = ref.airflow_version
+    return dag
+
+
+def _finish(channel: Channel, result: jobs.Result | None, heavy: set[str]) -> NoReturn:
+    """Do what Python does at exit, short of tearing itself down, and only then give the result."""
+    unwinding = isinstance(result, Report) and attempt.was_stopped()
+    if isinstance(result, Report) and threading.active_count() > 1 and not unwinding:
+        threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    if isinstance(result, Report):
+        attempt.flush_open_files()
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    processes.flush_c_streams()
+    has_descendants = processes.has_children()
+    channel.send(Done(result, tuple(sorted(heavy)), has_descendants))
+    if has_descendants:
+        os.read(channel.descriptor, 1)
+    os._exit(warm.DONE)
+
+
+def _timed_out() -> BaseException:
+    limit = _job.timeout if isinstance(_job, jobs.Attempt) else None
+    return AirflowTaskTimeout(
+        "it ran out of time" if limit is None else f"it passed its execution_timeout of {limit:g} s"
+    )
+
+
+_ERRORS: dict[signal.Signals, Callable[[], BaseException]] = {
+    TIME_OUT: _timed_out,
+    STOP: lambda: AirflowTaskTerminated(attempt.STOPPED),
+    signal.SIGTERM: lambda: AirflowTaskTerminated("its process was sent SIGTERM"),
+    signal.SIGALRM: lambda: loader.LoadTimeout(
+        f"the file was still loading after {_settings.dag_load_timeout:g} s (the setting dag_load_timeout); "
+        "move slow work into a task"
+    ),
+}
+
+
+def _on_signal(number: int, _: object) -> None:
+    if _channel is None:
+        os._exit(128 + number)
+    _channel.when_free(partial(attempt.stop, _ERRORS[signal.Signals(number)]()))
+
+
+def _after_fork() -> None:
+    if _channel is not None:
+        # A process that the task forked, such as one of a multiprocessing pool, must die of SIGTERM as usual.
+        _channel.after_fork()
+        for number in _ERRORS:
+            signal.signal(number, signal.SIG_DFL)

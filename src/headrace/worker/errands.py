@@ -1,0 +1,65 @@
+"""The jobs other than attempts, inside their own process."""
+
+import os
+from collections import Counter
+from importlib.util import decode_source
+
+from headrace.compat.hook import watching_for_old_paths
+from headrace.model.errors import HeadraceError
+from headrace.model.jobs import AskTimetable, Describe, Described, Measure, Measured, Notified, Notify, Ticks
+from headrace.model.records import InstanceRecord
+from headrace.model.schedules import Tick
+from headrace.model.spec import LoadError
+from headrace.sdk import DAG, loading, timezone
+from headrace.sdk.describe import check_map_length, describe_dag
+from headrace.sdk.instances import TaskInstance
+from headrace.sdk.mapping import MappedOperator
+from headrace.worker import loader, notices
+from headrace.worker.channel import Channel
+
+
+def describe(channel: Channel, job: Describe) -> Described:
+    """Load a file with every check on."""
+    loading.checking = True
+    try:
+        with watching_for_old_paths():
+            loaded = loader.load(channel, job.file, None, keep_code=False)
+        specs = tuple(describe_dag(dag) for dag in loaded.dags)
+    except BaseException as error:
+        return Described(error=loader.load_error(job.file, error), helpers=loader.helpers(job.file))
+    lines = {dag.dag_id: dag.place[1] for dag in loaded.dags if dag.place[0] == job.file}
+    for dag_id, count in Counter(spec.dag_id for spec in specs).items():
+        if count > 1:
+            message = f'{count} DAGs in {os.path.basename(job.file)} have the id "{dag_id}"; give each its own'
+            return Described(error=LoadError(job.file, lines.get(dag_id), message))
+    return Described(specs, None, decode_source(loaded.source), loader.helpers(job.file), lines)
+
+
+def measure(job: Measure, dag: DAG) -> Measured:
+    """Count what a mapping maps over."""
+    owner = dag.task_group_dict.get(job.scope_id) or dag.task_dict.get(job.scope_id)
+    expansion = getattr(owner, "expansion", None)
+    if owner is None or expansion is None:
+        raise HeadraceError(f'{job.dag.file} no longer maps "{job.scope_id}"')
+    task = owner if isinstance(owner, MappedOperator) else owner.roots[0]
+    size = expansion.size(TaskInstance(job.run, InstanceRecord(job.run.id, task.task_id, job.index), task).context)
+    check_map_length(job.scope_id, size)
+    return Measured(size)
+
+
+def ask_timetable(job: AskTimetable, dag: DAG) -> Ticks:
+    """Ask the user's timetable."""
+    timetable, last = dag.timetable, job.last
+    if job.manual_at is not None:
+        start, end = timetable.infer_manual_data_interval(run_after=timezone.from_timestamp(job.manual_at))
+        return Ticks((Tick(job.manual_at, start.timestamp(), end.timestamp()),))
+    found: list[Tick] = []
+    while len(found) < job.count and (last := timetable.next_tick(last, job.window)):
+        found.append(last)
+    return Ticks(tuple(found))
+
+
+def notify(job: Notify, dag: DAG | None) -> Notified:
+    """Deliver a notice."""
+    notices.deliver(job.notice, dag)
+    return Notified()

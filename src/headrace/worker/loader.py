@@ -1,0 +1,96 @@
+"""Executing a DAG file."""
+
+import marshal
+import os
+import signal
+import sys
+import traceback
+import zlib
+from types import CodeType, ModuleType
+
+from headrace.model.spec import LoadError
+from headrace.sdk import DAG, execution, loading, runtime
+from headrace.worker.channel import Channel
+from headrace.worker.messages import Compiled
+
+#: The libraries that a warm process may hold. Each is slow to import and known to be safe to fork once imported.
+HEAVY = frozenset({
+    "aiohttp", "asyncio", "boto3", "botocore.session", "httpx", "numpy", "numpy.random", "pandas", "paramiko",
+    "psycopg", "psycopg2", "pyarrow", "pydantic", "pymysql", "requests", "scipy", "sqlalchemy", "urllib3", "yaml",
+})  # fmt: skip
+
+
+class LoadTimeout(BaseException):
+    """The file took too long to load."""
+
+
+class Loaded:
+    """A file that has been executed."""
+
+    def __init__(self, module: ModuleType, source: bytes) -> None:
+        self.source = source
+        named = [value for value in vars(module).values() if issubclass(type(value), DAG)]
+        self.dags: list[DAG] = list({id(dag): dag for dag in (*loading.registered, *named)}.values())
+
+    def find(self, dag_id: str) -> DAG | None:
+        """The DAG of this id."""
+        return next((dag for dag in self.dags if dag.dag_id == dag_id), None)
+
+
+def load(channel: Channel, file: str, compiled: Compiled | None, keep_code: bool = True) -> Loaded:
+    """Execute a file as it is now, within the time limit."""
+    descriptor = os.open(file, os.O_RDONLY)
+    source = os.read(descriptor, os.fstat(descriptor).st_size + 1)
+    os.close(descriptor)
+    if compiled and compiled.source == source:
+        code: CodeType = marshal.loads(compiled.code)
+    else:
+        code = compile(source, file, "exec", dont_inherit=True)
+        if keep_code:
+            channel.send(Compiled(source, marshal.dumps(code)))
+    folder, _, name = file.rpartition("/")
+    if folder not in sys.path:
+        sys.path.append(folder)
+    # The name is the same in every process, so that a class defined here can be an XCom.
+    module = ModuleType(f"dag_{zlib.crc32(os.fsencode(file)):08x}_{name.partition('.')[0]}")
+    module.__file__ = loading.file = file
+    sys.modules[module.__name__] = module
+    signal.setitimer(signal.ITIMER_REAL, channel.settings.dag_load_timeout)
+    try:
+        exec(code, module.__dict__)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return Loaded(module, source)
+
+
+def load_error(file: str, error: BaseException) -> LoadError:
+    """An exception from loading, at the line of the DAG file that led to it."""
+    place = error.__dict__.get("place")
+    frames = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+    message = str(error) if isinstance(error, LoadTimeout) else execution.reason_for(error)
+    if isinstance(error, SyntaxError):
+        place, message = (error.filename or file, error.lineno), f"{type(error).__name__}: {error.msg}"
+    places = [each for each in (*frames, *[place] * bool(place)) if each and is_users_file(each[0], file)]
+    line = next((number for name, number in reversed(places) if name == file), None)
+    if places and places[-1][0] != file:
+        message += f" (at {places[-1][0]}:{places[-1][1]})"
+    return LoadError(file, line, message, runtime.redact(execution.user_traceback(error)))
+
+
+def is_users_file(name: str, dag_file: str) -> bool:
+    """Whether a source file is the DAG file or one of the user's own modules, not part of Python or of a package."""
+    if name == dag_file:
+        return True
+    outside = "site-packages" in name or name.startswith(("<", os.path.dirname(os.__file__)))
+    return not outside and not loading.is_own_file(name)
+
+
+def helpers(dag_file: str) -> tuple[str, ...]:
+    """The files of the user's own modules that have been imported."""
+    files = {vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)}
+    return tuple(sorted(name for name in files if name and name != dag_file and is_users_file(name, dag_file)))
+
+
+def heavy_modules() -> set[str]:
+    """The heavy libraries that have been imported, leaving out a user's module of the same name."""
+    return {name for name in HEAVY if name in sys.modules and not is_users_file(sys.modules[name].__file__ or "<", "")}

@@ -1,0 +1,77 @@
+"""What the supervisor and a job's process say to each other."""
+
+from msgspec import Struct
+
+from headrace.model.calls import AnyCall
+from headrace.model.jobs import Job, Reply, Result
+from headrace.model.outcomes import Report
+
+
+class Compiled(Struct, frozen=True, tag=True):
+    """A DAG file's bytes and its marshalled code, which is used only while the file still has those bytes."""
+
+    source: bytes
+    code: bytes
+
+
+class Work(Struct, frozen=True, tag=True):
+    """Do this job."""
+
+    job: Job
+    compiled: Compiled | None = None
+
+
+class ShareLoad(Struct, frozen=True, tag=True):
+    """Load a file, and if that is safe to fork, become a warm process."""
+
+    file: str
+    dag_id: str
+    compiled: Compiled | None = None
+
+
+class Preload(Struct, frozen=True, tag=True):
+    """Import these modules, and become a warm process."""
+
+    modules: tuple[str, ...]
+
+
+class Serving(Struct, frozen=True, tag=True):
+    """This is now a warm process, and its socket takes requests to fork."""
+
+
+class Asking(Struct, frozen=True, tag=True):
+    """A call for the owner."""
+
+    serial: int
+    call: AnyCall
+
+
+class Mask(Struct, frozen=True, tag=True):
+    """Keep these out of the log. The process waits for the reply before it can print them."""
+
+    serial: int
+    secrets: list[str]
+
+
+class Began(Struct, frozen=True, tag=True):
+    """The file has loaded, so the task's time limit starts."""
+
+
+class Concluded(Struct, frozen=True, tag=True):
+    """The task has ended thus. Its callbacks run next, or if `report.called_back`, have just run."""
+
+    report: Report
+
+
+class Done(Struct, frozen=True, tag=True, omit_defaults=True):
+    """The job's result. The process has nothing more to do."""
+
+    result: Result | None
+    #: Heavy libraries that it imported itself, and that a warm process could hold.
+    heavy: tuple[str, ...] = ()
+    #: Processes that it started are still alive. It stays until its socket closes, so that they can be found.
+    has_descendants: bool = False
+
+
+ToChild = Work | ShareLoad | Preload | Reply
+FromChild = Compiled | Serving | Asking | Mask | Began | Concluded | Done

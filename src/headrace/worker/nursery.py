@@ -1,0 +1,183 @@
+"""The supervisor's hold on warm processes and on the processes that they fork."""
+
+import os
+import socket
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from msgspec import msgpack
+
+from headrace.worker import warm
+from headrace.worker.link import CHUNK, Link, Reactor
+from headrace.worker.logs import Log
+from headrace.worker.messages import FromChild
+
+_DECODER = msgpack.Decoder(FromChild)
+#: Requests beyond this wait here, so that neither side's socket can fill.
+_MOST_UNANSWERED = 32
+_tokens = count(1)
+
+
+class WarmProcessDied(Exception):
+    """A warm process has died, so nobody would hear how its children end."""
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Child:
+    """A forked process. It can be sent its order at once, even before it is born."""
+
+    def __init__(self, reactor: Reactor, parent: "Warm") -> None:
+        self._reactor = reactor
+        self.parent = parent
+        self.pid: int | None = None
+        self.log = Log()
+        self.on_message: Callable[[Any], object] = _ignore
+        #: Called with its wait status if it exits without a result, or with None if it closes its socket.
+        self.on_gone: Callable[[int | None], object] = _ignore
+        ours, theirs = socket.socketpair()
+        output, their_output = os.pipe2(os.O_CLOEXEC)
+        os.set_blocking(output, False)
+        self._output: int | None = output
+        self.link = Link(reactor, ours, _DECODER, lambda message: self.on_message(message), lambda: self.on_gone(None))
+        reactor.watch(output, self._read_output)
+        self._is_lingering = False
+        self.is_wanted = True
+        self.passed = (theirs.detach(), their_output)
+
+    def drain(self) -> None:
+        """Move the output that it has written so far to its log."""
+        # A pipe holds a megabyte at most, so this ends even if something goes on writing.
+        for _ in range(16):
+            if not self._read_output():
+                return
+
+    def release(self, linger: bool = False) -> None:
+        """Let go. With `linger`, what its descendants write still goes to its log."""
+        self.on_message = self.on_gone = _ignore
+        self.is_wanted = False
+        self.parent.children.pop(self.pid or 0, None)
+        self.link.close()
+        self._is_lingering = linger and self._output is not None
+        if not self._is_lingering:
+            self._close_output()
+            self.log.close()
+
+    def _read_output(self) -> bool:
+        if self._output is None:
+            return False
+        try:
+            data = os.read(self._output, CHUNK)
+        except BlockingIOError:
+            return False
+        if data:
+            self.log.write(data)
+        else:
+            self._close_output()
+            if self._is_lingering:
+                self.log.close()
+        return bool(data)
+
+    def _close_output(self) -> None:
+        if self._output is not None:
+            self._reactor.forget(self._output)
+            os.close(self._output)
+            self._output = None
+
+
+class Warm:
+    """A warm process. It keeps `spares` children forked ahead, which takes the fork off a task's path."""
+
+    def __init__(self, reactor: Reactor, control: socket.socket, spares: int, origin: Child | None = None) -> None:
+        self._reactor, self._control, self._wanted_spares = reactor, control, spares
+        #: The process itself, unless it is the first.
+        self.origin = origin
+        self.children: dict[int, Child] = {}
+        self._spares: deque[Child] = deque()
+        self._unasked: deque[Child] = deque()
+        self._unborn: dict[int, Child] = {}
+        self._received = b""
+        self._is_retired = False
+        control.setblocking(True)
+        reactor.watch(control.fileno(), self._read_reports)
+        self.top_up()
+
+    def take(self) -> Child:
+        """A process for a job."""
+        return self._spares.popleft() if self._spares else self._fork()
+
+    def top_up(self) -> None:
+        """Replace the spares that have been taken."""
+        while len(self._spares) < self._wanted_spares:
+            spare = self._fork()
+            spare.on_gone = lambda _, spare=spare: self._lose_spare(spare)  # type: ignore[misc]
+            self._spares.append(spare)
+
+    def retire(self) -> None:
+        """Have it exit once its children have."""
+        self._is_retired, self._wanted_spares = True, 0
+        while self._spares:
+            self._spares.pop().release()
+        self._ask()
+
+    def _lose_spare(self, spare: Child) -> None:
+        self._spares.remove(spare)
+        spare.release()
+
+    def _fork(self) -> Child:
+        child = Child(self._reactor, self)
+        self._unasked.append(child)
+        self._ask()
+        return child
+
+    def _ask(self) -> None:
+        try:
+            while self._unasked and len(self._unborn) < _MOST_UNANSWERED:
+                token = next(_tokens)
+                child = self._unborn[token] = self._unasked.popleft()
+                socket.send_fds(self._control, [warm.REQUEST.pack(token)], child.passed)
+                for descriptor in child.passed:
+                    os.close(descriptor)
+            if self._is_retired and not self._unasked and not self._unborn:
+                self._control.sendall(warm.REQUEST.pack(warm.RETIRE))
+        except OSError as error:
+            raise WarmProcessDied from error
+
+    def _read_reports(self) -> None:
+        try:
+            data = self._control.recv(CHUNK, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._ended()
+        self._received += data
+        whole = len(self._received) - len(self._received) % warm.REPORT.size
+        reports, self._received = self._received[:whole], self._received[whole:]
+        for token, pid, status in warm.REPORT.iter_unpack(reports):
+            if token:
+                child = self._unborn.pop(token)
+                child.pid = pid
+                if child.is_wanted:
+                    self.children[pid] = child
+                self._ask()
+            elif pid in self.children:
+                self.children[pid].on_gone(status)
+
+    def _ended(self) -> None:
+        self._reactor.forget(self._control.fileno())
+        self._control.close()
+        if not self._is_retired or self._unborn:
+            raise WarmProcessDied
+        for child in list(self.children.values()):
+            # Its last children may have left their results unread.
+            while child.link.is_open and child.link.receive():
+                pass
+            child.on_gone(9)
+        if self.origin:
+            self.origin.release()

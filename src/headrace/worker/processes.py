@@ -1,0 +1,97 @@
+"""Keeping hold of every descendant process, and ending them."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+#: A process stuck in the kernel survives SIGKILL. Past this many seconds it is left, rather than stop the worker.
+_PATIENCE = 10.0
+_libc = ctypes.CDLL(None)
+_prctl, _fflush = _libc.prctl, _libc.fflush
+
+
+def flush_c_streams() -> None:
+    """Write out what native code has printed."""
+    _fflush(None)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent dies, so that not even a daemon escapes."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent(wanted: bool = True) -> None:
+    """Be killed when the parent process dies."""
+    _prctl(_PR_SET_PDEATHSIG, 9 * wanted, 0, 0, 0)
+
+
+def has_children() -> bool:
+    """Reap the children that have ended, and say whether any is left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def descendants(pid: int, recursive: bool = True) -> "list[psutil.Process]":
+    """The living processes below `pid`."""
+    import psutil
+
+    try:
+        found = psutil.Process(pid).children(recursive)
+    except psutil.Error:
+        return []
+    return [each for each in found if is_alive(each.pid)]
+
+
+def is_alive(pid: int) -> bool:
+    """Whether a process exists and is more than an exit status."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False
+
+
+def kill_all(find: Callable[[], list[int]]) -> None:
+    """Kill what `find` gives, again and again until it gives nothing."""
+    deadline = time.monotonic() + _PATIENCE
+    while (pids := find()) and time.monotonic() < deadline:
+        for pid in pids:
+            send_signal(pid, signal.SIGKILL)
+        time.sleep(0.001)
+
+
+def kill_own_descendants() -> None:
+    """Kill every process below this one."""
+    adopt_orphans()
+    kill_all(lambda: [each.pid for each in descendants(os.getpid())] if has_children() else [])
+
+
+def send_signal(pid: int, number: int) -> None:
+    """Signal a process that may have ended."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def describe_exit(status: int) -> str:
+    """How a process ended, from its wait status."""
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"its process exited with code {code} before it gave a result"
+    hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+    names = {each.value: each.name for each in signal.Signals}
+    return f"its process was killed by {names.get(-code, f'signal {-code}')}{hint}"

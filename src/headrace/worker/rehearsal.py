@@ -1,0 +1,73 @@
+"""A made-up DAG, built and run in the warm process.
+
+The first use of anything in Python is slow: modules load, caches fill, bytecode is specialised. Done here, that happens
+once instead of in every fork.
+"""
+
+import os
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+import msgspec
+
+from headrace.compat import old
+from headrace.model import calls
+from headrace.model.records import InstanceRecord, RunRecord, XComValue
+from headrace.model.states import RunType
+from headrace.sdk import DAG, BashOperator, PythonOperator, context, execution, loading, runtime, task
+from headrace.sdk.instances import TaskInstance
+from headrace.settings import Settings
+
+T = TypeVar("T")
+#: Python specialises a function's bytecode once it has been called about this often.
+_ROUNDS = 10
+
+
+class _Stage:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def call(self, request: calls.Call[T]) -> T:
+        entries = [calls.XComEntry("give", (), "return_value", XComValue(b"[1]"), 0)]
+        result = entries if isinstance(request, calls.GetXComs) else [] if isinstance(request, calls.FindRuns) else None
+        return calls.Answer.of(result).to(request)
+
+    def mask(self, secrets: list[str]) -> None:
+        pass
+
+
+def rehearse(settings: Settings) -> None:
+    """Run it, and leave no trace."""
+    environment = dict(os.environ)
+    runtime.current = _Stage(settings)
+    for kind in msgspec.inspect.type_info(calls.AnyCall).types:  # type: ignore[attr-defined]
+        calls.result_decoder(kind.cls)
+    run = RunRecord(1, "rehearsal", "once", "", RunType.MANUAL, 0, 0, 0, 0, 0)
+    for turn in range(_ROUNDS):
+        for each in _build(old.DAG if turn % 2 else DAG).tasks[:-1]:
+            ti = TaskInstance(run, InstanceRecord(1, each.task_id, (0,) * len(each.scopes)), each)
+            execution.occasion_of(ti, execution.execute(ti))
+    context.running.clear()
+    loading.registered.clear()
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+
+
+def _build(cls: type[DAG]) -> DAG:
+    @task
+    def give() -> list[int]:
+        return [1]
+
+    @task
+    def take(value: Any, **context: Any) -> Any:
+        return {"value": value}
+
+    defaults = {"retries": 1, "retry_delay": timedelta(1)}
+    with cls("rehearsal", schedule="@daily", start_date=datetime(2000, 1, 1, tzinfo=UTC), default_args=defaults) as dag:
+        take(take.expand(value=give()).operator.task_id)
+        classic = PythonOperator(
+            task_id="classic", python_callable=lambda text: text, op_args=["{{ ds }} {{ ti.task_id }}"]
+        )
+        take(give()) >> [classic] >> BashOperator(task_id="never_run", bash_command="")
+    return dag

@@ -1,0 +1,241 @@
+"""The worker's main process: it takes jobs from the owner, and sees each through to a result."""
+
+import os
+import resource
+import signal
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+from itertools import count
+
+from msgspec import msgpack
+
+from headrace.model import jobs, places
+from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
+from headrace.model.records import instance_name
+from headrace.model.spec import LoadError
+from headrace.settings import Settings
+from headrace.worker import processes
+from headrace.worker.link import Link, Reactor
+from headrace.worker.logs import Log, attempt_marker
+from headrace.worker.messages import Preload, ShareLoad, Work
+from headrace.worker.nursery import Child, Warm, WarmProcessDied
+from headrace.worker.sources import Sources
+from headrace.worker.supervised import Ending, Supervised
+
+_DECODER = msgpack.Decoder(jobs.ToWorker)
+
+
+class Supervisor:
+    """Serves the owner on a connected socket, and ends with it; or on a listening one, and outlives it."""
+
+    def __init__(self, settings: Settings, to_owner: socket.socket, root_pid: int, root: socket.socket) -> None:
+        # Each running job takes three descriptors here. The warm process, and so each task, keeps the usual limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        self.settings = settings
+        self.reactor = Reactor()
+        self.supervised: dict[int, Supervised] = {}
+        self.deadlines: dict[Supervised, float] = {}
+        self.sources = Sources(self.reactor, root, self._make_warm)
+        self._root_pid = root_pid
+        #: Jobs that have been taken and have not ended. Those not in `supervised` wait for a warm process.
+        self._jobs: dict[int, jobs.Job] = {}
+        self._unacknowledged: dict[int, jobs.Ended] = {}
+        self._own_ids = count(-1, -1)
+        #: The sessions of the processes that successful tasks left running.
+        self._spared: set[int] = set()
+        self._owner: Link | None = None
+        self._is_quitting = False
+        self._outlives_owner = bool(to_owner.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+        if self._outlives_owner:
+            self.reactor.watch(to_owner.fileno(), lambda: self._greet(to_owner.accept()[0]))
+            self._greet(to_owner.accept()[0])
+        else:
+            self._greet(to_owner)
+
+    def run(self) -> None:
+        """Serve until there is no more to do. No process outlives this."""
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with suppress(WarmProcessDied, KeyboardInterrupt):
+                while self._has_work():
+                    self._turn()
+        finally:
+            processes.kill_own_descendants()
+
+    def tell(self, message: jobs.FromWorker) -> None:
+        """Send a message to the owner, if there is one."""
+        if self._owner:
+            self._owner.send(message)
+
+    def spare(self, pid: int) -> None:
+        """Leave this process's descendants running after it."""
+        for process in processes.descendants(pid):
+            with suppress(ProcessLookupError):
+                self._spared.add(os.getsid(process.pid))
+
+    def sweep(self, pid: int | None) -> None:
+        """Kill a job's process, its descendants, and those that the death of a job's process has left here."""
+
+        def find() -> list[int]:
+            strays = [each.pid for each in processes.descendants(os.getpid(), recursive=False)]
+            tops = [each for each in strays if each != self._root_pid and not self._is_spared(each)]
+            below = [each.pid for top in (*tops, *[pid or 0] * bool(pid)) for each in processes.descendants(top)]
+            return tops + below + ([pid] if pid and processes.is_alive(pid) else [])
+
+        processes.kill_all(find)
+        processes.has_children()
+
+    def _is_spared(self, pid: int) -> bool:
+        try:
+            return os.getsid(pid) in self._spared
+        except ProcessLookupError:
+            return False
+
+    def _has_work(self) -> bool:
+        if self._is_quitting:
+            return bool(self._jobs)
+        return bool(self._owner or self._jobs or self._unacknowledged)
+
+    def _turn(self) -> None:
+        if self._owner:
+            self._owner.flush()
+        soonest = min([*self.deadlines.values(), self.sources.tidy() or float("inf")])
+        self.reactor.wait(soonest - time.monotonic())
+        now = time.monotonic()
+        for each in [each for each, deadline in self.deadlines.items() if deadline <= now]:
+            if self.deadlines.get(each, now + 1) <= now:
+                del self.deadlines[each]
+                each.deadline_passed()
+
+    def _greet(self, stream: socket.socket) -> None:
+        if self._owner:
+            self._owner.close()
+            self._lose_owner()
+        self._owner = Link(self.reactor, stream, _DECODER, self._hear, self._lose_owner)
+        running = [job_id for job_id, job in self._jobs.items() if isinstance(job, jobs.Attempt)]
+        self.tell(jobs.Hello((*running, *self._unacknowledged)))
+        for job_id, each in self.supervised.items():
+            if each.asked and (job_id in running or job_id < 0):
+                self.tell(each.asked)
+        for ended in self._unacknowledged.values():
+            self.tell(ended)
+
+    def _lose_owner(self) -> None:
+        self._owner = None
+        self._is_quitting |= not self._outlives_owner
+        # The next owner asks anew for everything but attempts.
+        for job_id, job in list(self._jobs.items()):
+            if self._is_quitting or not isinstance(job, jobs.Attempt):
+                self._stop(job_id, "its owner has gone")
+
+    def _hear(self, message: jobs.ToWorker) -> None:
+        match message:
+            case jobs.Acknowledge(ids):
+                for job_id in ids:
+                    self._unacknowledged.pop(job_id, None)
+            case jobs.Reply():
+                if each := self.supervised.get(message.id):
+                    each.answer(message)
+            case jobs.Stop(job_id, reason):
+                self._stop(job_id, reason)
+            case jobs.Quit():
+                self._is_quitting = True
+                for job_id in list(self._jobs):
+                    self._stop(job_id, "the worker is stopping")
+            case _:
+                self._take(message)
+
+    def _take(self, job: jobs.Job) -> None:
+        self._jobs[job.id] = job
+        if isinstance(job, jobs.Attempt):
+            self.sources.for_attempt(job, partial(self._start, job))
+        elif isinstance(job, jobs.Describe):
+            # It loads in the lean process, to learn afresh what it imports and whether that may be preloaded.
+            self.sources.forget_imports(job.file)
+            self.sources.for_file(None, partial(self._start, job))
+        else:
+            self.sources.for_file(job.dag.file if job.dag else None, partial(self._start, job))
+
+    def _stop(self, job_id: int, reason: str) -> None:
+        if job_id in self.supervised:
+            self.supervised[job_id].stop(reason)
+        elif job := self._jobs.get(job_id):
+            self._report(job, Report(Interrupted()) if isinstance(job, jobs.Attempt) else jobs.Broke(reason))
+
+    def _start(self, job: jobs.Job, parent: Warm) -> None:
+        if job.id not in self._jobs:
+            return
+        file = job.file if isinstance(job, jobs.Describe) else job.dag.file if job.dag else None
+        child = parent.take()
+        if parent.origin:
+            child.log.hide(parent.origin.log.secrets)
+            child.log.kept = parent.origin.log.kept
+        try:
+            self._open_log(job, child.log)
+        except OSError as error:
+            child.release()
+            self._report(job, _failure(job, f"its log cannot be written: {error}"))
+            return
+        supervised = Supervised(self, job.id, child, file, partial(self._finish, job))
+        work = Work(job, None if isinstance(job, jobs.Describe) else self.sources.compiled.get(file or ""))
+        if isinstance(job, jobs.Attempt):
+            supervised.begin(work, None, job.timeout)
+        else:
+            allowed = self.settings.callback_timeout if isinstance(job, jobs.Notify) else 1.0
+            supervised.begin(
+                work, self.settings.dag_load_timeout * (1 + (not isinstance(job, jobs.Describe))) + allowed
+            )
+
+    def _make_warm(self, parent: Warm, order: ShareLoad | Preload, file: str | None, then: object) -> None:
+        supervised = Supervised(self, next(self._own_ids), parent.take(), file, then)  # type: ignore[arg-type]
+        supervised.begin(order, self.settings.dag_load_timeout + 1)
+
+    def _open_log(self, job: jobs.Job, log: Log) -> None:
+        if isinstance(job, jobs.Attempt):
+            run, record = job.run, job.instance
+            name = places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, record.try_number)
+            what = f"Try {record.try_number} of {instance_name(record.task_id, record.index)} {attempt_marker(job.id)}"
+        elif isinstance(job, jobs.Notify):
+            name, what = places.notice_log(job.notice.run), f"The {job.notice.channel} for {job.notice.occasion}"
+        else:
+            return
+        log.open(f"{self.settings.home}/logs/{name}", f"{_stamp()} {what}\n")
+
+    def _finish(self, job: jobs.Job, child: Child, ending: Ending) -> None:
+        result = ending if isinstance(ending, jobs.Result) else _failure(job, str(ending))
+        if isinstance(result, Report):
+            child.log.note(f"{_stamp()} {_summary(result)}")
+        self._report(job, result)
+
+    def _report(self, job: jobs.Job, result: jobs.Result) -> None:
+        del self._jobs[job.id]
+        ended = jobs.Ended(job.id, result)
+        if isinstance(job, jobs.Attempt):
+            self._unacknowledged[job.id] = ended
+        self.tell(ended)
+        if self._owner:
+            self._owner.flush()
+
+
+def _stamp() -> str:
+    return time.strftime("[%Y-%m-%d %H:%M:%S]")
+
+
+def _failure(job: jobs.Job, reason: str) -> jobs.Result:
+    if isinstance(job, jobs.Describe):
+        return jobs.Described(error=LoadError(job.file, None, f"while the file loaded, {reason}"))
+    return Report(Failed(reason)) if isinstance(job, jobs.Attempt) else jobs.Broke(reason)
+
+
+def _summary(report: Report) -> str:
+    match report.outcome:
+        case Succeeded():
+            return "Succeeded"
+        case Failed(reason) | Skipped(reason) | Removed(reason):
+            return f"{type(report.outcome).__name__}: {reason}"
+        case Waiting():
+            return "Waiting, without a process"
+        case Interrupted():
+            return "Interrupted"
