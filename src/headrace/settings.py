@@ -34,6 +34,25 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     callback_timeout: Seconds = 300.0
     #: The most copies that one `expand` may make. Each takes about a kilobyte in the scheduler.
     max_map_length: Count = 1_000_000
+    #: How often every file is loaded again, for those that read outside data. An edit is seen at once regardless.
+    reload_interval: Seconds = 600.0
+    #: Finished runs older than this many days are deleted, with their logs and XComs. None keeps everything.
+    retention_days: Seconds | None = None
+    #: The catch-up of a DAG that does not say. None means that of its Airflow version.
+    catchup_by_default: bool | None = None
+    #: Apprise URLs that hear of every failed run, missed SLA and import error. In the environment, separate by spaces.
+    alert_urls: tuple[str, ...] = ()
+    #: The mail server. Without a host, the Connection `smtp_default` is used if there is one.
+    smtp_host: str = ""
+    smtp_port: Count = 25
+    smtp_starttls: bool = True
+    smtp_ssl: bool = False
+    smtp_user: str = ""
+    smtp_password: str = ""
+    smtp_mail_from: str = ""
+    #: The dotted path of a provider's secrets backend, which is asked before the environment, and its arguments as JSON.
+    secrets_backend: str = ""
+    secrets_backend_kwargs: str = "{}"
 
     def path(self, *parts: str) -> Path:
         """A place inside the home."""
@@ -57,7 +76,7 @@ def load_settings(**overrides: Any) -> Settings:
     values = _read_file(file)
     for name in Settings.__struct_fields__:
         if text := os.environ.get(f"HEADRACE_{name.upper()}"):
-            values[name] = text
+            values[name] = text.split() if name == "alert_urls" else text
     values |= {name: value for name, value in overrides.items() if value is not None}
     try:
         return msgspec.convert(values | {"home": str(home)}, Settings, strict=False)

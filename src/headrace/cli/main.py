@@ -10,6 +10,21 @@ COMMANDS = {
     "demo": "demo",
     "inspect": "inspect",
     "python": "python",
+    "standalone": "standalone",
+    "scheduler": "standalone",
+    "why": "why",
+    "dags": "dags",
+    "tasks": "tasks",
+    "backfill": "backfill",
+    "assets": "assets",
+    "pools": "pools",
+    "variables": "variables",
+    "connections": "connections",
+    "config": "config",
+    "db": "db",
+    "providers": "providers",
+    "doctor": "doctor",
+    "import-airflow": "import_airflow",
 }
 
 

@@ -133,7 +133,7 @@ class LiveTable(Lines):
             return 0 if states - FINISHED - {None} or TaskState.FAILED in states else 1 if None not in states else 2
 
         order = list(self._touched | dict.fromkeys(self._counts))
-        shown = set(sorted(reversed(order), key=urgency)[: max(self._live.console.height - 4, 1)])
+        shown = set(sorted(order[::-1], key=urgency)[: max(self._live.console.height - 4, 1)])
         table = Table(box=None, show_header=False, padding=(0, 2, 0, 0))
         for task in (task for task in order if task in shown):
             counts = +self._counts[task]

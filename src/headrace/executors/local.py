@@ -130,10 +130,13 @@ class LocalExecutor:
         with theirs:
             # Its own session keeps Ctrl-C from reaching it or its tasks before the owner has decided what to do.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "headrace.worker", msgspec.json.encode(self._settings), *map(str, passed)],
-                stdin=subprocess.DEVNULL,
+                [sys.executable, "-P", "-m", "headrace.worker", *map(str, passed)],
+                stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=passed,
                 start_new_session=True,
             )
+        assert self._process.stdin is not None
+        with self._process.stdin as stdin:
+            stdin.write(msgspec.json.encode(self._settings))
         return ours

@@ -38,7 +38,7 @@ class _Found(NamedTuple):
 
 
 class SingleRun:
-    """Call `load`, then `begin`, then `finish`, inside a `with` block. It owns its run and the runs that this triggers."""
+    """Call `load`, then `begin`, then `finish`, inside a `with` block. It also owns the runs that its run triggers."""
 
     def __init__(self, settings: Settings, executor: LocalExecutor, file: Path) -> None:
         self._settings, self._executor, self._file = settings, executor, file

@@ -1,4 +1,7 @@
-"""A worker's process: `python -m headrace.worker SETTINGS SOCKET`, where SOCKET is an inherited descriptor."""
+"""A worker's process: `python -m headrace.worker SOCKET [HELD...]`, where each is an inherited descriptor.
+
+The settings come as JSON on standard input: they hold passwords, and anyone can read a command line.
+"""
 
 import gc
 import socket
@@ -14,10 +17,10 @@ def main() -> None:
     gc.disable()
     from headrace.worker import processes, warm
 
-    settings = msgspec.json.decode(sys.argv[1], type=Settings)
-    to_owner = socket.socket(fileno=int(sys.argv[2]))
+    settings = msgspec.json.decode(sys.stdin.buffer.read(), type=Settings)
+    to_owner = socket.socket(fileno=int(sys.argv[1]))
     processes.adopt_orphans()
-    root = warm.start(settings, to_owner, inherited=[int(each) for each in sys.argv[3:]])
+    root = warm.start(settings, to_owner, inherited=[int(each) for each in sys.argv[2:]])
     from headrace.worker.supervisor import Supervisor
 
     gc.freeze()

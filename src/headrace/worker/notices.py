@@ -1,4 +1,4 @@
-"""Delivering what the owner has stored as owed: the callbacks of runs, and of tasks whose process could not run them."""
+"""Delivering what is owed: the callbacks of runs, and of tasks whose process could not run them."""
 
 from contextlib import suppress
 

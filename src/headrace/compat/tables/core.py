@@ -1,0 +1,167 @@
+"""The names for authoring DAGs."""
+
+from headrace.compat.tables import offer, standard
+
+_EXCEPTIONS = offer(
+    "sdk.exceptions",
+    """AirflowException AirflowFailException AirflowSkipException AirflowSensorTimeout AirflowNotFoundException
+    AirflowBadRequest AirflowConfigException AirflowDagCycleException AirflowTimetableInvalid DuplicateTaskIdFound
+    TaskNotFound ParamValidationError XComNotFound TaskDeferralError TaskDeferralTimeout AirflowTaskTimeout
+    AirflowTaskTerminated AirflowRescheduleException TaskDeferred""",
+)
+_OLD_DAG = offer("compat.old", "DAG dag")
+_WIRING = offer("sdk.wiring", "chain chain_linear cross_downstream")
+_OPERATOR = offer("sdk.operator", "BaseOperator BaseOperatorLink") | _WIRING
+_MAPPING = offer("sdk.mapping", "MappedOperator OperatorPartial")
+_PARAMS = offer("sdk.params", "Param ParamsDict DagParam")
+_NOTSET = offer("sdk.params", "NOTSET ArgNotSet")
+_CONTEXT = offer("sdk.context", "Context get_current_context context_merge context_to_airflow_vars")
+_INSTANCE = offer("sdk.instances", "TaskInstance TaskInstanceKey") | offer("sdk.context", "Context")
+_XCOM_ARG = offer("sdk.xcom_args", "XComArg PlainXComArg")
+_RETURN_KEY = offer("model.records", "XCOM_RETURN_KEY=RETURN_KEY")
+_GROUPS = offer("sdk.groups", "TaskGroup task_group")
+_LABELS = offer("sdk.wiring", "Label EdgeModifier")
+_DECORATORS = offer("sdk.decorators", "task setup teardown") | offer("sdk.groups", "task_group")
+_DECORATOR_BASE = offer("sdk.decorators", "DecoratedOperator TaskDecorator task_decorator_factory")
+_HOOK = offer("sdk.connections", "BaseHook")
+_CONNECTION = offer("sdk.connections", "Connection")
+_SENSOR = offer("sdk.sensor", "BaseSensorOperator PokeReturnValue")
+_SKIPPING = offer("sdk.operators.flow", "SkipMixin BranchMixIn BaseBranchOperator")
+_PYTHON = offer("sdk.operators.python", "PythonOperator BranchPythonOperator ShortCircuitOperator") | _CONTEXT
+_BASH = offer("sdk.operators.bash", "BashOperator")
+_EMPTY = offer("sdk.operators.flow", "EmptyOperator")
+_DUMMY = offer("sdk.operators.flow", "DummyOperator=EmptyOperator EmptyOperator")
+_RULES = offer("model.states", "TriggerRule")
+_STATES = offer("model.states", "TaskInstanceState=TaskState DagRunState=RunState") | offer("compat.old", "State")
+_MASK = offer("sdk.runtime", "mask_secret redact")
+_MACROS = offer("sdk.macros", "ds_add ds_format datetime_diff_for_humans datetime timedelta dateutil random time uuid")
+_TIMEZONE = offer(
+    "sdk.timezone",
+    """utc UTC utcnow utc_epoch datetime parse parse_timezone is_localized is_naive make_aware make_naive
+    coerce_datetime convert_to_utc from_timestamp""",
+)
+_TRIGGER_TIMETABLES = offer("sdk.timetables", "CronTriggerTimetable MultipleCronTriggerTimetable DeltaTriggerTimetable")
+_INTERVAL_TIMETABLES = offer("sdk.timetables", "CronDataIntervalTimetable DeltaDataIntervalTimetable")
+_VERSION = offer("compat.old", "version __version__=version")
+
+#: Operators, sensors and hooks that are under `airflow` in 2, and under `airflow.providers.standard` in 3.
+_STANDARD = {
+    "operators.python": _PYTHON | offer("sdk.decorators", "task"),
+    "operators.bash": _BASH,
+    "operators.empty": _EMPTY,
+    "operators.branch": _SKIPPING,
+    "sensors.python": offer("sdk.sensor", "PythonSensor"),
+    "hooks.subprocess": offer("sdk.operators.bash", "SubprocessHook SubprocessResult"),
+}
+
+#: Paths from Airflow 1.10 that 3 no longer has. A file that imports one is for Airflow 2.
+OLD_PATHS = {
+    "airflow.operators.python_operator": _PYTHON,
+    "airflow.operators.bash_operator": _BASH,
+    "airflow.operators.dummy_operator": _DUMMY,
+    "airflow.operators.dummy": _DUMMY,
+    "airflow.operators.branch_operator": _SKIPPING,
+    "airflow.operators.sensors": _SENSOR,
+    "airflow.sensors.base_sensor_operator": _SENSOR,
+    "airflow.contrib.sensors.python_sensor": _STANDARD["sensors.python"],
+    "airflow.hooks.base_hook": _HOOK,
+}
+
+MODULES: dict[str, dict[str, str]] = {
+    "airflow": offer("compat.old", "DAG __version__=version") | _XCOM_ARG | offer("sdk.exceptions", "AirflowException"),
+    "airflow.decorators": _DECORATORS | offer("compat.old", "dag"),
+    "airflow.decorators.base": _DECORATOR_BASE,
+    "airflow.exceptions": _EXCEPTIONS,
+    "airflow.hooks.base": _HOOK,
+    "airflow.macros": _MACROS,
+    "airflow.models": offer("compat.old", "DAG Variable")
+    | _OPERATOR
+    | _CONNECTION
+    | offer("sdk.instances", "TaskInstance DagRun")
+    | offer("sdk.params", "Param")
+    | offer("sdk.operators.flow", "SkipMixin")
+    | offer("sdk.mapping", "MappedOperator"),
+    "airflow.models.abstractoperator": offer("sdk.operator", "AbstractOperator=BaseOperator"),
+    "airflow.models.baseoperator": _OPERATOR,
+    "airflow.models.baseoperatorlink": offer("sdk.operator", "BaseOperatorLink"),
+    "airflow.models.connection": _CONNECTION,
+    "airflow.models.dag": _OLD_DAG | offer("sdk.operator", "DagStateChangeCallback=Callbacks"),
+    "airflow.models.dagrun": offer("sdk.instances", "DagRun"),
+    "airflow.models.mappedoperator": _MAPPING,
+    "airflow.models.param": _PARAMS,
+    "airflow.models.skipmixin": _SKIPPING,
+    "airflow.models.taskinstance": _INSTANCE,
+    "airflow.models.taskinstancekey": _INSTANCE,
+    "airflow.models.taskmixin": offer("sdk.wiring", "DAGNode=Node DependencyMixin=Node"),
+    "airflow.models.variable": offer("compat.old", "Variable"),
+    "airflow.models.xcom": _RETURN_KEY,
+    "airflow.models.xcom_arg": _XCOM_ARG,
+    "airflow.operators": _BASH | offer("sdk.operators.python", "PythonOperator BranchPythonOperator") | _DUMMY,
+    "airflow.sdk": offer(
+        "sdk",
+        """DAG BaseBranchOperator BaseHook BaseOperator BaseOperatorLink BaseSensorOperator BranchMixIn Connection
+        Context DagRunState EdgeModifier EventsTimetable Label Param ParamsDict PokeReturnValue SkipMixin TaskGroup
+        TaskInstanceState TriggerRule Variable WeightRule XComArg chain chain_linear cross_downstream dag
+        get_current_context get_parsing_context literal macros setup task task_group teardown""",
+    )
+    | _TRIGGER_TIMETABLES
+    | _INTERVAL_TIMETABLES,
+    "airflow.sdk.bases.branch": _SKIPPING,
+    "airflow.sdk.bases.decorator": _DECORATOR_BASE,
+    "airflow.sdk.bases.hook": _HOOK,
+    "airflow.sdk.bases.operator": _OPERATOR | _MAPPING,
+    "airflow.sdk.bases.sensor": _SENSOR,
+    "airflow.sdk.bases.skipmixin": _SKIPPING,
+    "airflow.sdk.definitions._internal.types": _NOTSET,
+    "airflow.sdk.definitions.context": _CONTEXT,
+    "airflow.sdk.definitions.dag": offer("sdk.dags", "DAG dag"),
+    "airflow.sdk.definitions.decorators": _DECORATORS,
+    "airflow.sdk.definitions.mappedoperator": _MAPPING,
+    "airflow.sdk.definitions.param": _PARAMS,
+    "airflow.sdk.definitions.taskgroup": _GROUPS,
+    "airflow.sdk.definitions.xcom_arg": _XCOM_ARG,
+    "airflow.sdk.exceptions": _EXCEPTIONS,
+    "airflow.sdk.execution_time.macros": _MACROS,
+    "airflow.sdk.execution_time.secrets_masker": _MASK,
+    "airflow.sdk.log": _MASK,
+    "airflow.sdk.timezone": _TIMEZONE,
+    "airflow.sensors.base": _SENSOR,
+    "airflow.task.trigger_rule": _RULES,
+    "airflow.task.weight_rule": offer("model.states", "WeightRule"),
+    "airflow.timetables.base": offer("sdk.timetables", "Timetable DataInterval DagRunInfo TimeRestriction"),
+    "airflow.timetables.events": offer("sdk.timetables", "EventsTimetable"),
+    "airflow.timetables.interval": _INTERVAL_TIMETABLES,
+    "airflow.timetables.simple": offer("sdk.timetables", "NullTimetable OnceTimetable ContinuousTimetable"),
+    "airflow.timetables.trigger": _TRIGGER_TIMETABLES,
+    "airflow.triggers.base": offer("sdk.triggers", "BaseTrigger TriggerEvent"),
+    "airflow.utils.context": _CONTEXT,
+    "airflow.utils.dag_parsing_context": offer("sdk.runtime", "get_parsing_context"),
+    "airflow.utils.dates": offer("compat.old", "days_ago") | offer("model.cron", "cron_presets=PRESETS"),
+    "airflow.utils.decorators": offer("compat.old", "apply_defaults"),
+    "airflow.utils.edgemodifier": _LABELS,
+    "airflow.utils.helpers": _WIRING,
+    "airflow.utils.log.logging_mixin": offer("sdk.runtime", "LoggingMixin"),
+    "airflow.utils.log.secrets_masker": _MASK,
+    "airflow.utils.operator_helpers": _CONTEXT | offer("sdk.callables", "determine_kwargs"),
+    "airflow.utils.state": _STATES,
+    "airflow.utils.task_group": _GROUPS,
+    "airflow.utils.template": offer("sdk.templates", "literal"),
+    "airflow.utils.timezone": _TIMEZONE,
+    "airflow.utils.trigger_rule": _RULES,
+    "airflow.utils.types": _NOTSET | offer("model.states", "DagRunType=RunType"),
+    "airflow.utils.weight_rule": offer("model.states", "WeightRule"),
+    "airflow.utils.xcom": _RETURN_KEY,
+    "airflow.version": _VERSION,
+    **standard(_STANDARD),
+}
+
+_NO_ORM = "Headrace does not offer Airflow's database session; use Variable, Connection, the context or the REST API"
+_NO_SUBDAGS = "Headrace has no SubDAGs, which Airflow 3 also dropped; use a TaskGroup"
+#: Names that are left out on purpose, with what to use instead.
+UNSUPPORTED = {
+    "airflow.settings": _NO_ORM,
+    "airflow.utils.session": _NO_ORM,
+    "airflow.utils.db": _NO_ORM,
+    "airflow.operators.subdag": _NO_SUBDAGS,
+    "airflow.operators.subdag_operator": _NO_SUBDAGS,
+}
