@@ -7,6 +7,8 @@ from headrace.model.states import RunState as DagRunState
 from headrace.model.states import TaskState as TaskInstanceState
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import exceptions, macros, timezone
+from headrace.sdk.asset_decorator import asset
+from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, Metadata
 from headrace.sdk.connections import BaseHook, Connection
 from headrace.sdk.context import Context, get_current_context
 from headrace.sdk.dags import DAG, dag
@@ -21,6 +23,7 @@ from headrace.sdk.runtime import get_parsing_context, mask_secret
 from headrace.sdk.sensor import BaseSensorOperator, PokeReturnValue, PythonSensor
 from headrace.sdk.templates import literal
 from headrace.sdk.timetables import (
+    AssetOrTimeSchedule,
     CronDataIntervalTimetable,
     CronTriggerTimetable,
     DeltaDataIntervalTimetable,
@@ -34,6 +37,11 @@ from headrace.sdk.xcom_args import XComArg
 
 __all__ = [
     "DAG",
+    "Asset",
+    "AssetAlias",
+    "AssetAll",
+    "AssetAny",
+    "AssetOrTimeSchedule",
     "BaseBranchOperator",
     "BaseHook",
     "BaseOperator",
@@ -53,6 +61,7 @@ __all__ = [
     "EmptyOperator",
     "EventsTimetable",
     "Label",
+    "Metadata",
     "MultipleCronTriggerTimetable",
     "Param",
     "ParamsDict",
@@ -67,6 +76,7 @@ __all__ = [
     "Variable",
     "WeightRule",
     "XComArg",
+    "asset",
     "chain",
     "chain_linear",
     "cross_downstream",

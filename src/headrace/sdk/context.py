@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.model.moments import iso
 from headrace.sdk import loading, macros
+from headrace.sdk.asset_events import InletEvents, OutletEvents, TriggeringEvents
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.params import NOTSET
@@ -133,6 +134,9 @@ KEYS: Keys = {
     "conn": lambda _: _Lookup(Connection.get),
     "inlets": lambda context: list(context.ti.task.inlets),
     "outlets": lambda context: list(context.ti.task.outlets),
+    "inlet_events": lambda context: InletEvents(context.ti.task.inlets),
+    "outlet_events": lambda context: OutletEvents(lambda: context.ti.task.outlets),
+    "triggering_asset_events": lambda context: TriggeringEvents(context.ti.run),
     "map_index_template": lambda context: context.ti.task.map_index_template,
     "task_instance_key_str": _key_text,
     "task_reschedule_count": lambda context: context.ti.record.notes.reschedules,

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from headrace.model.assets import AssetKey
 from headrace.model.errors import nearest
 from headrace.model.params import schema_fault
 from headrace.model.schedules import Window
 from headrace.model.spec import DagSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import runtime
+from headrace.sdk.assets import named_assets
 from headrace.sdk.dags import DAG
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
@@ -56,7 +58,7 @@ def _describe_dag(dag: DAG) -> DagSpec:
         airflow_version=dag.airflow_version,
         version_assumed=dag.shown_version() is None,
         schedule=schedule,
-        assets=timetable.assets,
+        assets=timetable.as_asset_condition(),
         window=window,
         zone=zone_of(dag.timezone),
         params={name: _param(name, dag.params.get_param(name)) for name in dag.params},
@@ -111,11 +113,17 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         sla=_seconds(task, "sla"),
         callbacks=callbacks,
         mails=tuple(occasion for occasion, wanted in mails.items() if wanted and task.email),
+        outlets=_asset_keys(task.outlets),
+        inlets=_asset_keys(task.inlets),
         link=task.external_link,
         owner=str(task.owner),
         display_name=_text(task.task_display_name),
         doc=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
     )
+
+
+def _asset_keys(given: Any) -> tuple[AssetKey, ...]:
+    return tuple(sorted((each.key for each in named_assets(given)), key=repr)) if given else ()
 
 
 def _does_nothing(task: BaseOperator) -> bool:

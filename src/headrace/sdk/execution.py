@@ -4,7 +4,8 @@ import json
 import os
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import GeneratorType
 from typing import Any
 
 from headrace.model.calls import SetRendered
@@ -12,6 +13,7 @@ from headrace.model.outcomes import Failed, Outcome, Removed, Skipped, Succeeded
 from headrace.model.records import RETURN_KEY, Resume, Wait, XComValue
 from headrace.model.states import TaskState
 from headrace.sdk import callables, exceptions, loading, runtime, values
+from headrace.sdk.assets import Metadata
 from headrace.sdk.context import context_to_airflow_vars, running
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.mapping import CopyIsGone, MappedArgument, MappedOperator
@@ -43,9 +45,6 @@ def outcome_of(error: BaseException) -> Outcome:
             return Waiting(Wait(until=error.reschedule_date.timestamp(), watch=error.watch))
         case CopyIsGone():
             return Removed("what it maps over no longer has this item")
-        case SystemExit(code=None | 0):
-            task_log.info("The task called sys.exit(%s), which counts as success", error.code or "")
-            return Succeeded()
     print_traceback(error)
     final = isinstance(error, exceptions.AirflowFailException | exceptions.AirflowSensorTimeout)
     return Failed(reason_for(error), may_retry=not final)
@@ -142,19 +141,42 @@ def _execute(ti: TaskInstance) -> Outcome:
     os.environ.update(context_to_airflow_vars(context, in_env_var_format=True))
     try:
         if wait and wait.resume:
-            result = callables.run(task.resume_execution, *_resumption(wait.resume), context)
+            result = _run(ti, task.resume_execution, *_resumption(wait.resume), context)
         else:
             _before(ti)
-            result = callables.run(task.execute, context)
+            result = _run(ti, task.execute, context)
     except exceptions.TaskDeferred as deferral:
         deadline = None if deferral.timeout is None else time.time() + deferral.timeout.total_seconds()
         resume = Resume(deferral.method_name, values.encode(deferral.kwargs or {}))
         return Waiting(deferral.trigger.as_wait(resume, deadline))
+    except SystemExit as error:
+        if error.code not in (None, 0):
+            raise
+        task_log.info("The task called sys.exit(), which counts as success")
+        result = None
     if task._given_post_execute:
-        task._given_post_execute(context, result)
-    task.post_execute(context, result)
+        _run(ti, task._given_post_execute, context, result)
+    _run(ti, task.post_execute, context, result)
     xcoms = _xcoms(ti, result) if task.do_xcom_push else {}
+    if task.outlets:
+        ti.asset_updates += context["outlet_events"].updates()
     return Succeeded(xcoms, ti.skips, tuple(ti.asset_updates), ti.watched)
+
+
+def _run(ti: TaskInstance, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a part of the task. If that is a generator function, take the `Metadata` that it yields."""
+    result = callables.run(function, *arguments)
+    if type(result) is not GeneratorType or result.__name__ == "<genexpr>":
+        return result
+    while True:
+        try:
+            yielded = next(result)
+        except StopIteration as end:
+            return end.value
+        if isinstance(yielded, Metadata):
+            ti.context["outlet_events"].take(yielded)
+        else:
+            task_log.warning("The task yielded a %s, which is ignored; return it instead", type(yielded).__name__)
 
 
 def _before(ti: TaskInstance) -> None:
@@ -163,8 +185,8 @@ def _before(ti: TaskInstance) -> None:
         if reason := check(context):
             raise exceptions.AirflowSkipException(reason)
     if task._given_pre_execute:
-        task._given_pre_execute(context)
-    task.pre_execute(context)
+        _run(ti, task._given_pre_execute, context)
+    _run(ti, task.pre_execute, context)
     if task.on_execute_callback:
         call_back(task.on_execute_callback, context)
 

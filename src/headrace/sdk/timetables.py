@@ -14,6 +14,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.moments import zone_info
 from headrace.model.schedules import Cron, Every, Firings, Intervals, Span, Tick, Window
 from headrace.model.versions import Meaning
+from headrace.sdk.assets import AssetAll, BaseAsset
 from headrace.sdk.exceptions import AirflowTimetableInvalid
 from headrace.sdk.params import NOTSET
 from headrace.sdk.timezone import coerce_datetime, from_timestamp, zone_of
@@ -69,8 +70,6 @@ class Timetable:
     description = ""
     periodic = True
     can_be_scheduled = True
-    #: The assets whose updates also start runs.
-    assets: AssetCondition | None = None
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -97,6 +96,14 @@ class Timetable:
     def as_schedule(self) -> schedules.Schedule | None:
         """It as the engine sees it."""
         return schedules.Custom(self.summary)
+
+    def as_asset_condition(self) -> AssetCondition | None:
+        """The assets whose updates also start runs."""
+        return None
+
+    def _goes_its_own_way(self, base: "type[Timetable]") -> bool:
+        methods = ("next_dagrun_info", "infer_manual_data_interval")
+        return any(getattr(type(self), name) is not getattr(base, name) for name in methods)
 
     def next_tick(self, last: Tick | None, window: Window) -> Tick | None:
         """`next_dagrun_info`, in the engine's terms."""
@@ -156,9 +163,7 @@ class BuiltInTimetable(Timetable):
 
     def as_schedule(self) -> schedules.Schedule | None:
         """See `Timetable`."""
-        methods = ("next_dagrun_info", "infer_manual_data_interval")
-        changed = any(getattr(type(self), name) is not getattr(BuiltInTimetable, name) for name in methods)
-        return super().as_schedule() if changed else self.value
+        return super().as_schedule() if self._goes_its_own_way(BuiltInTimetable) else self.value
 
 
 def _span(delta: Delta) -> Span:
@@ -250,6 +255,43 @@ class EventsTimetable(BuiltInTimetable):
         self.description = description or ""
 
 
+class AssetOrTimeSchedule(Timetable):
+    """The runs of a timetable, and also a run whenever the assets have been updated. A list means all of them."""
+
+    def __init__(self, *, timetable: Timetable, assets: BaseAsset | Iterable[BaseAsset]) -> None:
+        if not isinstance(timetable, Timetable):
+            raise AirflowTimetableInvalid(f"{timetable!r} is not a timetable; wrap a cron in CronTriggerTimetable")
+        self.timetable = timetable
+        self.asset_condition = AssetAll(assets) if isinstance(assets, BaseAsset) else AssetAll(*assets)
+
+    def as_asset_condition(self) -> AssetCondition | None:
+        """See `Timetable`."""
+        return self.asset_condition.as_condition() if self.asset_condition.objects else None
+
+    def next_dagrun_info(self, **arguments: Any) -> DagRunInfo | None:
+        """See `Timetable`."""
+        return self.timetable.next_dagrun_info(**arguments)
+
+    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
+        """See `Timetable`."""
+        return self.timetable.infer_manual_data_interval(run_after=run_after)
+
+    def validate(self) -> None:
+        """See `Timetable`."""
+        self.timetable.validate()
+
+    def as_schedule(self) -> schedules.Schedule | None:
+        """See `Timetable`."""
+        return super().as_schedule() if self._goes_its_own_way(AssetOrTimeSchedule) else self.timetable.as_schedule()
+
+
+class AssetTriggeredTimetable(AssetOrTimeSchedule):
+    """A run whenever the assets have been updated."""
+
+    def __init__(self, assets: BaseAsset | Iterable[BaseAsset]) -> None:
+        super().__init__(timetable=NullTimetable(), assets=assets)
+
+
 def from_schedule(schedule: Any, zone: tzinfo, meaning: Meaning) -> Timetable:
     """The timetable that a DAG's `schedule` stands for."""
     if isinstance(schedule, Timetable):
@@ -264,4 +306,8 @@ def from_schedule(schedule: Any, zone: tzinfo, meaning: Meaning) -> Timetable:
         return CronTriggerTimetable(schedule, timezone=zone, run_immediately=True)
     if isinstance(schedule, Delta):
         return DeltaDataIntervalTimetable(schedule) if meaning.runs_cover_intervals else DeltaTriggerTimetable(schedule)
-    raise AirflowTimetableInvalid(f"{schedule!r} is not a schedule; give a cron expression, a timedelta or a timetable")
+    if isinstance(schedule, BaseAsset | list | tuple | set):
+        return AssetTriggeredTimetable(schedule)
+    raise AirflowTimetableInvalid(
+        f"{schedule!r} is not a schedule; give a cron expression, a timedelta, assets or a timetable"
+    )
