@@ -23,6 +23,10 @@ class Format(StrEnum):
 
 #: The type of a command's `-o` parameter: `output: Output = Format.TABLE`.
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+ShowValues = Annotated[bool, typer.Option("--show-values", help="Show the values, secrets included.")]
+HideSensitive = Annotated[bool, typer.Option("--hide-sensitive", help="Mask the values that may be secret.")]
+#: What stands for a secret.
+HIDDEN = "***"
 
 
 def print_rows(rows: Iterable[Mapping[str, Any]], output: Format, empty: str = "No data found") -> None:
