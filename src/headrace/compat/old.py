@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from headrace import sdk
+from headrace.compat import old_scheduling
 from headrace.model import schedules
 from headrace.model.states import FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
 from headrace.sdk import loading, timezone
@@ -145,10 +146,10 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
 @cache
 def teach() -> None:
     """Hand the tables to `sdk`."""
-    for cls, table in ARGUMENTS.items():
+    for cls, table in (*ARGUMENTS.items(), *old_scheduling.ARGUMENTS.items()):
         loading.old_arguments[cls].update(table)
-    for cls, attributes in ATTRIBUTES.items():
+    for cls, attributes in (*ATTRIBUTES.items(), *old_scheduling.ATTRIBUTES.items()):
         for name, value in attributes.items():
             setattr(cls, name, value)
     loading.old_trigger_rules.update(TRIGGER_RULES)
-    loading.old_context_keys.update(CONTEXT_KEYS)
+    loading.old_context_keys.update(CONTEXT_KEYS | old_scheduling.CONTEXT_KEYS)

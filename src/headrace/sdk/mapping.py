@@ -52,7 +52,7 @@ class Expansion:
             each = pending.pop()
             pending += getattr(each, "parts", ())
             if isinstance(each, PlainXComArg) and each.key == "return_value":
-                theirs = each.operator.scopes
+                theirs = each.operator.enclosing_scopes
                 each.operator.feeds_mapping |= scopes[: len(theirs)] == theirs
 
     def fixed_size(self) -> int | None:
@@ -181,7 +181,7 @@ class MappedOperator(BaseOperator):
         super().__init__(**options)
         for source in expansion.sources():
             add_edge(source, self)
-        expansion.flag_sources(self.scopes)
+        expansion.flag_sources(self.enclosing_scopes)
 
     @classmethod
     def make(cls, operator_class: type[BaseOperator], kwargs: dict[str, Any], expansion: Expansion) -> Self:

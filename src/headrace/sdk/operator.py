@@ -1,7 +1,7 @@
 """`BaseOperator`. A DAG is built anew for every attempt, so making a task does as little as it can."""
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
@@ -39,6 +39,7 @@ class TaskOptions:
     retry_delay: timedelta = timedelta(minutes=5)
     retry_exponential_backoff: bool | float = False
     max_retry_delay: timedelta | None = None
+    retry_policy: Any = None
     execution_timeout: timedelta | None = None
     sla: timedelta | None = None
     depends_on_past: bool = False
@@ -385,10 +386,12 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
         return self.task_display_name or self.task_id.removeprefix(prefix)
 
     @property
-    def scopes(self) -> tuple[str, ...]:
+    def enclosing_scopes(self) -> tuple[str, ...]:
         """The ids of the mappings that it lies within, outermost first."""
         around = self.task_group.scopes if self.task_group else ()
         return (*around, self.task_id) if self.is_mapped else around
+
+    scopes = enclosing_scopes
 
     @property
     def roots(self) -> Sequence["BaseOperator"]:
@@ -428,6 +431,14 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     def get_flat_relatives(self, upstream: bool = False) -> list["BaseOperator"]:
         """All its ancestors or descendants."""
         return [self.dag.task_dict[task_id] for task_id in sorted(self.get_flat_relative_ids(upstream))]
+
+    def add_inlets(self, inlets: Iterable[Any]) -> None:
+        """Name more that it reads."""
+        self.inlets = [*self.inlets, *inlets]
+
+    def add_outlets(self, outlets: Iterable[Any]) -> None:
+        """Name more that it writes."""
+        self.outlets = [*self.outlets, *outlets]
 
     def as_setup(self) -> Self:
         """Make it a setup task: what follows it needs it to succeed."""

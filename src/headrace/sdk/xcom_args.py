@@ -140,8 +140,8 @@ class PlainXComArg(XComArg):
 
     def _seen_from(self, context: "Context") -> tuple[Index, bool]:
         """The copy that the reader shares with this task, and whether the task is mapped further within it."""
-        ti, theirs = context["ti"], self.operator.scopes
-        depth = sum(a == b for a, b in zip(ti.task.scopes, theirs, strict=False)) if theirs else 0
+        ti, theirs = context["ti"], self.operator.enclosing_scopes
+        depth = sum(a == b for a, b in zip(ti.task.enclosing_scopes, theirs, strict=False)) if theirs else 0
         return ti.index[:depth], len(theirs) > depth
 
     def as_setup(self) -> Self:
