@@ -1,0 +1,71 @@
+"""The outcomes of random DAGs: the run's state, and each task instance's state, tries and return value."""
+
+from collections import Counter
+
+from comparison import ours, random_dags, recording
+
+_BAD = {"failed", "upstream_failed"}
+
+
+def compare(airflow, seeds, cache):
+    """Print each DAG that differs, and say whether every difference is a listed one."""
+    sources = {random_dags.dag_id(seed): random_dags.source(seed) for seed in seeds}
+    env = ours.environment(airflow.home / "headrace", airflow.major)
+    (cache / "dags").mkdir(exist_ok=True)
+    verdicts = Counter()
+    for dag_id, expected in recording.record(airflow, sources, cache).items():
+        file = cache / "dags" / f"{dag_id}.py"
+        file.write_text(sources[dag_id], encoding="utf-8")
+        verdict, details = judge(env, file, expected)
+        verdicts[verdict] += 1
+        if details:
+            print(f"  {file}: {verdict}: {details}", flush=True)
+    print(
+        f"Airflow {airflow.version}: of {len(sources)} random DAGs, {verdicts['equal']} are equal,"
+        f" {verdicts['listed']} differ as listed and {verdicts['different']} differ otherwise"
+    )
+    return not verdicts["different"]
+
+
+def judge(env, file, expected):
+    """Run a file, and give "equal", "listed" or "different", with what differs."""
+    try:
+        run = ours.ask(env, "run", file)
+    except RuntimeError as error:
+        return "different", str(error)
+    got = recording.outcome(run["state"], run["tasks"])
+    if got == expected:
+        return "equal", ""
+    names = sorted(got["tasks"].keys() | expected["tasks"].keys())
+    names = [name for name in names if got["tasks"].get(name) != expected["tasks"].get(name)]
+    details = [f"{name} is {_brief(got, name)}, not {_brief(expected, name)}" for name in names]
+    details += [f"the run is {got['state']}, not {expected['state']}"] * (got["state"] != expected["state"])
+    (dag,) = ours.ask(env, "inspect", file, "--runs", 0)["dags"]
+    listed = _from_a_race({name.partition("[")[0] for name in names}, dag["tasks"], got, expected)
+    return "listed" if listed else "different", "; ".join(details)
+
+
+def _brief(outcome, name):
+    task = outcome["tasks"].get(name)
+    return "{state} (try {try_number}, {return_value!r})".format(**task) if task else "absent"
+
+
+def _from_a_race(differing, tasks, got, expected):
+    """Whether every difference starts where one upstream task failed and another skipped.
+
+    There Airflow's answer depends on which ended first.
+    """
+
+    def states(outcome, task_ids):
+        return {each["state"] for name, each in outcome["tasks"].items() if name.partition("[")[0] in task_ids}
+
+    def upstream(task_id):
+        return {name for name, task in tasks.items() if task_id in task["downstream"]}
+
+    def raced(task_id):
+        before = states(expected, upstream(task_id))
+        undecided = states(got, {task_id}) | states(expected, {task_id}) <= {"skipped", "upstream_failed"}
+        return undecided and "skipped" in before and bool(before & _BAD)
+
+    first = [task_id for task_id in differing if not upstream(task_id) & differing]
+    return bool(first) and all(map(raced, first))
