@@ -25,7 +25,9 @@ _LANGUAGES: dict[str, Literal["shell", "sql"]] = {
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _LOOKUP = re.compile(
     r"""(?<![\w.])(?P<root>var\.value|var\.json|conn)
-    (?:\.get\(\s*['"](?P<got>[^'"]+)['"]\s*(?P<default>,)? | \[['"](?P<item>[^'"]+)['"]\] | \.(?!get\()(?P<name>\w+))""",
+    (?:\.get\(\s*['"](?P<got>[^'"]+)['"]\s*(?P<default>,)?
+    | \[['"](?P<item>[^'"]+)['"]\]
+    | \.(?!get\()(?P<name>\w+))""",
     re.VERBOSE,
 )
 
@@ -49,7 +51,7 @@ def examine(file: str, describe: Callable[[], Described]) -> Described:
 
     _before(Variable, "get", variable)
     _before(Connection, "get", lambda conn_id: uses.append(Use("connection", str(conn_id), line())))
-    _before(DAG, "add_task", lambda task: tasks.append((task, line())))
+    _before(DAG, "add_task", lambda task, *_, **__: tasks.append((task, line())))
     sys.addaudithook(network)
     began = time.monotonic()
     described = describe()
