@@ -6,15 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from msgspec import msgpack
-
 from headrace.model.calls import Call
 from headrace.settings import Settings
 from headrace.worker.link import CHUNK, frame, unframe
-from headrace.worker.messages import Asking, FromChild, Mask, ToChild
+from headrace.worker.messages import TO_CHILD, Asking, FromChild, Mask
 
 T = TypeVar("T")
-_DECODER = msgpack.Decoder(ToChild)
 
 
 class Channel:
@@ -31,7 +28,7 @@ class Channel:
     def receive(self) -> Any:
         """The next message. If the supervisor has gone, this process ends."""
         received = bytearray()
-        while not (messages := unframe(received, _DECODER)):
+        while not (messages := unframe(received, TO_CHILD)):
             data = os.read(self.descriptor, CHUNK)
             if not data:
                 os._exit(1)

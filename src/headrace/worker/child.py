@@ -5,6 +5,7 @@ import atexit
 import gc
 import logging
 import os
+import select
 import signal
 import socket
 import sys
@@ -25,7 +26,7 @@ from headrace.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from headrace.settings import Settings
 from headrace.worker import attempt, errands, loader, processes, rehearsal, sharing, warm
 from headrace.worker.channel import Channel
-from headrace.worker.messages import Done, Preload, Serving, ShareLoad, Work
+from headrace.worker.messages import Done, HostTriggers, Preload, Serving, ShareLoad, Work
 from headrace.worker.signals import STOP, TIME_OUT
 
 _settings: Settings
@@ -73,6 +74,8 @@ def main(descriptor: int, output: int) -> NoReturn:
         os.dup2(output, 2)
         os.close(output)
         sharing.reseed()
+        if _shared is None and not _is_readable(descriptor):
+            rehearsal.limber_up(_settings)
         channel = runtime.current = Channel(_settings, descriptor)
         order = channel.receive()
         _channel = channel
@@ -84,7 +87,13 @@ def main(descriptor: int, output: int) -> NoReturn:
         os._exit(1)
 
 
-def _obey(channel: Channel, order: Work | ShareLoad | Preload) -> None:
+def _is_readable(descriptor: int) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def _obey(channel: Channel, order: Work | ShareLoad | Preload | HostTriggers) -> None:
     global _shared
     match order:
         case Work():
@@ -97,6 +106,16 @@ def _obey(channel: Channel, order: Work | ShareLoad | Preload) -> None:
             for name in modules:
                 import_module(name)
             _become_warm(channel)
+        case HostTriggers(file):
+            from headrace.worker import trigger_host
+
+            _let_go()
+            trigger_host.serve(channel, file)
+
+
+def _let_go() -> None:
+    for descriptor in warm.held:
+        os.close(descriptor)
 
 
 def _become_warm(channel: Channel) -> NoReturn:
@@ -112,8 +131,7 @@ def _become_warm(channel: Channel) -> NoReturn:
 def _work(channel: Channel, work: Work) -> NoReturn:
     global _job
     _job, pid, modules = work.job, os.getpid(), len(sys.modules)
-    for descriptor in warm.held:
-        os.close(descriptor)
+    _let_go()
     try:
         result = _perform(channel, work)
     except BaseException as error:
@@ -131,6 +149,7 @@ def _work(channel: Channel, work: Work) -> NoReturn:
 def _perform(channel: Channel, work: Work) -> jobs.Result:
     global _sets_environment
     job = work.job
+    assert not isinstance(job, jobs.AwaitTrigger)
     if isinstance(job, jobs.Describe):
         environment = dict(os.environ)
         described = errands.describe(channel, job)
@@ -151,8 +170,6 @@ def _perform(channel: Channel, work: Work) -> jobs.Result:
             return errands.ask_timetable(job, dag)
         case jobs.Notify():
             return errands.notify(job, dag)
-        case jobs.AwaitTrigger():
-            raise HeadraceError("triggers cannot be hosted")
         case _:
             assert_never(job)
 

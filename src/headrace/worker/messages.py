@@ -1,9 +1,9 @@
 """What the supervisor and a job's process say to each other."""
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from headrace.model.calls import AnyCall
-from headrace.model.jobs import Job, Reply, Result
+from headrace.model.jobs import Ended, Job, Reply, Result, Stop
 from headrace.model.outcomes import Report
 
 
@@ -33,6 +33,12 @@ class Preload(Struct, frozen=True, tag=True):
     """Import these modules, and become a warm process."""
 
     modules: tuple[str, ...]
+
+
+class HostTriggers(Struct, frozen=True, tag=True):
+    """Say `Began`, then take any number of this file's triggers as `Work`, and say `Ended` for each."""
+
+    file: str
 
 
 class Serving(Struct, frozen=True, tag=True):
@@ -73,5 +79,7 @@ class Done(Struct, frozen=True, tag=True, omit_defaults=True):
     has_descendants: bool = False
 
 
-ToChild = Work | ShareLoad | Preload | Reply
-FromChild = Compiled | Serving | Asking | Mask | Began | Concluded | Done
+ToChild = Work | ShareLoad | Preload | HostTriggers | Stop | Reply
+FromChild = Compiled | Serving | Asking | Mask | Began | Concluded | Done | Ended
+TO_CHILD = msgpack.Decoder(ToChild)
+FROM_CHILD = msgpack.Decoder(FromChild)

@@ -7,14 +7,11 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from msgspec import msgpack
-
 from headrace.worker import warm
 from headrace.worker.link import CHUNK, Link, Reactor
 from headrace.worker.logs import Log
-from headrace.worker.messages import FromChild
+from headrace.worker.messages import FROM_CHILD
 
-_DECODER = msgpack.Decoder(FromChild)
 #: Requests beyond this wait here, so that neither side's socket can fill.
 _MOST_UNANSWERED = 32
 _tokens = count(1)
@@ -43,7 +40,9 @@ class Child:
         output, their_output = os.pipe2(os.O_CLOEXEC)
         os.set_blocking(output, False)
         self._output: int | None = output
-        self.link = Link(reactor, ours, _DECODER, lambda message: self.on_message(message), lambda: self.on_gone(None))
+        self.link = Link(
+            reactor, ours, FROM_CHILD, lambda message: self.on_message(message), lambda: self.on_gone(None)
+        )
         reactor.watch(output, self._read_output)
         self._is_lingering = False
         self.is_wanted = True

@@ -6,21 +6,20 @@ once instead of in every fork.
 
 import os
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
-
-import msgspec
+from typing import Any, TypeVar, get_args
 
 from headrace.compat import old
 from headrace.model import calls
 from headrace.model.records import InstanceRecord, RunRecord, XComValue
 from headrace.model.states import RunType
-from headrace.sdk import DAG, BashOperator, PythonOperator, context, execution, loading, runtime, task
+from headrace.sdk import DAG, BaseOperator, BashOperator, PythonOperator, context, execution, loading, runtime, task
 from headrace.sdk.instances import TaskInstance
 from headrace.settings import Settings
 
 T = TypeVar("T")
 #: Python specialises a function's bytecode once it has been called about this often.
 _ROUNDS = 10
+_RUN = RunRecord(1, "rehearsal", "once", "", RunType.MANUAL, 0, 0, 0, 0, 0)
 
 
 class _Stage:
@@ -38,20 +37,36 @@ class _Stage:
 
 def rehearse(settings: Settings) -> None:
     """Run it, and leave no trace."""
-    environment = dict(os.environ)
-    runtime.current = _Stage(settings)
-    for kind in msgspec.inspect.type_info(calls.AnyCall).types:  # type: ignore[attr-defined]
-        calls.result_decoder(kind.cls)
-    run = RunRecord(1, "rehearsal", "once", "", RunType.MANUAL, 0, 0, 0, 0, 0)
+    for kind in get_args(calls.AnyCall):
+        calls.result_decoder(kind)
+    for name in [name for name in os.environ if name.startswith("AIRFLOW_CTX_")]:
+        del os.environ[name]
     for turn in range(_ROUNDS):
-        for each in _build(old.DAG if turn % 2 else DAG).tasks[:-1]:
-            ti = TaskInstance(run, InstanceRecord(1, each.task_id, (0,) * len(each.scopes)), each)
-            execution.occasion_of(ti, execution.execute(ti))
+        runtime.current = _Stage(settings)
+        _perform(_build(old.DAG if turn % 2 else DAG).tasks[:-1])
+        limber_up(settings)
+
+
+def limber_up(settings: Settings) -> None:
+    """In a spare process, run the smallest of DAGs.
+
+    A fork copies each page of memory as it first writes to it, which Python does to every object that it uses. That
+    is most of what a small task costs, and this pays it while the process has nothing else to do.
+    """
+    runtime.current = _Stage(settings)
+    with DAG("rehearsal") as dag:
+        PythonOperator(task_id="first", python_callable=lambda: 1) >> PythonOperator(task_id="next", python_callable=id)
+    _perform(dag.tasks[:1])
+
+
+def _perform(tasks: list[BaseOperator]) -> None:
+    for each in tasks:
+        ti = TaskInstance(_RUN, InstanceRecord(1, each.task_id, (0,) * len(each.scopes)), each)
+        execution.occasion_of(ti, execution.execute(ti))
+    for name in context.context_to_airflow_vars(ti.context, in_env_var_format=True):
+        os.environ.pop(name, None)
     context.running.clear()
     loading.registered.clear()
-    for name in os.environ.keys() - environment.keys():
-        del os.environ[name]
-    os.environ.update(environment)
 
 
 def _build(cls: type[DAG]) -> DAG:

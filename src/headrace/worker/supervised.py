@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _EXIT_NEWS = 2.0
 #: How a process ended: with a result, by becoming a warm process, or for this reason without either.
 Ending = jobs.Result | Serving | str | None
+Then = Callable[[Child, Ending], object]
 
 
 class Supervised:
@@ -31,7 +32,7 @@ class Supervised:
         job_id: int,
         child: Child,
         file: str | None,
-        then: Callable[[Child, Ending], object],
+        then: Then,
     ) -> None:
         self._supervisor, self._id, self._child, self._file, self._then = supervisor, job_id, child, file, then
         self._settings = supervisor.settings
@@ -48,7 +49,7 @@ class Supervised:
     def begin(self, order: ToChild, limit: float | None, timeout: float | None = None) -> None:
         """Send the order. `limit` counts from now, and `timeout` from when the task's own code begins."""
         self._timeout = timeout
-        self._send(order)
+        self.send(order)
         if limit is not None:
             self._limit(limit, f"it did not end within {limit:g} s")
 
@@ -56,7 +57,7 @@ class Supervised:
         """Pass on the owner's answer."""
         if self.asked and self.asked.serial == reply.serial:
             self.asked = None
-            self._send(reply)
+            self.send(reply)
 
     def stop(self, reason: str, number: int = signals.STOP) -> None:
         """Ask it to unwind, and kill it with all its descendants after the grace period."""
@@ -75,7 +76,8 @@ class Supervised:
             processes.send_signal(self._child.pid, number)
             self._after(self._settings.kill_grace, self._kill)
 
-    def _send(self, message: ToChild) -> None:
+    def send(self, message: ToChild) -> None:
+        """Send its process a message."""
         self._child.link.send(message)
         self._child.link.flush()
 
@@ -94,7 +96,7 @@ class Supervised:
                 self._supervisor.tell(self.asked)
             case Mask(serial, secrets):
                 self._child.log.hide({secret.encode(errors="backslashreplace") for secret in secrets})
-                self._send(jobs.Reply(self._id, serial, Answer()))
+                self.send(jobs.Reply(self._id, serial, Answer()))
             case Compiled():
                 self._supervisor.sources.compiled[self._file or ""] = message
             case Began() if self._timeout is not None and self._verdict is None:

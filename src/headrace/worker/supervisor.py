@@ -22,7 +22,8 @@ from headrace.worker.logs import Log, attempt_marker
 from headrace.worker.messages import Preload, ShareLoad, Work
 from headrace.worker.nursery import Child, Warm, WarmProcessDied
 from headrace.worker.sources import Sources
-from headrace.worker.supervised import Ending, Supervised
+from headrace.worker.supervised import Ending, Supervised, Then
+from headrace.worker.triggers import FileTriggers
 
 _DECODER = msgpack.Decoder(jobs.ToWorker)
 
@@ -42,6 +43,7 @@ class Supervisor:
         #: Jobs that have been taken and have not ended. Those not in `supervised` wait for a warm process.
         self._jobs: dict[int, jobs.Job] = {}
         self._unacknowledged: dict[int, jobs.Ended] = {}
+        self._triggers: dict[str, FileTriggers] = {}
         self._own_ids = count(-1, -1)
         #: The sessions of the processes that successful tasks left running.
         self._spared: set[int] = set()
@@ -68,6 +70,10 @@ class Supervisor:
         """Send a message to the owner, if there is one."""
         if self._owner:
             self._owner.send(message)
+
+    def own_id(self) -> int:
+        """An id for work that no owner asked for."""
+        return next(self._own_ids)
 
     def spare(self, pid: int) -> None:
         """Leave this process's descendants running after it."""
@@ -151,6 +157,8 @@ class Supervisor:
         self._jobs[job.id] = job
         if isinstance(job, jobs.Attempt):
             self.sources.for_attempt(job, partial(self._start, job))
+        elif isinstance(job, jobs.AwaitTrigger):
+            self._triggers.setdefault(job.dag.file, FileTriggers(self, job.dag.file)).add(job)
         elif isinstance(job, jobs.Describe):
             # It loads in the lean process, to learn afresh what it imports and whether that may be preloaded.
             self.sources.forget_imports(job.file)
@@ -161,8 +169,10 @@ class Supervisor:
     def _stop(self, job_id: int, reason: str) -> None:
         if job_id in self.supervised:
             self.supervised[job_id].stop(reason)
-        elif job := self._jobs.get(job_id):
-            self._report(job, Report(Interrupted()) if isinstance(job, jobs.Attempt) else jobs.Broke(reason))
+        elif isinstance(job := self._jobs.get(job_id), jobs.AwaitTrigger):
+            self._triggers[job.dag.file].stop(job_id, reason)
+        elif job:
+            self.report(job, Report(Interrupted()) if isinstance(job, jobs.Attempt) else jobs.Broke(reason))
 
     def _start(self, job: jobs.Job, parent: Warm) -> None:
         if job.id not in self._jobs:
@@ -176,7 +186,7 @@ class Supervisor:
             self._open_log(job, child.log)
         except OSError as error:
             child.release()
-            self._report(job, _failure(job, f"its log cannot be written: {error}"))
+            self.report(job, _failure(job, f"its log cannot be written: {error}"))
             return
         supervised = Supervised(self, job.id, child, file, partial(self._finish, job))
         work = Work(job, None if isinstance(job, jobs.Describe) else self.sources.compiled.get(file or ""))
@@ -188,8 +198,8 @@ class Supervisor:
                 work, self.settings.dag_load_timeout * (1 + (not isinstance(job, jobs.Describe))) + allowed
             )
 
-    def _make_warm(self, parent: Warm, order: ShareLoad | Preload, file: str | None, then: object) -> None:
-        supervised = Supervised(self, next(self._own_ids), parent.take(), file, then)  # type: ignore[arg-type]
+    def _make_warm(self, parent: Warm, order: ShareLoad | Preload, file: str | None, then: Then) -> None:
+        supervised = Supervised(self, self.own_id(), parent.take(), file, then)
         supervised.begin(order, self.settings.dag_load_timeout + 1)
 
     def _open_log(self, job: jobs.Job, log: Log) -> None:
@@ -207,9 +217,10 @@ class Supervisor:
         result = ending if isinstance(ending, jobs.Result) else _failure(job, str(ending))
         if isinstance(result, Report):
             child.log.note(f"{_stamp()} {_summary(result)}")
-        self._report(job, result)
+        self.report(job, result)
 
-    def _report(self, job: jobs.Job, result: jobs.Result) -> None:
+    def report(self, job: jobs.Job, result: jobs.Result) -> None:
+        """A job has ended."""
         del self._jobs[job.id]
         ended = jobs.Ended(job.id, result)
         if isinstance(job, jobs.Attempt):

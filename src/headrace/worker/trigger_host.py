@@ -1,0 +1,85 @@
+"""A process that runs the triggers of one DAG file's deferred tasks, all on one event loop."""
+
+import asyncio
+import os
+import sys
+import threading
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
+from queue import SimpleQueue
+from typing import Any, NoReturn
+
+from headrace.model import jobs
+from headrace.sdk import execution, runtime, values
+from headrace.sdk.instances import TaskInstance
+from headrace.worker import loader
+from headrace.worker.channel import Channel
+from headrace.worker.link import CHUNK, unframe
+from headrace.worker.messages import TO_CHILD, Began, Work
+
+
+class _Host(Channel):
+    """Orders come at any time, so a thread reads the socket, and passes the replies to calls on to their caller."""
+
+    def __init__(self, channel: Channel, file: str) -> None:
+        super().__init__(channel.settings, channel.descriptor)
+        self._replies: SimpleQueue[jobs.Reply] = SimpleQueue()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._load_file = cache(partial(loader.load, self, file, None))
+        self.loop = asyncio.new_event_loop()
+
+    def receive(self) -> Any:
+        return self._replies.get()
+
+    def listen(self) -> None:
+        received = bytearray()
+        with suppress(OSError):
+            while data := os.read(self.descriptor, CHUNK):
+                received += data
+                for message in unframe(received, TO_CHILD):
+                    if isinstance(message, jobs.Reply):
+                        self._replies.put(message)
+                    else:
+                        self.loop.call_soon_threadsafe(self._obey, message)
+        os._exit(1)
+
+    def _obey(self, order: Work | jobs.Stop) -> None:
+        if isinstance(order, Work) and isinstance(order.job, jobs.AwaitTrigger):
+            self._tasks[order.job.id] = self.loop.create_task(self._host(order.job))
+        elif isinstance(order, jobs.Stop) and (task := self._tasks.get(order.id)):
+            # Once the loop has turned, the task has begun, and so reports its own end.
+            self.loop.call_soon(task.cancel)
+
+    async def _host(self, job: jobs.AwaitTrigger) -> None:
+        result: jobs.Result
+        try:
+            result = await self._first_event(job)
+        except BaseException as error:
+            result = jobs.Broke(f"its trigger failed: {execution.reason_for(error)}")
+        del self._tasks[job.id]
+        self.send(jobs.Ended(job.id, result))
+
+    async def _first_event(self, job: jobs.AwaitTrigger) -> jobs.Result:
+        module, _, name = job.trigger.classpath.rpartition(".")
+        if module.startswith("dag_") and module not in sys.modules:
+            self._load_file()
+        trigger = getattr(import_module(module), name)(**values.decode(job.trigger.kwargs))
+        trigger.trigger_id, trigger.task_instance = job.id, TaskInstance(job.run, job.instance, None)
+        try:
+            async for event in trigger.run():
+                return jobs.Fired(values.encode(event.payload))
+            return jobs.Broke("its trigger ended without an event")
+        finally:
+            with suppress(Exception):
+                await trigger.cleanup()
+
+
+def serve(channel: Channel, file: str) -> NoReturn:
+    """Host what the supervisor sends, until it ends this process."""
+    sys.path.append(os.path.dirname(file))
+    host = runtime.current = _Host(channel, file)
+    threading.Thread(target=host.listen, daemon=True).start()
+    host.send(Began())
+    host.loop.run_forever()
+    os._exit(1)
