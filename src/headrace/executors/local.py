@@ -79,9 +79,13 @@ class LocalExecutor:
         """Stop the worker and all its jobs, and wait until they have gone."""
         self._link.send(jobs.Quit())
         self._link.flush()
-        self._link.close()
+        self.detach()
         if self._process:
             self._process.wait()
+
+    def detach(self) -> None:
+        """Let go of the worker. A lasting one carries on, for the next owner to adopt."""
+        self._link.close()
         if self._lock:
             self._lock.close()
         self.reactor.close()

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from headrace.model.calls import Answer, AnyCall
+from headrace.model.observations import Observations
 from headrace.model.outcomes import Report
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, TriggerSpec
 from headrace.model.schedules import Tick, Window
@@ -32,6 +33,8 @@ class Describe(Struct, frozen=True, tag=True):
 
     id: int
     file: str
+    #: Also watch what the load does, for `headrace doctor`.
+    examine: bool = False
 
 
 class Attempt(Struct, frozen=True, tag=True):
@@ -101,6 +104,7 @@ class Described(Struct, frozen=True, tag=True):
     helpers: tuple[str, ...] = ()
     #: The line at which each DAG is made, where that is in the file itself.
     lines: dict[str, int] = {}
+    observations: Observations | None = None
 
 
 class Measured(Struct, frozen=True, tag=True):

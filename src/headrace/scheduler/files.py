@@ -30,7 +30,9 @@ def may_define_dags(path: Path) -> bool:
     return (b"airflow" in text or b"headrace" in text) and (b"dag" in text or b"asset" in text)
 
 
-def describe_files(errands: Errands, files: Iterable[Path], then: Callable[[dict[str, Described]], object]) -> None:
+def describe_files(
+    errands: Errands, files: Iterable[Path], then: Callable[[dict[str, Described]], object], examine: bool = False
+) -> None:
     """Load each file in a process of its own. Of two DAGs with one id, the later file's is an error."""
     names = [str(file) for file in files]
     found: dict[str, Described] = {}
@@ -41,7 +43,7 @@ def describe_files(errands: Errands, files: Iterable[Path], then: Callable[[dict
             then(_without_doubles({name: found[name] for name in names}))
 
     for name in names:
-        errands.add(partial(Describe, file=name), partial(collect, name))
+        errands.add(partial(Describe, file=name, examine=examine), partial(collect, name))
     if not names:
         then({})
 

@@ -21,16 +21,17 @@ if TYPE_CHECKING:
 
 
 class Inspection(NamedTuple):
-    """The DAGs that loaded, the first runs of each by id, and the errors."""
+    """The DAGs that loaded, the first runs of each by id, the errors, and all of that by file."""
 
     dags: list[DagSpec]
     first_runs: dict[str, list[Tick]]
     errors: list[LoadError]
+    files: dict[str, jobs.Described]
 
 
-def inspect(settings: Settings, path: Path, runs: int) -> Inspection:
+def inspect(settings: Settings, path: Path, runs: int, examine: bool = False) -> Inspection:
     """Load a file, or every DAG file in a folder. Files may read what is stored, and what they write is dropped."""
-    found = Inspection([], {}, [])
+    found = Inspection([], {}, [], {})
     with ExitStack() as stack:
         folder = path if path.is_dir() else settings.dags_path
         executor = LocalExecutor(replace(settings, dags_folder=str(folder)), homeless=True)
@@ -46,13 +47,14 @@ def inspect(settings: Settings, path: Path, runs: int) -> Inspection:
             return stack.enter_context(closing(Desk(database, settings.home)))
 
         def collect(described: dict[str, jobs.Described]) -> None:
+            found.files.update(described)
             for each in described.values():
                 found.errors.extend([each.error] if each.error else [])
                 for spec in each.dags:
                     found.dags.append(spec)
                     _find_first_runs(errands, spec, runs, found)
 
-        files.describe_files(errands, files.dag_files(path) if path.is_dir() else [path], collect)
+        files.describe_files(errands, files.dag_files(path) if path.is_dir() else [path], collect, examine)
         errands.finish(
             lambda call: calls.Answer.of(None) if isinstance(call, calls.SetVariable) else desk().answer(call)
         )

@@ -36,7 +36,7 @@ def run(channel: Channel, job: Attempt, dag: DAG | None) -> Report:
     global _running
     record = job.instance
     task = dag.task_dict.get(record.task_id) if dag else None
-    if task is None or len(task.scopes) != len(record.index):
+    if task is None or len(task.enclosing_scopes) != len(record.index):
         return Report(Removed(f"{job.dag.file} no longer has this task as the run knows it"))
     ti = TaskInstance(job.run, record, task, job.max_tries)
     if job.timeout is not None:

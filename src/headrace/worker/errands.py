@@ -20,6 +20,10 @@ from headrace.worker.channel import Channel
 
 def describe(channel: Channel, job: Describe) -> Described:
     """Load a file with every check on."""
+    if job.examine:
+        from headrace.worker.examination import examine
+
+        return examine(job.file, lambda: describe(channel, Describe(job.id, job.file)))
     loading.checking = True
     try:
         with watching_for_old_paths():

@@ -61,7 +61,7 @@ def limber_up(settings: Settings) -> None:
 
 def _perform(tasks: list[BaseOperator]) -> None:
     for each in tasks:
-        ti = TaskInstance(_RUN, InstanceRecord(1, each.task_id, (0,) * len(each.scopes)), each)
+        ti = TaskInstance(_RUN, InstanceRecord(1, each.task_id, (0,) * len(each.enclosing_scopes)), each)
         execution.occasion_of(ti, execution.execute(ti))
     for name in context.context_to_airflow_vars(ti.context, in_env_var_format=True):
         os.environ.pop(name, None)
