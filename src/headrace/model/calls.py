@@ -61,6 +61,17 @@ class SetRendered(Call[None], frozen=True):
     fields: str
 
 
+class GetState(Call[dict[str, str]], frozen=True):
+    """All that the calling task instance has stored with `SetState`, in this try or an earlier one."""
+
+
+class SetState(Call[None], frozen=True):
+    """Store, or with None delete, a value that outlasts the calling task instance's retries, though not a clear."""
+
+    key: str
+    value: str | None
+
+
 class GetVariable(Call[str | None], frozen=True):
     """A stored Variable."""
 
@@ -124,6 +135,8 @@ class TriggerRun(Call[RunRecord], frozen=True, omit_defaults=True):
     run_after: float | None = None
     reset: bool = False
     fail_if_paused: bool = False
+    #: The data interval. Without one, the DAG's schedule infers it.
+    interval: tuple[float, float] | None = None
 
 
 AnyCall = (
@@ -131,6 +144,8 @@ AnyCall = (
     | GetNthXCom
     | SetXCom
     | SetRendered
+    | GetState
+    | SetState
     | GetVariable
     | SetVariable
     | GetConnection

@@ -48,6 +48,24 @@ class RenderedSet(Struct, frozen=True):
     fields: str
 
 
+class StateSet(Struct, frozen=True):
+    """One key of an instance's own state has a new value, or none."""
+
+    run: int
+    task_id: str
+    index: Index
+    key: str
+    value: str | None
+
+
+class StateCleared(Struct, frozen=True):
+    """The instances at or within this index start afresh."""
+
+    run: int
+    task_id: str
+    index: Index
+
+
 class AssetEventsConsumed(Struct, frozen=True):
     """A run has taken these events from its DAG's queue."""
 
@@ -87,6 +105,8 @@ Change = (
     | XComSet
     | XComsCleared
     | RenderedSet
+    | StateSet
+    | StateCleared
     | AssetEventsConsumed
     | PauseSet
     | NoticeDelivered

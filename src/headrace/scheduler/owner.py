@@ -17,7 +17,7 @@ from headrace.model.states import ACTIVE_RUNS
 from headrace.scheduler import triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
-from headrace.store import Committer, Database, Lease, assets, dags, pools, runs
+from headrace.store import Committer, Database, Lease, assets, dags, pools, runs, task_state
 
 log = logging.getLogger("headrace")
 
@@ -203,11 +203,20 @@ class Owner:
         call, record = asked.call, self.engine.running(asked.id)
         is_superseded = record is None and 0 < asked.id < jobs.FIRST_ERRAND_ID
         match call:
-            case calls.SetXCom() | calls.SetRendered() | calls.SetVariable() | calls.TriggerRun() if is_superseded:
+            case (
+                calls.SetXCom() | calls.SetRendered() | calls.SetState() | calls.SetVariable() | calls.TriggerRun()
+            ) if is_superseded:
                 reply(HeadraceError("this attempt has been stopped, so it may change nothing more"))
             case calls.SetXCom(key, value) if record:
                 self.change(changes.XComSet(record.run, record.task_id, record.index, key, value, time.time()))
                 reply(None)
+            case calls.SetState(key, text) if record:
+                self.change(changes.StateSet(record.run, record.task_id, record.index, key, text))
+                reply(None)
+            case calls.GetState() if held := self.engine.world.attempts.get(asked.id):
+                # An attempt that is being stopped may still read, since `on_kill` needs the id of its outside job.
+                it = held.record
+                send(calls.Answer.of(task_state.find(self.desk.connection, it.run, it.task_id, it.index)))
             case calls.SetRendered(fields) if record:
                 self.change(changes.RenderedSet(record.run, record.task_id, record.index, fields))
                 send(calls.Answer.of(None))

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, inse
 from headrace.model import changes
 from headrace.model.assets import AssetEvent
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, ScheduleRecord
-from headrace.store import assets, tables
+from headrace.store import assets, tables, task_state
 from headrace.store.database import Database, upsert
 from headrace.store.leases import Lease, LeaseLostError
 from headrace.store.prepared import Prepared
@@ -38,6 +38,8 @@ _PUT_INSTANCE = _upsert(tables.instance)
 _PUT_TRY = _upsert(tables.earlier_try)
 _PUT_XCOM = _upsert(tables.xcom)
 _PUT_RENDERED = _upsert(tables.rendered)
+_PUT_STATE = _upsert(tables.task_state)
+_DROP_STATE = _delete(tables.task_state, *_KEY, "key")
 _DROP_INSTANCE = _delete(tables.instance, *_KEY)
 _DROP_XCOM = _delete(tables.xcom, *_KEY, "key")
 _DROP_XCOMS = _delete(tables.xcom, *_KEY)
@@ -102,6 +104,12 @@ class Committer:
                     _DROP_XCOMS.run(connection, run, task_id, map_path(index))
                 case changes.RenderedSet(run, task_id, index, fields):
                     _PUT_RENDERED.run(connection, run, task_id, map_path(index), fields)
+                case changes.StateSet(run, task_id, index, key, None):
+                    _DROP_STATE.run(connection, run, task_id, map_path(index), key)
+                case changes.StateSet(run, task_id, index, key, text):
+                    _PUT_STATE.run(connection, run, task_id, map_path(index), key, text)
+                case changes.StateCleared(run, task_id, index):
+                    task_state.clear(connection, run, task_id, index)
                 case changes.TryArchived(instance):
                     _PUT_TRY.run(connection, *instance_row(instance))
                 case ScheduleRecord(dag_id, last, following):

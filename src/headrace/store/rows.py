@@ -27,6 +27,12 @@ def index_of(path: str) -> Index:
     return tuple(map(int, path.split("."))) if path else ()
 
 
+def path_bounds(within: Index) -> tuple[str, str]:
+    """The paths of a copy and of those within it lie between these: "/" follows ".", and ":" follows every digit."""
+    path = map_path(within)
+    return path, path + ("/" if path else ":")
+
+
 def _text(value: str | None) -> str | None:
     """PostgreSQL's text holds no NUL."""
     return value and value.replace("\0", "\\0")

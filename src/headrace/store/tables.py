@@ -138,6 +138,9 @@ xcom = Table(
 
 rendered = Table("rendered", metadata, *_instance_key(), _needed("fields"))
 
+#: What a task keeps for its own later tries, such as the id of a job that it started elsewhere.
+task_state = Table("task_state", metadata, *_instance_key(), _key("key"), _needed("value"))
+
 pool = Table(
     "pool",
     metadata,

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, bindparam, select
 from headrace.model.calls import GetXComs, XComEntry
 from headrace.model.records import Index, XComValue
 from headrace.store.prepared import Prepared
-from headrace.store.rows import index_of, map_path
+from headrace.store.rows import index_of, path_bounds
 from headrace.store.tables import xcom
 
 _COLUMNS = xcom.c["task_id", "map_path", "key", "data", "file", "at"]
@@ -19,15 +19,9 @@ _ENTRIES = Prepared(lambda _: select(*_COLUMNS).where(*_WITHIN), *_NAMES)
 _PATHS = Prepared(lambda _: select(xcom.c.map_path).where(*_WITHIN), *_NAMES)
 
 
-def _bounds(within: Index) -> tuple[str, str]:
-    """The paths of a copy and of those within it lie between these: "/" follows ".", and ":" follows every digit."""
-    path = map_path(within)
-    return path, path + ("/" if path else ":")
-
-
 def find_xcoms(connection: Connection, wanted: GetXComs) -> list[XComEntry]:
     """The XComs that match, in order of task and index."""
-    low, high = _bounds(wanted.within)
+    low, high = path_bounds(wanted.within)
     if wanted.task_ids is not None and wanted.key is not None:
         each_task = (_ENTRIES.run(connection, wanted.run, task, wanted.key, low, high) for task in set(wanted.task_ids))
         rows = [row for cursor in each_task for row in cursor.fetchall()]
@@ -44,4 +38,6 @@ def find_xcoms(connection: Connection, wanted: GetXComs) -> list[XComEntry]:
 
 def indexes_with(connection: Connection, run: int, task_id: str, key: str, within: Index) -> list[Index]:
     """The copies of a task that have this XCom, in order."""
-    return sorted(index_of(path) for (path,) in _PATHS.run(connection, run, task_id, key, *_bounds(within)).fetchall())
+    return sorted(
+        index_of(path) for (path,) in _PATHS.run(connection, run, task_id, key, *path_bounds(within)).fetchall()
+    )
