@@ -1,9 +1,29 @@
 """Reading what people type."""
 
 import json
+import re
+import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from headrace.model.errors import HeadraceError, NotFoundError
+from headrace.model.moments import Zone, parse_moment
+
+DagId = Annotated[str, typer.Argument(metavar="DAG", help="The DAG's id.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or its logical date.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Show what would be done, and change nothing.")]
+Conf = Annotated[
+    str | None, typer.Option("--conf", "-c", "--dag-run-conf", metavar="JSON", help="The conf and params.")
+]
+StartDate = Annotated[
+    str | None, typer.Option("--start-date", "-s", "--from-date", metavar="DATE", help="The first logical date.")
+]
+EndDate = Annotated[
+    str | None, typer.Option("--end-date", "-e", "--to-date", metavar="DATE", help="The last logical date.")
+]
 
 
 def existing(path: Path) -> Path:
@@ -13,17 +33,39 @@ def existing(path: Path) -> Path:
     return path.absolute()
 
 
-def conf_json(text: str | None) -> str:
+def conf_json(text: str | None, option: str = "--conf") -> str:
     """A run's conf, which must be a JSON object, in its stored form."""
     try:
         conf = json.loads((text or "").lstrip("\ufeff").strip() or "{}")
         stored = json.dumps(conf, allow_nan=False)
     except (ValueError, RecursionError) as error:
         raise HeadraceError(
-            f"""--conf is not JSON ({error}); write it as '{{"key": "value"}}', with straight quotes"""
+            f"""{option} is not JSON ({error}); write it as '{{"key": "value"}}', with straight quotes"""
         ) from None
     if not isinstance(conf, dict):
         raise HeadraceError(
-            f"""--conf must be a JSON object, such as '{{"key": "value"}}', not a {type(conf).__name__}"""
+            f"""{option} must be a JSON object, such as '{{"key": "value"}}', not a {type(conf).__name__}"""
         )
     return stored
+
+
+def moment(text: str | None, zone: Zone) -> float | None:
+    """A date that may not have been given."""
+    return None if text is None else parse_moment(text, zone)
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    """A regular expression."""
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise HeadraceError(f'"{text}" is not a regular expression: {error}') from None
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Go on only with `--yes`, or if the user agrees."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise HeadraceError("nothing was changed, since there is no terminal to ask at; add --yes")
+    typer.confirm(question, abort=True, err=True)

@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from headrace.model.assets import AssetEvent
+from headrace.model.calls import Answer
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, ScheduleRecord, XComValue
+from headrace.model.spec import DagSpec, LoadError
 
 
 class InstanceDropped(Struct, frozen=True):
@@ -88,10 +90,63 @@ class NoticeDelivered(Struct, frozen=True):
 
 
 class CommandAnswered(Struct, frozen=True):
-    """A command has been applied or refused. The answer is an encoded `Answer`."""
+    """A command has been applied or refused."""
 
     id: int
-    answer: bytes
+    answer: Answer
+
+
+class DagStored(Struct, frozen=True):
+    """A file in the DAG folder has this DAG, at this version."""
+
+    spec: DagSpec
+    version: str
+    source: str
+    at: float
+
+
+class DagLeftFolder(Struct, frozen=True):
+    """No file in the DAG folder has this DAG now. Its history stays."""
+
+    dag_id: str
+
+
+class DagDeleted(Struct, frozen=True):
+    """A DAG and all its history are gone."""
+
+    dag_id: str
+
+
+class LoadErrorSet(Struct, frozen=True):
+    """A file does not load, or does again."""
+
+    file: str
+    error: LoadError | None
+    at: float
+
+
+class BackfillRecord(Struct, frozen=True):
+    """One backfill. `since` and `until` are the first and last of its logical dates."""
+
+    id: int
+    dag_id: str
+    since: float
+    until: float
+    max_active_runs: int
+    backwards: bool
+    created_at: float
+
+
+class RunsDeleted(Struct, frozen=True):
+    """These finished runs are gone."""
+
+    runs: tuple[int, ...]
+
+
+class LeftoversDeleted(Struct, frozen=True):
+    """The versions and asset events from before this moment that nothing refers to are gone."""
+
+    before: float
 
 
 Change = (
@@ -111,4 +166,11 @@ Change = (
     | PauseSet
     | NoticeDelivered
     | CommandAnswered
+    | DagStored
+    | DagLeftFolder
+    | DagDeleted
+    | LoadErrorSet
+    | BackfillRecord
+    | RunsDeleted
+    | LeftoversDeleted
 )

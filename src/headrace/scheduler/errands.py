@@ -30,6 +30,11 @@ class Errands:
     def __bool__(self) -> bool:
         return bool(self._open)
 
+    @property
+    def are_notifying(self) -> bool:
+        """Whether a callback, mail or alert is on its way."""
+        return bool(self._sent.get(jobs.Notify))
+
     def add(self, make: Callable[[int], jobs.Job], then: Then) -> int:
         """Have the job that `make` gives for an id done, and its result passed to `then`. Gives that id."""
         job = make(next(self._ids))
@@ -43,6 +48,7 @@ class Errands:
         if entry := self._open.pop(job_id, None):
             self._sent[type(entry[0])].discard(job_id)
             self._executor.send(jobs.Stop(job_id, "it is no longer wanted"))
+            self._send(type(entry[0]))
 
     def ended(self, message: jobs.Ended) -> bool:
         """Pass on a result, and say whether it was an errand's."""

@@ -8,17 +8,39 @@ from pathlib import Path
 from headrace.model.jobs import Describe, Described
 from headrace.model.spec import LoadError
 from headrace.scheduler.errands import Errands
+from headrace.scheduler.ignoring import IGNORE_FILE, Rules, is_ignored, read_rules
 
 _PASSED_OVER = frozenset({"__pycache__", "node_modules", "site-packages"})
 
 
-def dag_files(folder: Path) -> Iterator[Path]:
-    """The Python files in a folder that may define DAGs, in order. Hidden files and environments are passed over."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _PASSED_OVER)
-        for path in (Path(parent, name) for name in sorted(names) if name.endswith(".py") and not name.startswith(".")):
-            if may_define_dags(path):
-                yield path
+def dag_files(folder: Path, airflow_version: int | None = None) -> Iterator[Path]:
+    """The Python files in a folder that may define DAGs, in order."""
+    return (path for path in map(Path, python_files(folder, airflow_version)) if may_define_dags(path))
+
+
+def python_files(folder: Path, airflow_version: int | None) -> Iterator[str]:
+    """The Python files in a folder, in order, but for hidden ones, environments and what `.airflowignore` names."""
+    rules_in: dict[str, Rules] = {str(folder): ()}
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        rules = rules_in.pop(parent)
+        real = os.path.realpath(parent)
+        if real in visited or "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        visited.add(real)
+        if IGNORE_FILE in names:
+            rules += read_rules(parent, airflow_version)
+        wanted = sorted(name for name in folders if not is_passed_over(name))
+        folders[:] = [name for name in wanted if not is_ignored(rules, f"{parent}/{name}", is_folder=True)]
+        rules_in |= {os.path.join(parent, name): rules for name in folders}
+        paths = (f"{parent}/{name}" for name in sorted(names) if name.endswith(".py") and not is_passed_over(name))
+        yield from (path for path in paths if not is_ignored(rules, path, is_folder=False))
+
+
+def is_passed_over(name: str) -> bool:
+    """Whether a file or folder of this name never holds DAGs."""
+    return name.startswith(".") or name in _PASSED_OVER
 
 
 def may_define_dags(path: Path) -> bool:
@@ -48,12 +70,17 @@ def describe_files(
         then({})
 
 
+def doubled(file: str, described: Described, dag_id: str, first_file: str) -> LoadError:
+    """The error of a file that has a DAG whose id another file has taken."""
+    message = f'{first_file} already has a DAG "{dag_id}"; give each DAG its own id'
+    return LoadError(file, described.lines.get(dag_id), message)
+
+
 def _without_doubles(found: dict[str, Described]) -> dict[str, Described]:
     homes: dict[str, str] = {}
     for file, described in found.items():
         if taken := [spec.dag_id for spec in described.dags if spec.dag_id in homes]:
-            message = f'{homes[taken[0]]} already has a DAG "{taken[0]}"; give each DAG its own id'
-            found[file] = Described(error=LoadError(file, described.lines.get(taken[0]), message))
+            found[file] = Described(error=doubled(file, described, taken[0], homes[taken[0]]))
         else:
             homes |= {spec.dag_id: file for spec in described.dags}
     return found

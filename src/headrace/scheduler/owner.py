@@ -4,46 +4,32 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, assert_never
+from heapq import heappop, heappush
+from itertools import count
+from typing import assert_never
 
-from headrace.engine import Engine
 from headrace.executors.local import LocalExecutor
 from headrace.model import calls, changes, effects, events, jobs
-from headrace.model.errors import HeadraceError
+from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.outcomes import Failed, Interrupted, Report
-from headrace.model.records import Notice, RunRecord
-from headrace.model.spec import DagSpec
-from headrace.model.states import ACTIVE_RUNS
+from headrace.model.records import Notice
 from headrace.scheduler import triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
-from headrace.store import Committer, Database, Lease, assets, dags, pools, runs, task_state
+from headrace.scheduler.keeper import Keeper, Known
+from headrace.store import Database, runs, task_state
+
+__all__ = ["FindDag", "Known", "Owner"]
 
 log = logging.getLogger("headrace")
-
-
-class Known(Protocol):
-    """A DAG of which runs can be made."""
-
-    @property
-    def spec(self) -> DagSpec:
-        """Its current version's structure."""
-
-    @property
-    def version(self) -> str:
-        """That version."""
-
-    @property
-    def paused(self) -> bool:
-        """Whether it is paused."""
 
 
 #: Looks a DAG up by id, and passes it, or the reason that there is none, to a function.
 FindDag = Callable[[str, Callable[[Known | HeadraceError], object]], None]
 
 
-class Owner:
-    """Holds a lease, and with it the runs of that name. After an exception it must be closed, and another made."""
+class Owner(Keeper):
+    """A keeper with a worker, and so one whose runs move."""
 
     def __init__(
         self,
@@ -55,95 +41,43 @@ class Owner:
         find_dag: FindDag,
         **engine_options: bool,
     ) -> None:
-        self.database, self.desk, self.executor, self.errands, self.find_dag = (
-            database,
-            desk,
-            executor,
-            errands,
-            find_dag,
-        )
-        with database.writing() as connection:
-            self.lease = Lease.take(connection, name, time.time())
-        self.ids = self.lease.ids()
-        self.engine = Engine(self.ids, **engine_options)
-        self._committer = Committer(database, self.lease)
-        self._changes: list[changes.Change] = []
-        self._effects: list[effects.Effect] = []
-        self._after_commit: list[Callable[[], object]] = []
+        super().__init__(name, database, desk, **engine_options)
+        self.executor, self.errands, self.find_dag = executor, errands, find_dag
+        #: The pauses between tries to deliver a mail or an alert.
+        self.notice_retries: tuple[float, ...] = ()
         self._acknowledged: list[int] = []
         self._triggers: dict[int, int] = {}
-        self._specs: dict[tuple[str, str], DagSpec] = {}
-        #: Each is told of every batch of changes, once it is committed.
-        self.observers: list[Callable[[list[changes.Change]], object]] = []
+        self._chores: list[tuple[float, int, Callable[[], object]]] = []
+        self._serials = count()
+
+    def later(self, delay: float, chore: Callable[[], object]) -> None:
+        """Do something in a turn at least `delay` seconds from now."""
+        heappush(self._chores, (time.monotonic() + delay, next(self._serials), chore))
 
     def restore(self) -> None:
         """Take up the stored runs and the owed notices. Nothing starts until `CapacityChanged`."""
-        connection = self.desk.connection
-        self.handle(events.PoolsChanged(pools.all_pools(connection)))
-        for record in runs.active_runs(connection, self.lease.owner):
-            self.take_up(record)
-        self._effects += map(effects.Deliver, runs.owed_notices(connection, self.lease.owner))
-
-    def take_up(self, record: RunRecord) -> None:
-        """Bring a stored run into memory, unless it is there. A finished one must be changed by the next event."""
-        if self.engine.active_run(record.dag_id, record.run_id):
-            return
-        instances = tuple(runs.find_instances(self.desk.connection, record.id))
-        if record.state not in ACTIVE_RUNS:
-            # Any attempt that it names was stopped when it ended, or when its worker was next met.
-            instances = tuple(map(triggering.without_attempt, instances))
-        self.handle(events.RunRestored(self.spec_of(record), record, instances))
-
-    def spec_of(self, run: RunRecord) -> DagSpec:
-        """The structure that a run keeps."""
-        key = (run.dag_id, run.version)
-        if key not in self._specs:
-            if len(self._specs) >= 64:
-                self._specs.clear()
-            self._specs[key] = dags.get_spec(self.desk.connection, *key)
-        return self._specs[key]
-
-    def handle(self, event: events.Event) -> None:
-        """Give the engine an event. What follows from it waits for `flush`."""
-        step = self.engine.handle(event, time.time())
-        self._changes += step.changes
-        self._effects += step.effects
-
-    def change(self, change: changes.Change) -> None:
-        """Add a change of the caller's own to the next commit."""
-        self._changes.append(change)
-
-    def after_commit(self, action: Callable[[], object]) -> None:
-        """Do something once all that has happened so far is committed."""
-        self._after_commit.append(action)
+        super().restore()
+        self._effects += map(effects.Deliver, runs.owed_notices(self.desk.connection, self.lease.owner))
 
     def turn(self, longest: float | None = None) -> None:
         """Sleep until something happens, or for `longest` at most, and deal with all that has."""
         self.flush()
         due = self.engine.next_timer()
         waits = [wait for wait in (longest, None if due is None else due - time.time()) if wait is not None]
+        waits += [at - time.monotonic() for at, _, _ in self._chores[:1]]
         self.executor.reactor.wait(0 if self.executor.inbox else min(waits, default=None))
         while message := self.executor.next_message():
             self._hear(message)
         if due is not None and due <= time.time():
             self.handle(events.TimePassed())
+        now = time.monotonic()
+        while self._chores and self._chores[0][0] <= now:
+            heappop(self._chores)[2]()
         self.flush()
 
     def flush(self) -> None:
-        """Commit, then carry out the effects, until they lead to nothing more."""
-        while self._changes or self._effects or self._after_commit:
-            batch, orders, actions = self._changes, self._effects, self._after_commit
-            self._changes, self._effects, self._after_commit = [], [], []
-            subscribers = self._committer.commit(batch) if batch else set()
-            for order in orders:
-                self._carry_out(order)
-            if self._acknowledged and (orders or len(self._acknowledged) > 16 or not self.engine.world.attempts):
-                self.executor.send(jobs.Acknowledge(tuple(self._acknowledged)))
-                self._acknowledged.clear()
-            self.executor.flush()
-            self._note(batch, subscribers)
-            for action in actions:
-                action()
+        """Commit, carry out the effects, and send all that is queued for the worker."""
+        super().flush()
         self.executor.flush()
 
     def reconcile(self, alive: tuple[int, ...], forgive: bool = False) -> None:
@@ -159,24 +93,13 @@ class Owner:
             if self.engine.running(attempt) is None:
                 self.executor.send(jobs.Stop(attempt, "it has been superseded"))
 
-    def close(self) -> None:
-        """Give the connection back."""
-        self._committer.close()
-
-    def _note(self, batch: list[changes.Change], subscribers: set[str]) -> None:
-        for change in batch:
-            if isinstance(change, changes.XComSet | changes.XComsCleared):
-                self.desk.xcoms_changed(change.run, change.task_id)
-        for observer in self.observers:
-            observer(batch)
-        if subscribers:
-            self.read_asset_queues(subscribers)
-
-    def read_asset_queues(self, dag_ids: set[str] | None = None) -> None:
-        """Tell the engine of the events that wait for these DAGs, or for any. Nothing may be uncommitted."""
-        self.flush()
-        for dag_id, queued in assets.queued_events(self.desk.connection, dag_ids).items():
-            self.handle(events.AssetEventsQueued(dag_id, tuple(queued)))
+    def _dispatch(self, orders: list[effects.Effect]) -> None:
+        for order in orders:
+            self._carry_out(order)
+        if self._acknowledged and (orders or len(self._acknowledged) > 16 or not self.engine.world.attempts):
+            self.executor.send(jobs.Acknowledge(tuple(self._acknowledged)))
+            self._acknowledged.clear()
+        self.executor.flush()
 
     def _hear(self, message: jobs.FromWorker) -> None:
         match message:
@@ -262,8 +185,7 @@ class Owner:
             case effects.DropTrigger(question):
                 self.errands.cancel(self._triggers.pop(question, 0))
             case effects.Deliver(notice):
-                dag = jobs.DagRef.of(self.spec_of(notice.run)) if notice.run and notice.channel != "alert" else None
-                self.errands.add(lambda job_id: jobs.Notify(job_id, dag, notice), partial(self._delivered, notice))
+                self._deliver(notice, () if notice.channel == "callback" else self.notice_retries)
             case _:
                 assert_never(order)
 
@@ -271,7 +193,23 @@ class Owner:
         del self._triggers[question]
         self.handle(events.TriggerEnded(question, getattr(result, "event", None), getattr(result, "reason", None)))
 
-    def _delivered(self, notice: Notice, result: jobs.Notified | jobs.Broke) -> None:
-        if isinstance(result, jobs.Broke):
-            log.warning("The %s for %s was not delivered: %s", notice.channel, notice.occasion, result.reason)
-        self.change(changes.NoticeDelivered(notice.id))
+    def _deliver(self, notice: Notice, retries: tuple[float, ...]) -> None:
+        def ended(result: jobs.Notified | jobs.Broke) -> None:
+            if isinstance(result, jobs.Broke):
+                again = f"; trying again in {retries[0]:g} s" if retries else ""
+                log.warning(
+                    "The %s for %s was not delivered: %s%s", notice.channel, notice.occasion, result.reason, again
+                )
+                if retries:
+                    self.later(retries[0], partial(self._deliver, notice, retries[1:]))
+                    return
+            self.change(changes.NoticeDelivered(notice.id))
+
+        dag = None
+        if notice.run and notice.channel != "alert":
+            try:
+                dag = jobs.DagRef.of(self.spec_of(notice.run))
+            except NotFoundError as error:
+                ended(jobs.Broke(str(error)))
+                return
+        self.errands.add(lambda job_id: jobs.Notify(job_id, dag, notice), ended)

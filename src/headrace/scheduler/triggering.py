@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,13 +12,15 @@ from headrace.model import events, jobs, schedules
 from headrace.model.calls import TriggerRun
 from headrace.model.errors import ConflictError, HeadraceError
 from headrace.model.params import check_conf
-from headrace.model.records import InstanceRecord, RunRecord, default_run_id
-from headrace.model.states import ACTIVE_RUNS, RunType, TaskState
+from headrace.model.records import RunRecord, default_run_id
+from headrace.model.spec import DagSpec
+from headrace.model.states import RunType
 from headrace.model.versions import MEANINGS
+from headrace.scheduler.keeper import Keeper, Known
 from headrace.store import runs
 
 if TYPE_CHECKING:
-    from headrace.scheduler.owner import Known, Owner
+    from headrace.scheduler.owner import Owner
 
 Reply = Callable[[RunRecord | HeadraceError], object]
 LONGEST_RUN_ID = 250
@@ -32,79 +35,83 @@ def check_run_id(run_id: str) -> None:
         raise HeadraceError(f'run ids that start with "{run_id.partition("__")[0]}__" are kept for the scheduler')
 
 
-def trigger(owner: "Owner", call: TriggerRun, by: str, reply: Reply) -> None:
-    """Make the run, and pass it or the refusal to `reply`. It is durable after the owner's next commit."""
+def dated(call: TriggerRun, spec: DagSpec) -> TriggerRun:
+    """The call, with the logical date that the DAG's version of Airflow gives a run that names none."""
+    if call.logical_date is None and MEANINGS[spec.airflow_version].always_dated:
+        return replace(call, logical_date=call.run_after or round(time.time(), 6))
+    return call
 
-    def found(dag: "Known | HeadraceError") -> None:
+
+def interval_question(call: TriggerRun, spec: DagSpec) -> jobs.AskTimetable | None:
+    """What a worker must be asked about a dated call, if the DAG has a user's timetable. The job has no id yet."""
+    if call.interval is None and call.logical_date is not None and isinstance(spec.schedule, schedules.Custom):
+        return jobs.AskTimetable(0, jobs.DagRef.of(spec), manual_at=call.logical_date)
+    return None
+
+
+def ticks_of(dag_id: str, result: jobs.Ticks | jobs.Broke) -> list[schedules.Tick]:
+    """The answer of a user's timetable, or its failure raised."""
+    if isinstance(result, jobs.Broke):
+        raise HeadraceError(f'the timetable of DAG "{dag_id}" failed: {result.reason}')
+    return list(result.ticks)
+
+
+def with_interval(call: TriggerRun, result: jobs.Ticks | jobs.Broke) -> TriggerRun:
+    """The call, with the answer to its `interval_question`."""
+    (tick,) = ticks_of(call.dag_id, result)
+    return replace(call, interval=(tick.start, tick.end))
+
+
+def trigger(owner: "Owner", call: TriggerRun, by: str, reply: Reply) -> None:
+    """Make and commit the run, and pass it or the refusal to `reply`."""
+
+    def found(dag: Known | HeadraceError) -> None:
         if isinstance(dag, HeadraceError):
             reply(dag)
             return
-        spec, date = dag.spec, call.logical_date
-        if date is None and MEANINGS[spec.airflow_version].always_dated:
-            date = call.run_after or time.time()
-        if date is None:
-            make(dag, None, None)
-        elif isinstance(spec.schedule, schedules.Custom):
-            owner.errands.add(
-                lambda job_id: jobs.AskTimetable(job_id, jobs.DagRef.of(spec), manual_at=date),
-                lambda result: inferred(dag, date, result),
-            )
+        whole = dated(call, dag.spec)
+        if question := interval_question(whole, dag.spec):
+            owner.errands.add(lambda job_id: replace(question, id=job_id), partial(finish, dag, whole))
         else:
-            make(dag, date, schedules.manual_interval(spec.schedule, date))
+            finish(dag, whole, None)
 
-    def inferred(dag: "Known", date: float, result: jobs.Ticks | jobs.Broke) -> None:
-        if isinstance(result, jobs.Broke):
-            reply(HeadraceError(f'the timetable of DAG "{call.dag_id}" failed: {result.reason}'))
-        else:
-            make(dag, date, (result.ticks[0].start, result.ticks[0].end))
-
-    def make(dag: "Known", date: float | None, interval: tuple[float, float] | None) -> None:
+    def finish(dag: Known, whole: TriggerRun, inferred: jobs.Ticks | jobs.Broke | None) -> None:
+        owner.flush()
         try:
-            reply(_make(owner, call, by, dag, date, interval))
+            made = make(owner, with_interval(whole, inferred) if inferred else whole, by, dag)
         except HeadraceError as error:
             reply(error)
+            return
+        owner.flush()
+        reply(runs.need_run(owner.desk.connection, made.dag_id, made.run_id))
 
     owner.find_dag(call.dag_id, found)
 
 
-def _make(
-    owner: "Owner", call: TriggerRun, by: str, dag: "Known", date: float | None, interval: tuple[float, float] | None
-) -> RunRecord:
+def make(keeper: Keeper, call: TriggerRun, by: str, dag: Known) -> RunRecord:
+    """Make the run that a dated call asks for. It is durable after the keeper's next commit."""
     if call.fail_if_paused and dag.paused:
         raise HeadraceError(f'DAG "{call.dag_id}" is paused; run: headrace dags unpause {call.dag_id}')
+    spec, date, interval = dag.spec, call.logical_date, call.interval
+    if interval is None and date is not None and not isinstance(spec.schedule, schedules.Custom):
+        interval = schedules.manual_interval(spec.schedule, date)
     run_id = call.run_id or default_run_id(RunType.MANUAL, time.time() if date is None else date)
-    check_conf(dag.spec.params, json.loads(call.conf))
-    owner.flush()
-    existing = runs.get_run(owner.desk.connection, call.dag_id, run_id)
+    check_conf(spec.params, json.loads(call.conf))
+    existing = keeper.find_run(call.dag_id, run_id)
     if existing is None:
         check_run_id(run_id)
-        owner.handle(
+        return keeper.make_run(
             events.RunRequested(
-                dag.spec, dag.version, run_id, RunType.MANUAL, date, interval, call.run_after, call.conf, by
+                spec, dag.version, run_id, RunType.MANUAL, date, interval, call.run_after, call.conf, by
             )
         )
-    elif existing.triggered_by == by and by.startswith("attempt "):
+    if existing.triggered_by == by and by.startswith("attempt "):
         # The worker is repeating a call whose answer was lost with the last owner.
         return existing
-    elif call.reset:
-        _reset(owner, existing)
-    else:
+    if not call.reset:
         raise ConflictError(f'DAG "{call.dag_id}" already has a run "{run_id}"')
-    owner.flush()
-    made = runs.get_run(owner.desk.connection, call.dag_id, run_id)
-    assert made is not None
-    return made
-
-
-def _reset(owner: "Owner", run: RunRecord) -> None:
-    if run.state in ACTIVE_RUNS and runs.owner_of(owner.desk.connection, run) != owner.lease.owner:
-        raise ConflictError(f'run "{run.run_id}" of DAG "{run.dag_id}" is being run by another process')
-    owner.take_up(run)
-    owner.handle(events.Cleared(run.id, tuple((task.task_id, ()) for task in owner.spec_of(run).tasks)))
-
-
-def without_attempt(record: InstanceRecord) -> InstanceRecord:
-    """An instance whose process is known to have gone."""
-    if record.attempt is None:
-        return record
-    return replace(record, attempt=None, state=None if record.state is TaskState.RESTARTING else record.state)
+    keeper.flush()
+    existing = runs.need_run(keeper.desk.connection, call.dag_id, run_id)
+    keeper.check_is_mine(existing)
+    keeper.clear(existing)
+    return existing

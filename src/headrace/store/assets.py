@@ -8,6 +8,7 @@ from sqlalchemy import Connection, and_, bindparam, delete, insert, or_, select,
 
 from headrace.model.assets import AssetEvent, AssetKey, asset_keys
 from headrace.model.spec import DagSpec
+from headrace.store.prepared import Prepared
 from headrace.store.rows import as_json
 from headrace.store.tables import asset_event, delivery, subscription
 
@@ -22,12 +23,13 @@ _SUBSCRIBERS = select(subscription.c.dag_id).where(
         and_(subscription.c.alias, subscription.c.name.in_(bindparam("aliases", expanding=True))),
     )
 )
+_UNSUBSCRIBE = Prepared(lambda _: delete(subscription).where(subscription.c.dag_id == bindparam("id")), "id")
 
 
-def subscribe(connection: Connection, dag_id: str, spec: DagSpec | None) -> None:
+def subscribe(connection: Connection, dag_id: str, spec: DagSpec) -> None:
     """Set the assets whose events a DAG hears of."""
-    connection.execute(delete(subscription).where(subscription.c.dag_id == dag_id))
-    if spec and spec.assets:
+    _UNSUBSCRIBE.run(connection, dag_id)
+    if spec.assets:
         keys = set(asset_keys(spec.assets))
         rows = [{"dag_id": dag_id, "name": key.name, "uri": key.uri, "alias": key.alias} for key in keys]
         connection.execute(insert(subscription), rows)

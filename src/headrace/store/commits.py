@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, assert_never
 
+from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
 
 from headrace.model import changes
 from headrace.model.assets import AssetEvent
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, ScheduleRecord
-from headrace.store import assets, tables, task_state
+from headrace.store import assets, commands, dags, tables, task_state, upkeep
 from headrace.store.database import Database, upsert
 from headrace.store.leases import Lease, LeaseLostError
 from headrace.store.prepared import Prepared
@@ -126,7 +127,23 @@ class Committer:
                 case changes.NoticeDelivered(notice_id):
                     connection.execute(delete(tables.notice).where(tables.notice.c.id == notice_id))
                 case changes.CommandAnswered(command_id, answer):
-                    self._update(tables.command.c.id, command_id, answer=answer)
+                    commands.set_answer(connection, command_id, answer)
+                case changes.DagStored(spec, version, source, at):
+                    dags.store_from_folder(connection, spec, version, source, at)
+                    assets.subscribe(connection, spec.dag_id, spec)
+                case changes.DagLeftFolder(dag_id):
+                    # It stays subscribed, so that no event is lost while its file is being replaced.
+                    self._update(tables.dag.c.dag_id, dag_id, in_folder=False, next_tick=None)
+                case changes.DagDeleted(dag_id):
+                    upkeep.delete_dag(connection, dag_id)
+                case changes.LoadErrorSet(file, error, at):
+                    dags.set_load_error(connection, file, error, at)
+                case changes.BackfillRecord():
+                    connection.execute(insert(tables.backfill), asdict(change))
+                case changes.RunsDeleted(keys):
+                    upkeep.delete_runs(connection, keys)
+                case changes.LeftoversDeleted(before):
+                    upkeep.delete_leftovers(connection, before)
                 case _:
                     assert_never(change)
         if runs:

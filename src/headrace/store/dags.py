@@ -4,16 +4,21 @@ import hashlib
 
 from msgspec import Struct, json
 from msgspec.structs import replace
-from sqlalchemy import Connection, and_, insert, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, select
 
 from headrace.model.errors import NotFoundError, nearest
 from headrace.model.schedules import Tick
-from headrace.model.spec import DagSpec
-from headrace.store.rows import as_json
-from headrace.store.tables import dag, dag_version
+from headrace.model.spec import DagSpec, LoadError
+from headrace.store.database import upsert
+from headrace.store.prepared import Prepared
+from headrace.store.rows import as_json, without_nul
+from headrace.store.tables import dag, dag_version, load_error
 
 _SPEC = json.Decoder(DagSpec)
 _TICK = json.Decoder(Tick)
+_STANDING = Prepared(lambda _: select(dag.c["paused", "last_tick"]).where(dag.c.dag_id == bindparam("id")), "id")
+_PUT_VERSION = Prepared(lambda dialect: upsert(dialect, dag_version, ("created_at",)), *dag_version.columns.keys())
+_PUT_DAG = Prepared(lambda dialect: upsert(dialect, dag, ("paused", "last_tick", "next_tick")), *dag.columns.keys())
 
 
 class StoredDag(Struct, frozen=True):
@@ -26,11 +31,14 @@ class StoredDag(Struct, frozen=True):
     loaded_at: float
     last_tick: Tick | None
     next_tick: Tick | None
+    #: When this version was first seen.
+    created_at: float
 
 
 def version_of(spec: DagSpec, source: str) -> str:
-    """A digest of a DAG and its file. The start date is left out, since many files compute it from the clock."""
-    timeless = replace(spec, window=replace(spec.window, earliest=None))
+    """A digest of a DAG and its file. Dates are left out, since many files compute them from the clock."""
+    tasks = tuple(replace(task, start_date=None, end_date=None) for task in spec.tasks)
+    timeless = replace(spec, window=replace(spec.window, earliest=None, latest=None), tasks=tasks)
     return hashlib.sha256(json.encode([timeless, source], order="sorted")).hexdigest()[:16]
 
 
@@ -39,33 +47,63 @@ def save_version(connection: Connection, spec: DagSpec, source: str, now: float)
     version, dag_id = version_of(spec, source), spec.dag_id
     same = (dag_version.c.dag_id == dag_id, dag_version.c.version == version)
     if connection.scalar(select(dag_version.c.version).where(*same)) is None:
-        row = {"dag_id": dag_id, "version": version, "created_at": now, "spec": as_json(spec), "source": source}
-        connection.execute(insert(dag_version), row)
-    current = {"version": version, "file": spec.file, "loaded_at": now}
-    in_folder = connection.scalar(select(dag.c.in_folder).where(dag.c.dag_id == dag_id))
-    if in_folder is None:
-        paused = spec.paused_at_first is not False
-        connection.execute(insert(dag), {"dag_id": dag_id, "in_folder": False, "paused": paused, **current})
-    elif not in_folder:
-        connection.execute(update(dag).where(dag.c.dag_id == dag_id).values(current))
+        _PUT_VERSION.run(connection, dag_id, version, now, as_json(spec), source)
+    if not connection.scalar(select(dag.c.in_folder).where(dag.c.dag_id == dag_id)):
+        _put_dag(connection, spec, version, False, now)
     return version
+
+
+def store_from_folder(connection: Connection, spec: DagSpec, version: str, source: str, now: float) -> None:
+    """Make this the current version of a DAG in the folder."""
+    _PUT_VERSION.run(connection, spec.dag_id, version, now, as_json(spec), source)
+    _put_dag(connection, spec, version, True, now)
+
+
+def starts_paused(spec: DagSpec) -> bool:
+    """Whether a DAG is paused when it is first seen."""
+    return spec.paused_at_first is not False
+
+
+def _put_dag(connection: Connection, spec: DagSpec, version: str, in_folder: bool, now: float) -> None:
+    _PUT_DAG.run(connection, spec.dag_id, version, spec.file, in_folder, starts_paused(spec), now, None, None)
+
+
+def set_load_error(connection: Connection, file: str, error: LoadError | None, now: float) -> None:
+    """Record why a file does not load, or with None that it does."""
+    if error is None:
+        connection.execute(delete(load_error).where(load_error.c.file == file))
+    else:
+        row = {"line": error.line, "message": without_nul(error.message), "traceback": without_nul(error.traceback)}
+        connection.execute(upsert(connection.dialect.name, load_error), {"file": file, "at": now, **row})
+
+
+def load_errors(connection: Connection) -> list[LoadError]:
+    """Why each file of the DAG folder that does not load does not, in order of file."""
+    query = select(load_error.c["file", "line", "message", "traceback"]).order_by(load_error.c.file)
+    return [LoadError(*row) for row in connection.execute(query)]
 
 
 def get_spec(connection: Connection, dag_id: str, version: str) -> DagSpec:
     """One version of a DAG."""
     query = select(dag_version.c.spec).where(dag_version.c.dag_id == dag_id, dag_version.c.version == version)
-    return _SPEC.decode(connection.execute(query).scalar_one())
+    if (spec := connection.scalar(query)) is None:
+        raise NotFoundError(f'version {version} of DAG "{dag_id}" has been deleted')
+    return _SPEC.decode(spec)
 
 
 def find_dags(connection: Connection, dag_id: str | None = None) -> list[StoredDag]:
     """Every DAG, or the one of this id, in order of id."""
     current = and_(dag_version.c.dag_id == dag.c.dag_id, dag_version.c.version == dag.c.version)
     columns = dag.c["version", "in_folder", "paused", "loaded_at", "last_tick", "next_tick"]
-    query = select(dag_version.c.spec, *columns).join(dag_version, current).order_by(dag.c.dag_id)
+    query = (
+        select(dag_version.c.spec, *columns, dag_version.c.created_at)
+        .join_from(dag, dag_version, current)
+        .order_by(dag.c.dag_id)
+    )
     rows = connection.execute(query if dag_id is None else query.where(dag.c.dag_id == dag_id))
     return [
-        StoredDag(_SPEC.decode(spec), version, in_folder, paused, at, _tick(last), _tick(following))
-        for spec, version, in_folder, paused, at, last, following in rows
+        StoredDag(_SPEC.decode(spec), version, in_folder, paused, at, _tick(last), _tick(following), created_at)
+        for spec, version, in_folder, paused, at, last, following, created_at in rows
     ]
 
 
@@ -78,3 +116,13 @@ def get_dag(connection: Connection, dag_id: str) -> StoredDag:
 
 def _tick(text: str | None) -> Tick | None:
     return None if text is None else _TICK.decode(text)
+
+
+def is_paused(connection: Connection, dag_id: str) -> bool | None:
+    """Whether a DAG is paused. None if it is not known."""
+    return next((bool(row[0]) for row in _STANDING.run(connection, dag_id).fetchall()), None)
+
+
+def last_tick(connection: Connection, dag_id: str) -> Tick | None:
+    """The last scheduled run of a DAG."""
+    return next((_tick(row[1]) for row in _STANDING.run(connection, dag_id).fetchall()), None)

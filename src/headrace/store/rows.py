@@ -33,7 +33,7 @@ def path_bounds(within: Index) -> tuple[str, str]:
     return path, path + ("/" if path else ":")
 
 
-def _text(value: str | None) -> str | None:
+def without_nul(value: str | None) -> str | None:
     """PostgreSQL's text holds no NUL."""
     return value and value.replace("\0", "\\0")
 
@@ -52,7 +52,7 @@ def instance_row(it: InstanceRecord) -> tuple[Any, ...]:
         it.started_at,
         it.ended_at,
         it.not_before,
-        _text(it.reason),
+        without_nul(it.reason),
         None if it.notes is NO_NOTES else as_json(it.notes),
     )
 
@@ -81,7 +81,7 @@ def run_row(it: RunRecord, owner: str) -> tuple[Any, ...]:
         str(it.state),
         it.started_at,
         it.ended_at,
-        _text(it.reason),
+        without_nul(it.reason),
         it.triggered_by,
         it.backfill,
         as_json(it.alerted),

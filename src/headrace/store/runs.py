@@ -1,16 +1,27 @@
 """Reading runs and task instances. Only a `Committer` writes them."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from math import inf
 
 from msgspec import json
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from headrace.model.calls import FindRuns
+from headrace.model.errors import NotFoundError, nearest
 from headrace.model.records import InstanceRecord, Notice, RunRecord, instance_name
-from headrace.model.states import ACTIVE_RUNS, SUCCESSES, TaskState
+from headrace.model.schedules import Tick
+from headrace.model.states import ACTIVE_RUNS, SUCCESSES, RunState, RunType, TaskState
 from headrace.store import tables
+from headrace.store.prepared import Prepared
 from headrace.store.rows import instance_of, run_of
 from headrace.store.tables import run
+
+_LATER_RUNS = Prepared(
+    lambda _: select(run.c["date", "run_type"]).where(run.c.dag_id == bindparam("id"), run.c.date > bindparam("after")),
+    "id",
+    "after",
+)
 
 
 def find_runs(connection: Connection, wanted: FindRuns) -> list[RunRecord]:
@@ -37,6 +48,26 @@ def get_run(connection: Connection, dag_id: str, run_id: str) -> RunRecord | Non
     """One run."""
     row = connection.execute(select(run).where(run.c.dag_id == dag_id, run.c.run_id == run_id)).first()
     return None if row is None else run_of(row)
+
+
+def need_run(connection: Connection, dag_id: str, run_id: str) -> RunRecord:
+    """One run, or an error with the nearest id."""
+    if found := get_run(connection, dag_id, run_id):
+        return found
+    recent = [each.run_id for each in find_runs(connection, FindRuns((dag_id,), limit=100))]
+    raise NotFoundError(f'DAG "{dag_id}" has no run "{run_id}"{nearest(run_id, recent)}')
+
+
+def covered_dates(connection: Connection, dag_id: str, last: Tick | None) -> frozenset[float]:
+    """The logical dates after a DAG's last tick that have a scheduled or backfilled run already."""
+    rows = _LATER_RUNS.run(connection, dag_id, -inf if last is None else last.start).fetchall()
+    return frozenset(date for date, kind in rows if kind in (RunType.SCHEDULED, RunType.BACKFILL_JOB))
+
+
+def failures_in_a_row(connection: Connection, dag_id: str, most: int) -> int:
+    """How many of a DAG's latest finished runs have failed, up to `most`."""
+    latest = find_runs(connection, FindRuns((dag_id,), states=(RunState.SUCCESS, RunState.FAILED), limit=most))
+    return len(list(takewhile(lambda each: each.state is RunState.FAILED, latest)))
 
 
 def owner_of(connection: Connection, record: RunRecord) -> str:

@@ -193,7 +193,15 @@ asset_event = Table(
 )
 
 #: The assets that each DAG in the folder is scheduled on. An empty name or URI matches any.
-subscription = Table("subscription", metadata, _key("name"), _key("uri"), _key("alias", Boolean), _key("dag_id"))
+subscription = Table(
+    "subscription",
+    metadata,
+    _key("dag_id"),
+    _key("name"),
+    _key("uri"),
+    _key("alias", Boolean),
+    Index("subscription_by_name", "name"),
+)
 
 #: An event on its way to a DAG. `run` is set, once, by the commit that makes the run that consumes it.
 delivery = Table(

@@ -1,0 +1,204 @@
+"""`headrace dags`."""
+
+from typing import Annotated
+
+import typer
+
+from headrace.cli import inputs, lookup
+from headrace.cli.inputs import Conf, DagId, EndDate, RunName, StartDate, Yes
+from headrace.cli.output import Format, Output, print_rows
+from headrace.model import commands, schedules
+from headrace.model.assets import asset_keys
+from headrace.model.calls import FindRuns, TriggerRun
+from headrace.model.errors import HeadraceError, NotFoundError
+from headrace.model.moments import iso, iso_or_none
+from headrace.model.states import RunState, RunType
+from headrace.scheduler.client import Client
+from headrace.store import dags, runs
+
+app = typer.Typer(help="List, trigger, pause and backfill DAGs.", no_args_is_help=True)
+
+AsRegex = Annotated[bool, typer.Option("--treat-dag-id-as-regex", help="Every DAG whose id the pattern is found in.")]
+
+
+@app.command("list")
+def list_dags(output: Output = Format.TABLE) -> None:
+    """List the DAGs in the DAG folder."""
+    with lookup.connect() as client:
+        found = _in_folder(client)
+        if not found and client.load_folder():
+            found = _in_folder(client)
+        print_rows(map(_dag_row, found), output, f"No DAGs in {client.settings.dags_path}")
+        if errors := dags.load_errors(client.connection):
+            lookup.note(f"{len(errors)} files do not load; run: headrace dags list-import-errors")
+
+
+@app.command("list-import-errors")
+def list_import_errors(output: Output = Format.TABLE) -> None:
+    """List the files that do not load. Exit status 1 if there are any."""
+    with lookup.connect() as client:
+        client.load_folder()
+        errors = dags.load_errors(client.connection)
+    print_rows(({"filepath": it.file, "line": it.line, "error": it.message} for it in errors), output, "No errors")
+    raise typer.Exit(int(bool(errors)))
+
+
+@app.command()
+def reserialize() -> None:
+    """Load the DAG folder now. A running scheduler does this by itself."""
+    with lookup.connect() as client:
+        if not client.load_folder():
+            lookup.note("the scheduler is running, and loads each file when it is saved")
+        print(f"{len(_in_folder(client))} DAGs, {len(dags.load_errors(client.connection))} import errors")
+
+
+@app.command("list-runs")
+def list_runs(
+    dag_id: Annotated[str | None, typer.Argument(metavar="[DAG]", help="Without one, every DAG.")] = None,
+    dag_option: Annotated[str | None, typer.Option("--dag-id", "-d", metavar="DAG", help="The same.")] = None,
+    state: Annotated[RunState | None, typer.Option(help="Only runs in this state.")] = None,
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    no_backfill: Annotated[bool, typer.Option("--no-backfill", help="Leave out the runs of backfills.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """List runs, latest first."""
+    with lookup.connect() as client:
+        dag_ids = (client.dag(name).spec.dag_id,) if (name := dag_id or dag_option) else None
+        since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
+        found = runs.find_runs(
+            client.connection, FindRuns(dag_ids, states=state and (state,), since=since, until=until)
+        )
+    wanted = (run for run in found if not (no_backfill and run.run_type is RunType.BACKFILL_JOB))
+    print_rows(map(lookup.run_row, wanted), output, "No runs")
+
+
+@app.command()
+def state(dag_id: DagId, run: RunName) -> None:
+    """Print a run's state."""
+    with lookup.connect() as client:
+        print(lookup.find_run(client, dag_id, run).state)
+
+
+@app.command()
+def trigger(
+    dag_id: DagId,
+    conf: Conf = None,
+    run_id: Annotated[str | None, typer.Option("--run-id", "-r", metavar="ID", help="The run's id.")] = None,
+    logical_date: Annotated[
+        str | None, typer.Option("--logical-date", "-l", "--exec-date", "-e", metavar="DATE", help="The run's date.")
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Start a run."""
+    with lookup.connect() as client:
+        date = inputs.moment(logical_date, client.settings.default_timezone)
+        run = client.trigger(TriggerRun(dag_id, run_id, date, inputs.conf_json(conf)))
+        print_rows([lookup.new_run_row(run)], output)
+        lookup.note_obstacles(client, dag_id)
+
+
+@app.command()
+def pause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: Output = Format.TABLE) -> None:
+    """Start no more runs or tasks of a DAG. Tasks that are running carry on."""
+    with lookup.connect() as client:
+        chosen = _chosen(client, dag_id, as_regex, yes, "Pause")
+        for dag in chosen:
+            client.submit(commands.SetPaused(dag.spec.dag_id, True))
+    print_rows(({"dag_id": dag.spec.dag_id, "is_paused": True} for dag in chosen), output)
+
+
+@app.command()
+def unpause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: Output = Format.TABLE) -> None:
+    """Let a DAG run, and say how many runs will start."""
+    from headrace.scheduler import catalog, forecast
+
+    with lookup.connect() as client:
+        chosen = _chosen(client, dag_id, as_regex, yes, "Unpause")
+        if any(dag.spec.schedule and dag.spec.version_assumed for dag in chosen) and client.load_folder():
+            chosen = [client.dag(dag.spec.dag_id) for dag in chosen]
+        for dag in chosen:
+            catalog.check_version_is_known(dag.spec)
+        rows = []
+        for dag in chosen:
+            try:
+                due = forecast.due(client, dag) if dag.paused else 0
+            except HeadraceError as error:
+                lookup.note(str(error))
+                due = None
+            client.submit(commands.SetPaused(dag.spec.dag_id, False))
+            rows.append({"dag_id": dag.spec.dag_id, "is_paused": False, "runs_to_start": due})
+        print_rows(rows, output)
+        lookup.note_obstacles(client, chosen[0].spec.dag_id, obeys_pause=False)
+
+
+@app.command("next-execution")
+def next_execution(
+    dag_id: DagId,
+    count: Annotated[int, typer.Option("--num-executions", "-n", min=1, max=10_000, help="How many runs.")] = 1,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the coming scheduled runs, in the DAG's zone and in UTC, with the interval that each covers."""
+    from headrace.scheduler import catalog, forecast
+
+    with lookup.connect() as client:
+        dag = client.dag(dag_id)
+        catalog.check_version_is_known(dag.spec)
+        zone = dag.spec.zone
+        rows = [
+            {
+                "run_after": iso(tick.run_after, zone),
+                "run_after_utc": iso(tick.run_after),
+                "data_interval_start": iso(tick.start, zone),
+                "data_interval_end": iso(tick.end, zone),
+            }
+            for tick in forecast.coming(client, dag, count)
+        ]
+        print_rows(rows, output, f'DAG "{dag_id}" has no more scheduled runs')
+        lookup.note_obstacles(client, dag_id)
+
+
+@app.command()
+def mark(dag_id: DagId, run: RunName, state: Annotated[RunState, typer.Argument(metavar="success|failed")]) -> None:
+    """End a run as a success or a failure, stopping its running tasks."""
+    with lookup.connect() as client:
+        run_id = lookup.find_run(client, dag_id, run).run_id
+        client.submit(commands.MarkRun(dag_id, run_id, state), client.owner_of(dag_id, run_id))
+    print(f'Marked run "{run_id}" as {state}')
+
+
+@app.command()
+def delete(dag_id: DagId, yes: Yes = False) -> None:
+    """Delete a DAG's history, logs and XComs. If its file is still in the folder, it comes back as a new DAG."""
+    with lookup.connect() as client:
+        dags.get_dag(client.connection, dag_id)
+        inputs.confirm(f'Delete DAG "{dag_id}" with all its runs, logs and XComs?', yes)
+        print(f'Deleted DAG "{dag_id}" and its {client.submit(commands.DeleteDag(dag_id))} runs')
+
+
+def _in_folder(client: Client) -> list[dags.StoredDag]:
+    return [dag for dag in dags.find_dags(client.connection) if dag.in_folder]
+
+
+def _chosen(client: Client, dag_id: str, as_regex: bool, yes: bool, verb: str) -> list[dags.StoredDag]:
+    if not as_regex:
+        return [client.dag(dag_id)]
+    wanted = inputs.pattern(dag_id)
+    if not (found := [dag for dag in _in_folder(client) if wanted.search(dag.spec.dag_id)]):
+        raise NotFoundError(f'no DAG\'s id matches "{dag_id}"')
+    inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes)
+    return found
+
+
+def _dag_row(dag: dags.StoredDag) -> dict[str, object]:
+    spec = dag.spec
+    on = [schedules.summary(spec.schedule), *(map(str, asset_keys(spec.assets)) if spec.assets else ())]
+    return {
+        "dag_id": spec.dag_id,
+        "fileloc": spec.file,
+        "owners": sorted({task.owner for task in spec.tasks}),
+        "is_paused": dag.paused,
+        "schedule": ", ".join(filter(None, on)) or None,
+        "next_run": iso_or_none(dag.next_tick and dag.next_tick.run_after),
+        "version": dag.version,
+    }

@@ -1,0 +1,51 @@
+"""`headrace standalone`, also called `headrace scheduler`."""
+
+import logging
+from contextlib import closing
+from logging.handlers import RotatingFileHandler
+from typing import Annotated
+
+import typer
+
+from headrace.executors.locks import Lock
+from headrace.model.errors import HeadraceError
+from headrace.model.records import SCHEDULER
+from headrace.scheduler import health
+from headrace.settings import Settings, load_settings
+
+
+def command(
+    parallelism: Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks at once. [default: 32]")] = None,
+) -> None:
+    """Watch the DAG folder and run its DAGs, until SIGTERM or Ctrl-C."""
+    settings = load_settings(parallelism=parallelism)
+    with closing(Lock(settings.home)) as lock:
+        if not lock.take(health.SERVICE):
+            raise HeadraceError(f"a scheduler is already running for {settings.home}")
+        # A command may be standing in for the scheduler at this moment.
+        lock.take(SCHEDULER, wait=True)
+        if not settings.dags_folder:
+            settings.dags_path.mkdir(exist_ok=True)
+        if not settings.dags_path.is_dir():
+            raise HeadraceError(f"there is no folder {settings.dags_path}; make it, or change the setting dags_folder")
+        _start_logging(settings)
+        from headrace.executors.local import LocalExecutor
+
+        # The worker starts first, and warms up while this process imports the rest.
+        executor = LocalExecutor(settings, owner=SCHEDULER, lasting=True)
+        from headrace.scheduler.service import Service
+        from headrace.store import Database
+
+        with closing(Database(settings.database)) as database:
+            Service(settings, database).run(executor)
+
+
+def _start_logging(settings: Settings) -> None:
+    file = RotatingFileHandler(settings.path("scheduler.log"), maxBytes=10 << 20, backupCount=3, encoding="utf-8")
+    log = logging.getLogger("headrace")
+    log.setLevel(logging.INFO)
+    # On a full disk, a line that cannot be written is dropped.
+    logging.raiseExceptions = False
+    for handler in (file, logging.StreamHandler()):
+        handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%Y-%m-%d %H:%M:%S"))
+        log.addHandler(handler)

@@ -1,0 +1,134 @@
+"""Commands: all that people and programs can ask of the owner of runs. Like a call, each names its answer's type."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headrace.model.assets import AssetEvent, AssetUpdate
+from headrace.model.calls import Call, TriggerRun
+from headrace.model.records import Index, InstanceRecord, RunRecord
+from headrace.model.schedules import Tick
+from headrace.model.states import RunState, TaskState
+
+#: A task, and the copy at or within which its instances are meant.
+Key = tuple[str, Index]
+#: Which runs that exist already a backfill runs again.
+Reprocess = Literal["none", "failed", "completed"]
+
+
+class SetPaused(Call[None], frozen=True):
+    """Pause or unpause a DAG."""
+
+    dag_id: str
+    paused: bool
+
+
+class Selection(Struct, frozen=True):
+    """Task instances of one run."""
+
+    dag_id: str
+    run_id: str
+    keys: tuple[Key, ...]
+
+
+class Clear(Call[None], frozen=True):
+    """Have task instances run again, all in one commit."""
+
+    selections: tuple[Selection, ...]
+
+
+class MarkTasks(Call[None], frozen=True):
+    """Give task instances a final state, and let those in `freed`, which had failed because of them, run again."""
+
+    selection: Selection
+    state: TaskState
+    freed: tuple[Key, ...] = ()
+
+
+class MarkRun(Call[None], frozen=True):
+    """End a run as a success or a failure."""
+
+    dag_id: str
+    run_id: str
+    state: RunState
+
+
+class StartBackfill(Call[int], frozen=True):
+    """Run a DAG for these ticks, which are in order. Gives the backfill's id."""
+
+    dag_id: str
+    ticks: tuple[Tick, ...]
+    max_active_runs: int | None = None
+    backwards: bool = False
+    reprocess: Reprocess = "none"
+    conf: str = "{}"
+
+
+class CancelBackfill(Call[int], frozen=True):
+    """Fail a backfill's runs that have not started. Gives their number."""
+
+    backfill: int
+
+
+class EmitAssetEvent(Call[AssetEvent], frozen=True):
+    """Record that an asset has changed."""
+
+    update: AssetUpdate
+
+
+class DeleteDag(Call[int], frozen=True):
+    """Delete all that is stored about a DAG. Gives the number of its runs."""
+
+    dag_id: str
+
+
+class Clean(Call[int], frozen=True):
+    """Delete a batch of the runs that ended before a moment. Gives their number, which is 0 once none is left."""
+
+    before: float
+    dag_ids: tuple[str, ...] | None = None
+
+
+class Why(Call[list[tuple[str, str]]], frozen=True):
+    """What a DAG, one of its active runs, or a task in that waits for, as pairs of a subject and a reason."""
+
+    dag_id: str
+    run_id: str | None = None
+    task_id: str | None = None
+
+
+class ReadPools(Call[None], frozen=True):
+    """The stored pools have changed."""
+
+
+class PastRun(Struct, frozen=True):
+    """A run that ended elsewhere. Its `id` and `version`, and the `run` of its instances, are filled in here."""
+
+    run: RunRecord
+    instances: tuple[InstanceRecord, ...] = ()
+
+
+class ImportHistory(Call[int], frozen=True):
+    """Take over a DAG's past. Runs that exist stay, and the schedule never moves back. Gives the number of new runs."""
+
+    dag_id: str
+    runs: tuple[PastRun, ...] = ()
+    last_tick: Tick | None = None
+    paused: bool | None = None
+
+
+Command = (
+    TriggerRun
+    | SetPaused
+    | Clear
+    | MarkTasks
+    | MarkRun
+    | StartBackfill
+    | CancelBackfill
+    | EmitAssetEvent
+    | DeleteDag
+    | Clean
+    | Why
+    | ReadPools
+    | ImportHistory
+)

@@ -1,0 +1,84 @@
+"""Running a DAG for past dates."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from headrace.model import events
+from headrace.model.calls import FindRuns
+from headrace.model.changes import BackfillRecord
+from headrace.model.commands import Reprocess, StartBackfill
+from headrace.model.errors import HeadraceError
+from headrace.model.params import check_conf
+from headrace.model.records import RunRecord, default_run_id
+from headrace.model.schedules import Tick
+from headrace.model.states import RunState, RunType
+from headrace.scheduler import catalog
+from headrace.scheduler.keeper import Keeper
+from headrace.store import backfills, runs
+
+_RUN_AGAIN = {"none": (), "failed": (RunState.FAILED,), "completed": (RunState.FAILED, RunState.SUCCESS)}
+
+
+class Step(NamedTuple):
+    """What a backfill does about one date."""
+
+    tick: Tick
+    action: Literal["create", "run again", "leave"]
+    existing: RunRecord | None
+
+
+def plan(connection: Connection, dag_id: str, ticks: Sequence[Tick], reprocess: Reprocess) -> list[Step]:
+    """What a backfill would do now."""
+    if not ticks:
+        raise HeadraceError(f'the schedule of DAG "{dag_id}" has no run that is due between these dates')
+    found = runs.find_runs(connection, FindRuns((dag_id,), since=ticks[0].start, until=ticks[-1].start))
+    latest = {run.logical_date: run for run in reversed(found)}
+
+    def step(tick: Tick) -> Step:
+        if (run := latest.get(tick.start)) is None:
+            return Step(tick, "create", None)
+        return Step(tick, "run again" if run.state in _RUN_AGAIN[reprocess] else "leave", run)
+
+    return [step(tick) for tick in ticks]
+
+
+def start(keeper: Keeper, command: StartBackfill) -> int:
+    """Queue a backfill's runs, and give its id."""
+    connection, dag_id, ticks = keeper.desk.connection, command.dag_id, command.ticks
+    dag = catalog.runnable(connection, dag_id)
+    spec, steps = dag.spec, plan(connection, dag_id, ticks, command.reprocess)
+    check_conf(spec.params, json.loads(command.conf))
+    if command.backwards and any(task.depends_on_past for task in spec.tasks):
+        raise HeadraceError(f'DAG "{dag_id}" has tasks with depends_on_past, so it cannot be backfilled backwards')
+    number, most = backfills.next_id(connection), command.max_active_runs or spec.max_active_runs
+    keeper.change(BackfillRecord(number, dag_id, ticks[0].start, ticks[-1].start, most, command.backwards, time.time()))
+    # No run starts until all are queued, so they start in order and each finds the one before it.
+    keeper.handle(events.BackfillOpened(dag_id, number, 0, command.backwards))
+    for tick, action, existing in steps:
+        if action == "create":
+            run_id, kind = default_run_id(RunType.BACKFILL_JOB, tick.start), RunType.BACKFILL_JOB
+            dates = (tick.start, (tick.start, tick.end), tick.run_after)
+            keeper.handle(
+                events.RunRequested(spec, dag.version, run_id, kind, *dates, command.conf, "backfill", number)
+            )
+        elif action == "run again" and existing:
+            keeper.clear(replace(existing, backfill=number))
+    keeper.handle(events.BackfillOpened(dag_id, number, most, command.backwards))
+    return number
+
+
+def cancel(keeper: Keeper, backfill: int) -> int:
+    """Fail a backfill's queued runs, and give their number. Those that are running carry on."""
+    connection = keeper.desk.connection
+    queued = backfills.queued_runs(connection, backfills.get_backfill(connection, backfill))
+    for run in queued:
+        keeper.take_up(run)
+        keeper.handle(events.RunMarked(run.id, RunState.FAILED, f"backfill {backfill} was cancelled"))
+    # Whoever cancels a year of runs does not want a year of alerts.
+    keeper.drop_notices()
+    return len(queued)

@@ -1,0 +1,60 @@
+"""The stored DAGs, as the scheduler's engine must know them."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from headrace.model import events
+from headrace.model.errors import HeadraceError, NotFoundError
+from headrace.model.records import InstanceRecord, RunRecord
+from headrace.model.schedules import Tick
+from headrace.model.spec import DagSpec
+from headrace.model.states import TaskState
+from headrace.store import backfills, dags, runs
+
+
+def limits(connection: Connection, stored: Iterable[dags.StoredDag]) -> list[events.Event]:
+    """What holds runs back. A new engine must hear of this before the runs, or they would start."""
+    return [
+        *(events.PauseChanged(dag.spec.dag_id, True) for dag in stored if dag.paused),
+        *(
+            events.BackfillOpened(each.dag_id, each.id, each.max_active_runs, each.backwards)
+            for each in backfills.find_backfills(connection)
+        ),
+    ]
+
+
+def loaded(connection: Connection, spec: DagSpec, version: str, last_tick: Tick | None) -> events.DagLoaded:
+    """The event that lets a DAG's schedule start runs."""
+    most = spec.max_consecutive_failed_runs
+    failures = runs.failures_in_a_row(connection, spec.dag_id, most) if most else 0
+    return events.DagLoaded(spec, version, last_tick, runs.covered_dates(connection, spec.dag_id, last_tick), failures)
+
+
+def runnable(connection: Connection, dag_id: str) -> dags.StoredDag:
+    """A DAG of which the scheduler can make new runs."""
+    dag = dags.get_dag(connection, dag_id)
+    if not dag.in_folder:
+        raise NotFoundError(f'no file in the DAG folder has DAG "{dag_id}"; it was last seen in {dag.spec.file}')
+    return dag
+
+
+def check_version_is_known(spec: DagSpec) -> None:
+    """Raise if the dates of a DAG's scheduled runs would be a guess."""
+    if spec.schedule and spec.version_assumed:
+        raise HeadraceError(
+            f'DAG "{spec.dag_id}" does not show whether it was written for Airflow 2 or 3, which date runs '
+            "differently; set airflow_version = 2 or 3 in headrace.toml, and start the scheduler again"
+        )
+
+
+def fitted(spec: DagSpec, run: RunRecord, instances: Iterable[InstanceRecord]) -> list[InstanceRecord]:
+    """The instances of a run from elsewhere, made to fit a DAG's structure, so that it can be cleared like any other.
+
+    Those that the structure has no place for are dropped, and a task that has none is `removed`.
+    """
+    depths = {task.task_id: len(task.scopes) for task in spec.tasks}
+    kept = [replace(each, run=run.id) for each in instances if len(each.index) <= depths.get(each.task_id, -1)]
+    absent = depths.keys() - {each.task_id for each in kept}
+    return kept + [InstanceRecord(run.id, task_id, state=TaskState.REMOVED) for task_id in absent if kept]

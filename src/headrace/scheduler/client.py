@@ -1,0 +1,167 @@
+"""Giving commands: what the command line, and any other front end, uses to change runs and schedules."""
+
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+from msgspec.structs import replace
+
+from headrace.executors.locks import Lock
+from headrace.model import commands, jobs, schedules
+from headrace.model.calls import Call, TriggerRun
+from headrace.model.errors import HeadraceError
+from headrace.model.records import SCHEDULER, RunRecord
+from headrace.model.schedules import Tick, Window
+from headrace.model.spec import DagSpec
+from headrace.model.states import ACTIVE_RUNS
+from headrace.scheduler import health, inbox
+from headrace.settings import Settings
+from headrace.store import Database, dags, runs
+from headrace.store import commands as posted
+
+if TYPE_CHECKING:
+    from headrace.scheduler.desk import Desk
+    from headrace.scheduler.errands import Errands
+    from headrace.scheduler.interim import Interim
+
+T = TypeVar("T")
+#: How long an owner that is alive may take to answer.
+_PATIENCE = 120.0
+#: How often a client that waits looks whether the owner has died.
+_LOOK_EVERY = 0.1
+
+
+class Client:
+    """Reads the database, and has commands applied: by their owner if it is alive, and otherwise here."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.database)
+        self.connection = self.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.connection.close()
+        self.database.close()
+
+    def submit(self, command: Call[T], owner: str = SCHEDULER) -> T:
+        """Have a command applied durably, and give its result or raise its refusal."""
+        with self.database.writing() as connection:
+            command_id = posted.post(connection, owner, cast(commands.Command, command), time.time())
+        deadline = time.monotonic() + _PATIENCE
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
+            bell.bind("")
+            bell.settimeout(_LOOK_EVERY)
+            while (answer := posted.get_answer(self.connection, command_id)) is None:
+                with self._standing_in(owner) as interim:
+                    if interim:
+                        interim.serve()
+                        continue
+                fault = health.fault(self.settings) if owner == SCHEDULER else None
+                if fault or time.monotonic() > deadline:
+                    with self.database.writing() as connection:
+                        posted.withdraw(connection, command_id)
+                    if answer := posted.get_answer(self.connection, command_id):
+                        break
+                    raise HeadraceError(f"the scheduler cannot take commands: {fault or 'it does not answer'}")
+                inbox.wake(self.settings, owner, bell)
+                with suppress(TimeoutError):
+                    bell.recv(1)
+        return answer.to(command)
+
+    def owner_of(self, dag_id: str, run_id: str) -> str:
+        """To whom commands about a run go. Any run that has ended is the scheduler's to reopen."""
+        run = runs.need_run(self.connection, dag_id, run_id)
+        return runs.owner_of(self.connection, run) if run.state in ACTIVE_RUNS else SCHEDULER
+
+    def dag(self, dag_id: str) -> dags.StoredDag:
+        """A DAG. If it is not known and no scheduler is watching the folder, the folder is loaded first."""
+        found = dags.find_dags(self.connection, dag_id)
+        if found:
+            return found[0]
+        self.load_folder()
+        return dags.get_dag(self.connection, dag_id)
+
+    def load_folder(self) -> bool:
+        """Load the DAG folder and store what it holds, unless a scheduler is doing that. Says whether it did."""
+        with self._standing_in(SCHEDULER) as interim:
+            if interim is None:
+                return False
+            from headrace.scheduler.folder import Folder
+
+            with self._errands() as errands:
+                Folder(interim, errands, self.settings, dags.find_dags(self.connection)).start()
+                errands.finish(interim.desk.answer)
+            interim.flush()
+        return True
+
+    def trigger(self, call: TriggerRun) -> RunRecord:
+        """Start a run by hand."""
+        spec = self.dag(call.dag_id).spec
+        if isinstance(spec.schedule, schedules.Custom):
+            from headrace.scheduler import triggering
+
+            call = triggering.dated(call, spec)
+            if question := triggering.interval_question(call, spec):
+                call = triggering.with_interval(call, self._ask(question))
+        return self.submit(call)
+
+    def clear(self, selections: Iterable[commands.Selection]) -> None:
+        """Clear task instances: in one commit for each owner of their runs."""
+        by_owner = defaultdict(list)
+        for each in selections:
+            by_owner[self.owner_of(each.dag_id, each.run_id)].append(each)
+        for owner, theirs in by_owner.items():
+            self.submit(commands.Clear(tuple(theirs)), owner)
+
+    def ticks(self, spec: DagSpec, last: Tick | None, window: Window, count: int) -> list[Tick]:
+        """Up to `count` scheduled runs that follow `last`."""
+        if isinstance(spec.schedule, schedules.Custom):
+            from headrace.scheduler.triggering import ticks_of
+
+            return ticks_of(spec.dag_id, self._ask(jobs.AskTimetable(0, jobs.DagRef.of(spec), last, window, count)))
+        return schedules.ticks(spec.schedule, last, window, time.time(), count) if spec.schedule else []
+
+    def _ask(self, question: jobs.AskTimetable) -> jobs.Ticks | jobs.Broke:
+        answers: list[Any] = []
+        with self._errands() as errands, self._desk() as desk:
+            errands.add(lambda job_id: replace(question, id=job_id), answers.append)
+            errands.finish(desk.answer)
+        return cast(jobs.Ticks | jobs.Broke, answers[0])
+
+    @contextmanager
+    def _standing_in(self, owner: str) -> Iterator["Interim | None"]:
+        """A keeper of an owner's runs, unless the owner is alive."""
+        with ExitStack() as stack:
+            if not stack.enter_context(closing(Lock(self.settings.home))).take(owner):
+                yield None
+                return
+            from headrace.scheduler.interim import Interim
+
+            desk = stack.enter_context(self._desk())
+            yield stack.enter_context(closing(Interim(owner, self.database, desk, self.settings)))
+
+    @contextmanager
+    def _errands(self) -> Iterator["Errands"]:
+        from headrace.executors.local import LocalExecutor
+        from headrace.scheduler.errands import Errands
+
+        with closing(LocalExecutor(self.settings, homeless=True)) as executor:
+            yield Errands(executor)
+
+    def _desk(self) -> "closing[Desk]":
+        from headrace.scheduler.desk import Desk
+
+        return closing(Desk(self.database, self.settings.home))
+
+
+def pools_changed(settings: Settings) -> None:
+    """Have a running scheduler apply the pools as they are now stored."""
+    if health.is_running(settings):
+        with Client(settings) as client:
+            client.submit(commands.ReadPools())

@@ -1,0 +1,281 @@
+"""Keeping the stored DAGs the same as the DAG folder's files."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from headrace.model import changes, events
+from headrace.model.errors import HeadraceError
+from headrace.model.jobs import Describe, Described
+from headrace.model.records import Notice
+from headrace.model.spec import DagSpec, LoadError
+from headrace.scheduler import catalog, files
+from headrace.scheduler.errands import Errands
+from headrace.scheduler.keeper import Keeper
+from headrace.settings import Settings
+from headrace.store import dags
+
+log = logging.getLogger("headrace")
+
+#: Loads at once that nobody is waiting for. More would take the processor from tasks, and delay an edit's load.
+_MOST_IN_BACKGROUND = (os.cpu_count() or 1) + 1
+#: An edit of more files than this, such as a checkout, is loaded in the background.
+_MOST_URGENT = 16
+#: How many loads are stored together, unless there are no more to wait for.
+_BATCH = 100
+#: Files that DAG factories read. A DAG file that mentions such an ending is loaded again when one changes.
+DATA_ENDINGS = (".yaml", ".yml", ".json", ".toml")
+
+Stamp = tuple[int, int, int] | None
+
+
+class _Entry(NamedTuple):
+    spec: DagSpec
+    version: str
+    created_at: float
+
+
+class _File:
+    def __init__(self) -> None:
+        self.stamp: Stamp = None
+        self.dag_ids: set[str] = set()
+        #: The user's modules that it imported.
+        self.helpers: tuple[str, ...] = ()
+        self.data_endings: tuple[str, ...] = ()
+        #: When its last load began and ended.
+        self.loaded = (0.0, 0.0)
+
+
+class Folder:
+    """Loads files when they change, stores what they define, and tells the engine."""
+
+    def __init__(self, keeper: Keeper, errands: Errands, settings: Settings, stored: list[dags.StoredDag]) -> None:
+        self._keeper, self._errands, self._settings = keeper, errands, settings
+        self._files: dict[str, _File] = {}
+        self._entries: dict[str, _Entry] = {}
+        #: Stored DAGs that the engine has not been told of, because their file may have changed since.
+        self._held = {dag.spec.dag_id: dag for dag in stored if dag.in_folder}
+        self._errors = {error.file: error for error in dags.load_errors(keeper.desk.connection)}
+        self._known = {dag.spec.dag_id for dag in stored}
+        self._waiting: dict[str, None] = {}
+        self._loading: dict[str, int] = {}
+        self._loaded: dict[str, Described] = {}
+        for dag_id, dag in self._held.items():
+            self._entries[dag_id] = _Entry(dag.spec, dag.version, dag.created_at)
+            self._files.setdefault(dag.spec.file, _File()).dag_ids.add(dag_id)
+        for file in self._errors:
+            self._files.setdefault(file, _File())
+        keeper.observers.append(self._forget_deleted)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether any file is yet to be loaded."""
+        return bool(self._waiting or self._loading)
+
+    def start(self) -> None:
+        """Start the schedules of the stored DAGs whose files are as they were, and load every file."""
+        self.scan()
+        for dag in list(self._held.values()):
+            stamp = self._files[dag.spec.file].stamp
+            if stamp and stamp[0] < dag.loaded_at * 1e9:
+                self._release(dag.spec.dag_id)
+
+    def scan(self, touched: Iterable[str] = ()) -> None:
+        """Look for files that are new, changed or gone. `touched` are paths that are known to have changed."""
+        folder = self._settings.dags_path
+        try:
+            found = {file: _stamp(file) for file in files.python_files(folder, self._settings.airflow_version)}
+        except HeadraceError as error:
+            # Without the rules it is not known which files may be executed, so everything stays as it is.
+            self._set_error(str(folder), LoadError(str(folder), None, str(error)))
+            return
+        self._set_error(str(folder), None)
+        gone = self._files.keys() - found.keys()
+        for file in gone:
+            self._drop(file)
+            del self._files[file]
+        edited = [file for file, stamp in found.items() if self._files.setdefault(file, _File()).stamp != stamp]
+        for file in edited:
+            self._files[file].stamp = found[file]
+        changed = {*edited, *gone, *touched}
+        modules = {path for path in changed if path.endswith(".py")}
+        data = [(os.path.splitext(path)[1], stamp[0] / 1e9) for path in changed - modules if (stamp := _stamp(path))]
+        dependent = [file for file, it in self._files.items() if _depends_on(it, modules, data)]
+        # A file may have failed for want of a module that is new.
+        self._load(dict.fromkeys([*edited, *dependent, *(self._errors if edited or gone else ())]))
+
+    def reload(self) -> None:
+        """Load every file again, since files may read outside data."""
+        self.scan()
+        self._load((file for file in self._files if file not in self._loading), at_once=False)
+
+    def _load(self, wanted: Iterable[str], at_once: bool = True) -> None:
+        chosen = []
+        for file in list(wanted):
+            if files.may_define_dags(Path(file)):
+                chosen.append(file)
+            else:
+                self._drop(file)
+        if at_once and len(chosen) <= _MOST_URGENT:
+            for file in chosen:
+                self._begin(file, is_urgent=True)
+        else:
+            self._waiting |= dict.fromkeys(chosen)
+        self._top_up()
+
+    def _top_up(self) -> None:
+        while self._waiting and len(self._loading) < _MOST_IN_BACKGROUND:
+            self._begin(next(iter(self._waiting)), is_urgent=False)
+        if not self.is_loading:
+            self._store_loaded()
+
+    def _begin(self, file: str, is_urgent: bool) -> None:
+        self._call_off(file)
+        self._files[file].loaded = (time.time(), float("inf"))
+        self._loading[file] = self._errands.add(partial(Describe, file=file), partial(self._ended, file, is_urgent))
+
+    def _call_off(self, file: str) -> None:
+        self._waiting.pop(file, None)
+        self._loaded.pop(file, None)
+        self._errands.cancel(self._loading.pop(file, 0))
+
+    def _ended(self, file: str, is_urgent: bool, result: Described) -> None:
+        del self._loading[file]
+        it = self._files[file]
+        it.loaded = (it.loaded[0], time.time())
+        self._loaded[file] = result
+        self._top_up()
+        # With nothing left to begin, the loads that remain may be slow ones.
+        if is_urgent or not self._waiting or len(self._loaded) >= _BATCH:
+            self._store_loaded()
+        if any((stamp := _stamp(helper)) and it.loaded[0] < stamp[0] / 1e9 < it.loaded[1] for helper in result.helpers):
+            self._load([file])
+
+    def _store_loaded(self) -> None:
+        loaded, self._loaded = self._loaded, {}
+        if not loaded:
+            return
+        self._keeper.flush()
+        before = set(self._entries)
+        for file, result in loaded.items():
+            if not result.error:
+                self._withdraw(file, self._files[file].dag_ids - {spec.dag_id for spec in result.dags})
+        has_withdrawn = len(before) > len(self._entries)
+        listeners = {spec.dag_id for file in sorted(loaded) for spec in self._store(file, loaded[file]) if spec.assets}
+        if listeners:
+            self._keeper.read_asset_queues(listeners)
+        if has_withdrawn:
+            # Another file may have been refused the id that is now free.
+            self._load(self._errors.keys() & self._files.keys() - loaded.keys())
+
+    def _store(self, file: str, result: Described) -> list[DagSpec]:
+        """Store one load, and give the DAGs that it changed."""
+        it, error = self._files[file], result.error
+        it.helpers = result.helpers
+        for spec in result.dags:
+            if (entry := self._entries.get(spec.dag_id)) and entry.spec.file != file:
+                error = files.doubled(file, result, spec.dag_id, entry.spec.file)
+        self._set_error(file, error)
+        if error:
+            it.data_endings = DATA_ENDINGS
+            return [self._release(dag_id) for dag_id in it.dag_ids & self._held.keys()]
+        it.data_endings = tuple(ending for ending in DATA_ENDINGS if ending in result.source)
+        it.dag_ids = {spec.dag_id for spec in result.dags}
+        return [spec for spec in result.dags if self._store_dag(spec, result.source, it.loaded[0])]
+
+    def _store_dag(self, spec: DagSpec, source: str, at: float) -> bool:
+        keeper, dag_id, version = self._keeper, spec.dag_id, dags.version_of(spec, source)
+        old, held = self._entries.get(dag_id), self._held.pop(dag_id, None)
+        if old and old.version == version:
+            spec = _with_steady_start(spec, old)
+            if spec == old.spec and not held:
+                return False
+        elif old:
+            log.info('DAG "%s" has a new version', dag_id)
+        self._entries[dag_id] = _Entry(spec, version, old.created_at if old and old.version == version else at)
+        keeper.change(changes.DagStored(spec, version, source, at))
+        if dag_id not in self._known:
+            self._known.add(dag_id)
+            # A `headrace run` may have made it known meanwhile, so its row decides.
+            stored = dags.is_paused(keeper.desk.connection, dag_id)
+            keeper.handle(events.PauseChanged(dag_id, dags.starts_paused(spec) if stored is None else stored))
+        last = dags.last_tick(keeper.desk.connection, dag_id)
+        keeper.handle(catalog.loaded(keeper.desk.connection, spec, version, last))
+        return True
+
+    def _release(self, dag_id: str) -> DagSpec:
+        dag, connection = self._held.pop(dag_id), self._keeper.desk.connection
+        self._keeper.handle(catalog.loaded(connection, dag.spec, dag.version, dags.last_tick(connection, dag_id)))
+        return dag.spec
+
+    def _drop(self, file: str) -> None:
+        self._call_off(file)
+        self._withdraw(file, set(self._files[file].dag_ids))
+        self._set_error(file, None)
+
+    def _withdraw(self, file: str, dag_ids: set[str]) -> None:
+        for dag_id in dag_ids:
+            log.info('DAG "%s" is no longer in %s', dag_id, file)
+            self._forget(dag_id)
+            self._keeper.handle(events.DagWithdrawn(dag_id))
+            self._keeper.change(changes.DagLeftFolder(dag_id))
+
+    def _forget(self, dag_id: str) -> str:
+        file = self._entries.pop(dag_id).spec.file
+        self._files[file].dag_ids.discard(dag_id)
+        self._held.pop(dag_id, None)
+        return file
+
+    def _forget_deleted(self, batch: list[changes.Change]) -> None:
+        for change in batch:
+            if type(change) is changes.DagDeleted:
+                self._known.discard(change.dag_id)
+                if change.dag_id in self._entries:
+                    self._begin(self._forget(change.dag_id), is_urgent=True)
+
+    def _set_error(self, file: str, error: LoadError | None) -> None:
+        old = self._errors.pop(file, None)
+        if error:
+            self._errors[file] = error
+        if str(old) == str(error):
+            return
+        self._keeper.change(changes.LoadErrorSet(file, error, time.time()))
+        if error is None:
+            log.info("%s no longer has an import error", file)
+            return
+        log.warning("Import error: %s", error)
+        # A message that holds the time or an address differs at each load, and is still the same fault.
+        if self._settings.alert_urls and (old is None or old.line != error.line):
+            self._keeper.owe(Notice(next(self._keeper.ids), "alert", "import_error", reason=str(error)))
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ctime_ns, found.st_size, found.st_ino
+
+
+def _depends_on(file: _File, modules: set[str], data: list[tuple[str, float]]) -> bool:
+    # What changed during the file's own load is passed over, or a file that writes its data would load for ever.
+    began, ended = file.loaded
+    is_fed = any(ending in file.data_endings and not began - 0.01 <= at <= ended for ending, at in data)
+    return is_fed or not modules.isdisjoint(file.helpers)
+
+
+def _with_steady_start(spec: DagSpec, old: _Entry) -> DagSpec:
+    """Keep a version's first start date if the new one has only kept pace with the clock, or no run would fall due."""
+    was, now = old.spec.window.earliest, spec.window.earliest
+    if was is not None and now is not None and 0 < now - was <= time.time() - old.created_at + 86400:
+        return replace(spec, window=replace(spec.window, earliest=was))
+    return spec

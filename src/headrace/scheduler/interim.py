@@ -1,0 +1,58 @@
+"""Applying commands while their owner is down."""
+
+import time
+
+from msgspec.structs import replace
+
+from headrace.engine import Engine
+from headrace.model import changes, events
+from headrace.model.records import SCHEDULER
+from headrace.scheduler import catalog, inbox
+from headrace.scheduler.desk import Desk
+from headrace.scheduler.keeper import Keeper
+from headrace.settings import Settings
+from headrace.store import Database, assets, dags, pools, runs
+
+
+class Interim(Keeper):
+    """A keeper under which no run starts, since a run's time limits would count while nothing could run its tasks."""
+
+    def __init__(self, name: str, database: Database, desk: Desk, settings: Settings) -> None:
+        super().__init__(name, database, desk, alerts=bool(settings.alert_urls) and name == SCHEDULER)
+        self._settings = settings
+
+    def serve(self) -> None:
+        """Apply and commit every command that waits."""
+        inbox.answer_pending(self, self._settings)
+        self.flush()
+
+    def handle(self, event: events.Event) -> None:
+        """Give the engine an event, with every line of runs shut."""
+        match event:
+            case events.PauseChanged(dag_id, paused):
+                self.change(changes.PauseSet(dag_id, paused))
+                return
+            case events.BackfillOpened():
+                event = replace(event, max_active_runs=0)
+            case events.RunRestored(spec, run) if run.backfill is not None:
+                self.engine.handle(events.BackfillOpened(spec.dag_id, run.backfill, 0), 0)
+            case events.RunRestored(spec) | events.RunRequested(spec) | events.DagLoaded(spec):
+                # Only the engine's memory is paused: its changes are not kept.
+                self.engine.handle(events.PauseChanged(spec.dag_id, True), 0)
+        super().handle(event)
+
+    def why(self, dag_id: str, run_id: str | None, task_id: str | None) -> list[tuple[str, str]]:
+        """Ask an engine that is rebuilt for the purpose. Nothing that it decides is kept."""
+        connection, name = self.desk.connection, self.lease.owner
+        stored = dags.find_dags(connection, dag_id) if name == SCHEDULER else []
+        told: list[events.Event] = [
+            events.PoolsChanged(pools.all_pools(connection)),
+            *catalog.limits(connection, stored),
+        ]
+        told += [self.restored(run) for run in runs.active_runs(connection, name) if run.dag_id == dag_id]
+        told += [catalog.loaded(connection, dag.spec, dag.version, dag.last_tick) for dag in stored if dag.in_folder]
+        told.append(events.AssetEventsQueued(dag_id, tuple(assets.queued_events(connection, [dag_id])[dag_id])))
+        engine = Engine(self.ids, any_pool=name != SCHEDULER)
+        for event in told:
+            engine.handle(event, time.time())
+        return engine.why(dag_id, run_id, task_id)

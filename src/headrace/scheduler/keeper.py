@@ -1,0 +1,182 @@
+"""The keeper of runs: it holds their lease, feeds the engine, and commits what the engine decides."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from headrace.engine import Engine
+from headrace.model import changes, effects, events
+from headrace.model.commands import Key
+from headrace.model.errors import ConflictError
+from headrace.model.records import InstanceRecord, Notice, RunRecord
+from headrace.model.spec import DagSpec
+from headrace.model.states import ACTIVE_RUNS, TaskState
+from headrace.scheduler.desk import Desk
+from headrace.store import Committer, Database, Lease, assets, dags, pools, runs
+
+
+class Known(Protocol):
+    """A DAG of which runs can be made."""
+
+    @property
+    def spec(self) -> DagSpec:
+        """Its current version's structure."""
+
+    @property
+    def version(self) -> str:
+        """That version."""
+
+    @property
+    def paused(self) -> bool:
+        """Whether it is paused."""
+
+
+class Keeper:
+    """Holds a lease, and with it the runs of that name. After an exception it must be closed, and another made.
+
+    By itself it has no worker, and drops the effects: an owner that restores the runs finds the same things to do.
+    """
+
+    def __init__(self, name: str, database: Database, desk: Desk, **engine_options: bool) -> None:
+        self.database, self.desk = database, desk
+        with database.writing() as connection:
+            self.lease = Lease.take(connection, name, time.time())
+        self.ids = self.lease.ids()
+        self.engine = Engine(self.ids, **engine_options)
+        self._committer = Committer(database, self.lease)
+        self._changes: list[changes.Change] = []
+        self._effects: list[effects.Effect] = []
+        self._after_commit: list[Callable[[], object]] = []
+        self._specs: dict[tuple[str, str], DagSpec] = {}
+        #: The runs that `make_run` has made since the last commit.
+        self._new_runs: dict[tuple[str, str], RunRecord] = {}
+        #: Each is told of every batch of changes, once it is committed.
+        self.observers: list[Callable[[list[changes.Change]], object]] = []
+
+    def restore(self) -> None:
+        """Take up the pools and the stored runs."""
+        self.read_pools()
+        for record in runs.active_runs(self.desk.connection, self.lease.owner):
+            self.take_up(record)
+
+    def take_up(self, record: RunRecord) -> None:
+        """Bring a stored run into memory, unless it is there. A finished one must be changed by the next event."""
+        if not self.engine.active_run(record.dag_id, record.run_id):
+            self.handle(self.restored(record))
+
+    def restored(self, record: RunRecord) -> events.RunRestored:
+        """The event that brings a stored run into an engine."""
+        instances = tuple(runs.find_instances(self.desk.connection, record.id))
+        if record.state not in ACTIVE_RUNS:
+            # Any attempt that it names was stopped when it ended, or when its worker was next met.
+            instances = tuple(map(_without_attempt, instances))
+        return events.RunRestored(self.spec_of(record), record, instances)
+
+    def check_is_mine(self, run: RunRecord) -> None:
+        """Raise if a stored run is active in other hands."""
+        if run.state in ACTIVE_RUNS and runs.owner_of(self.desk.connection, run) != self.lease.owner:
+            raise ConflictError(f'run "{run.run_id}" of DAG "{run.dag_id}" is being run by another process')
+
+    def find_run(self, dag_id: str, run_id: str) -> RunRecord | None:
+        """A run, even if it is not yet committed."""
+        return (
+            self.engine.active_run(dag_id, run_id)
+            or self._new_runs.get((dag_id, run_id))
+            or runs.get_run(self.desk.connection, dag_id, run_id)
+        )
+
+    def make_run(self, request: events.RunRequested) -> RunRecord:
+        """Make a run, and give it as it was queued."""
+        start = len(self._changes)
+        self.handle(request)
+        made = next(change for change in self._changes[start:] if isinstance(change, RunRecord))
+        self._new_runs[made.dag_id, made.run_id] = made
+        return made
+
+    def clear(self, run: RunRecord, keys: Iterable[Key] | None = None) -> None:
+        """Have task instances of a run, or all of them, run again from the beginning."""
+        chosen = tuple((task.task_id, ()) for task in self.spec_of(run).tasks) if keys is None else tuple(keys)
+        self.take_up(run)
+        self._changes += [changes.StateCleared(run.id, *key) for key in chosen]
+        self.handle(events.Cleared(run.id, chosen))
+
+    def why(self, dag_id: str, run_id: str | None, task_id: str | None) -> list[tuple[str, str]]:
+        """See `Engine.why`."""
+        return self.engine.why(dag_id, run_id, task_id)
+
+    def spec_of(self, run: RunRecord) -> DagSpec:
+        """The structure that a run keeps."""
+        key = (run.dag_id, run.version)
+        if key not in self._specs:
+            if len(self._specs) >= 64:
+                self._specs.clear()
+            self._specs[key] = dags.get_spec(self.desk.connection, *key)
+        return self._specs[key]
+
+    def handle(self, event: events.Event) -> None:
+        """Give the engine an event. What follows from it waits for `flush`."""
+        step = self.engine.handle(event, time.time())
+        self._changes += step.changes
+        self._effects += step.effects
+
+    def change(self, change: changes.Change) -> None:
+        """Add a change of the caller's own to the next commit."""
+        self._changes.append(change)
+
+    def owe(self, notice: Notice) -> None:
+        """Store a notice, and have it delivered."""
+        self._changes.append(notice)
+        self._effects.append(effects.Deliver(notice))
+
+    def drop_notices(self) -> None:
+        """Forget the callbacks and alerts that the events since the last commit have called for."""
+        self._changes = [change for change in self._changes if not isinstance(change, Notice)]
+        self._effects = [order for order in self._effects if not isinstance(order, effects.Deliver)]
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        """Do something once all that has happened so far is committed."""
+        self._after_commit.append(action)
+
+    def flush(self) -> None:
+        """Commit, then carry out the effects, until they lead to nothing more."""
+        while self._changes or self._effects or self._after_commit:
+            batch, orders, actions = self._changes, self._effects, self._after_commit
+            self._changes, self._effects, self._after_commit = [], [], []
+            subscribers = self._committer.commit(batch) if batch else set()
+            self._new_runs.clear()
+            self._dispatch(orders)
+            for change in batch:
+                if isinstance(change, changes.XComSet | changes.XComsCleared):
+                    self.desk.xcoms_changed(change.run, change.task_id)
+            for observer in self.observers:
+                observer(batch)
+            for action in actions:
+                action()
+            if subscribers:
+                self.read_asset_queues(subscribers)
+
+    def read_pools(self) -> None:
+        """Tell the engine of the pools as they are stored."""
+        self.handle(events.PoolsChanged(pools.all_pools(self.desk.connection)))
+
+    def read_asset_queues(self, dag_ids: set[str] | None = None) -> None:
+        """Tell the engine of the events that wait for these DAGs, or for any."""
+        # An event that an uncommitted run has consumed would be read as waiting.
+        self.flush()
+        for dag_id, queued in assets.queued_events(self.desk.connection, dag_ids).items():
+            self.handle(events.AssetEventsQueued(dag_id, tuple(queued)))
+
+    def close(self) -> None:
+        """Give the connection back."""
+        self._committer.close()
+
+    def _dispatch(self, orders: list[effects.Effect]) -> None:
+        """Carry out effects whose changes are committed."""
+
+
+def _without_attempt(record: InstanceRecord) -> InstanceRecord:
+    if record.attempt is None:
+        return record
+    return replace(record, attempt=None, state=None if record.state is TaskState.RESTARTING else record.state)

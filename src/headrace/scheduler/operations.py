@@ -1,0 +1,120 @@
+"""What each command does. One that is refused has changed nothing, and one that is not commits with its answer."""
+
+import time
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from headrace.model import commands, events
+from headrace.model.assets import AssetEvent
+from headrace.model.calls import TriggerRun
+from headrace.model.errors import HeadraceError
+from headrace.model.records import RunRecord, ScheduleRecord
+from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, TaskState
+from headrace.scheduler import backfilling, catalog, retention, triggering
+from headrace.scheduler.keeper import Keeper
+from headrace.settings import Settings
+from headrace.store import dags, runs
+
+
+def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> object:
+    """Carry a command out, and give its result."""
+    connection = keeper.desk.connection
+    if isinstance(command, TriggerRun):
+        dag = catalog.runnable(connection, command.dag_id)
+        return triggering.make(keeper, triggering.dated(command, dag.spec), "command", dag)
+    # The others read what earlier commands and events may have changed.
+    keeper.flush()
+    match command:
+        case commands.SetPaused(dag_id, paused):
+            _set_paused(keeper, dags.get_dag(connection, dag_id), paused)
+        case commands.Clear(selections):
+            for run, keys in [(_changeable(keeper, each.dag_id, each.run_id), each.keys) for each in selections]:
+                keeper.clear(run, keys)
+        case commands.MarkTasks():
+            _mark_tasks(keeper, command)
+        case commands.MarkRun():
+            _mark_run(keeper, command)
+        case commands.StartBackfill():
+            return backfilling.start(keeper, command)
+        case commands.CancelBackfill(backfill):
+            return backfilling.cancel(keeper, backfill)
+        case commands.EmitAssetEvent(update):
+            event = AssetEvent(next(keeper.ids), update, time.time())
+            keeper.change(event)
+            return event
+        case commands.DeleteDag(dag_id):
+            return retention.delete_dag(keeper, settings, dag_id)
+        case commands.Clean():
+            return retention.clean(keeper, settings, command)
+        case commands.Why(dag_id, run_id, task_id):
+            return keeper.why(dag_id, run_id, task_id)
+        case commands.ReadPools():
+            keeper.read_pools()
+        case commands.ImportHistory():
+            return _import_history(keeper, command)
+        case _:
+            assert_never(command)
+    return None
+
+
+def _set_paused(keeper: Keeper, dag: dags.StoredDag, paused: bool) -> None:
+    if not paused:
+        catalog.check_version_is_known(dag.spec)
+    keeper.handle(events.PauseChanged(dag.spec.dag_id, paused))
+
+
+def _changeable(keeper: Keeper, dag_id: str, run_id: str) -> RunRecord:
+    run = runs.need_run(keeper.desk.connection, dag_id, run_id)
+    keeper.check_is_mine(run)
+    return run
+
+
+def _mark_tasks(keeper: Keeper, command: commands.MarkTasks) -> None:
+    selection, state = command.selection, command.state
+    if state is not TaskState.SUCCESS and state is not TaskState.FAILED and state is not TaskState.SKIPPED:
+        raise HeadraceError(f"a task can be marked as success, failed or skipped, not as {state}")
+    run = _changeable(keeper, selection.dag_id, selection.run_id)
+    keeper.take_up(run)
+    keeper.handle(events.Marked(run.id, selection.keys, state, f"it was marked as {state} by hand"))
+    if command.freed:
+        if not keeper.engine.active_run(run.dag_id, run.run_id):
+            keeper.flush()
+            run = runs.need_run(keeper.desk.connection, run.dag_id, run.run_id)
+        keeper.clear(run, command.freed)
+
+
+def _mark_run(keeper: Keeper, command: commands.MarkRun) -> None:
+    state = command.state
+    if state is not RunState.SUCCESS and state is not RunState.FAILED:
+        raise HeadraceError(f"a run can be marked as success or failed, not as {state}")
+    run = _changeable(keeper, command.dag_id, command.run_id)
+    keeper.take_up(run)
+    keeper.handle(events.RunMarked(run.id, state, f"the run was marked as {state} by hand"))
+
+
+def _import_history(keeper: Keeper, command: commands.ImportHistory) -> int:
+    connection, dag_id = keeper.desk.connection, command.dag_id
+    dag = dags.get_dag(connection, dag_id)
+    for past in command.runs:
+        if past.run.state in ACTIVE_RUNS or past.run.dag_id != dag_id:
+            raise HeadraceError(f'"{past.run.run_id}" is not a finished run of DAG "{dag_id}"')
+    if command.paused is False:
+        catalog.check_version_is_known(dag.spec)
+    new = {past.run.run_id: past for past in command.runs if not runs.get_run(connection, dag_id, past.run.run_id)}
+    for past in new.values():
+        run = replace(past.run, id=next(keeper.ids), version=dag.version)
+        keeper.change(run)
+        for instance in catalog.fitted(dag.spec, run, [each for each in past.instances if each.state in FINISHED]):
+            keeper.change(instance)
+    last = max(filter(None, (dag.last_tick, command.last_tick)), key=lambda tick: tick.start, default=None)
+    keeper.change(ScheduleRecord(dag_id, last))
+    keeper.flush()
+    if dag.in_folder:
+        keeper.handle(events.DagWithdrawn(dag_id))
+        if command.paused:
+            keeper.handle(events.PauseChanged(dag_id, True))
+        keeper.handle(catalog.loaded(connection, dag.spec, dag.version, last))
+    if command.paused is not None:
+        keeper.handle(events.PauseChanged(dag_id, command.paused))
+    return len(new)

@@ -1,0 +1,56 @@
+"""Deleting runs and DAGs, with their logs and XCom files."""
+
+import shutil
+from contextlib import suppress
+
+from headrace.model import changes, events, places
+from headrace.model.calls import FindRuns
+from headrace.model.commands import Clean
+from headrace.model.errors import ConflictError, HeadraceError
+from headrace.model.states import ACTIVE_RUNS
+from headrace.scheduler.keeper import Keeper
+from headrace.settings import Settings
+from headrace.store import dags, runs, upkeep
+
+#: Runs deleted in one commit. Too many holds up scheduling; too few takes a commit for little.
+_BATCH = 100
+
+
+def clean(keeper: Keeper, settings: Settings, command: Clean) -> int:
+    """Delete a batch of expired runs, and give their number."""
+    found = upkeep.expired_runs(keeper.desk.connection, command.before, command.dag_ids, _BATCH)
+    expired = [run for run in found if not keeper.engine.active_run(run.dag_id, run.run_id)]
+    # Files go first: after a crash the rows are still there to name them.
+    for run in expired:
+        _delete_files(settings, places.run_folder(run.dag_id, run.run_id))
+    if expired:
+        keeper.change(changes.RunsDeleted(tuple(run.id for run in expired)))
+    elif command.dag_ids is None:
+        keeper.change(changes.LeftoversDeleted(command.before))
+    return len(expired)
+
+
+def delete_dag(keeper: Keeper, settings: Settings, dag_id: str) -> int:
+    """Delete a DAG that has no active run, and give the number of its runs."""
+    connection = keeper.desk.connection
+    dags.get_dag(connection, dag_id)
+    found = runs.find_runs(connection, FindRuns((dag_id,)))
+    for run in found:
+        if run.state in ACTIVE_RUNS or keeper.engine.active_run(dag_id, run.run_id):
+            raise ConflictError(
+                f'run "{run.run_id}" of DAG "{dag_id}" has not ended; wait for it, or end it with: '
+                f"headrace dags mark {dag_id} {run.run_id} failed"
+            )
+    _delete_files(settings, places.file_name(dag_id))
+    keeper.handle(events.DagWithdrawn(dag_id))
+    keeper.change(changes.DagDeleted(dag_id))
+    return len(found)
+
+
+def _delete_files(settings: Settings, folder: str) -> None:
+    for kind in ("logs", "xcoms"):
+        try:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(settings.path(kind, folder))
+        except OSError as error:
+            raise HeadraceError(f"cannot delete {settings.path(kind, folder)}: {error}") from None

@@ -1,0 +1,196 @@
+"""The scheduler that is left running: it owns every run that no `headrace run` owns."""
+
+import logging
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+
+from headrace.executors.local import LocalExecutor
+from headrace.model import changes, events
+from headrace.model.commands import Clean
+from headrace.model.errors import HeadraceError
+from headrace.model.records import SCHEDULER, RunRecord
+from headrace.model.states import ACTIVE_RUNS
+from headrace.scheduler import catalog, health, retention
+from headrace.scheduler.desk import Desk
+from headrace.scheduler.errands import Errands
+from headrace.scheduler.folder import Folder
+from headrace.scheduler.inbox import Inbox
+from headrace.scheduler.keeper import Known
+from headrace.scheduler.owner import Owner
+from headrace.scheduler.watching import Watcher
+from headrace.settings import Settings
+from headrace.store import Database, LeaseLostError, commands, dags
+
+log = logging.getLogger("headrace")
+
+_NOTICE_RETRIES = (2.0, 30.0, 300.0)
+_UPKEEP_INTERVAL = 3600.0
+#: The longest pause before a scheduler that failed tries again.
+_LONGEST_PAUSE = 10.0
+
+
+class Service:
+    """Runs until it is told to stop. After a fault it forgets all that it knew, and starts again from the database."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.settings, self.database = settings, database
+        #: How many signals have asked it to stop. One drains; two leave the running tasks for the next scheduler.
+        self.signals = 0
+        self._fault = ""
+        self._bell, ringer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(ringer)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._count_signal)
+
+    def run(self, executor: LocalExecutor | None) -> None:
+        """Serve, at first with this executor. The caller holds the scheduler's locks."""
+        health.report(self.settings, "")
+        pause = 0.25
+        while not self.signals:
+            began = time.monotonic()
+            try:
+                self._serve(executor or lasting_executor(self.settings))
+            except LeaseLostError:
+                raise
+            except Exception as error:
+                self._set_fault(_in_words(self.settings, error), error)
+                pause = 0.25 if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
+                time.sleep(pause)
+            executor = None
+        if executor:
+            executor.detach()
+
+    def _serve(self, executor: LocalExecutor) -> None:
+        is_drained = False
+        try:
+            with ExitStack() as stack:
+                executor.reactor.watch(self._bell, partial(os.read, self._bell, 64))
+                term = _Term(self.settings, self.database, executor, stack)
+                self._set_fault("")
+                while not self.signals:
+                    term.turn()
+                is_drained = term.drain(lambda: self.signals > 1)
+        finally:
+            executor.close() if is_drained else executor.detach()
+
+    def _set_fault(self, fault: str, error: Exception | None = None) -> None:
+        if fault == self._fault:
+            return
+        self._fault = fault
+        health.report(self.settings, fault)
+        if fault:
+            log.error("The scheduler cannot work, and keeps trying: %s", fault, exc_info=error)
+        else:
+            log.info("The scheduler is working again")
+
+    def _count_signal(self, *_: object) -> None:
+        self.signals += 1
+
+
+def lasting_executor(settings: Settings) -> LocalExecutor:
+    """An executor whose worker outlives the scheduler, or is the one that did."""
+    return LocalExecutor(settings, owner=SCHEDULER, lasting=True)
+
+
+class _Term:
+    """The scheduler's work under one lease."""
+
+    def __init__(self, settings: Settings, database: Database, executor: LocalExecutor, stack: ExitStack) -> None:
+        self._settings, self._errands = settings, Errands(executor)
+        self._desk = desk = stack.enter_context(closing(Desk(database, settings.home)))
+        self._owner = owner = Owner(
+            SCHEDULER, database, desk, executor, self._errands, self._find_dag, alerts=bool(settings.alert_urls)
+        )
+        stack.callback(owner.close)
+        owner.notice_retries = _NOTICE_RETRIES
+        owner.observers.append(_log_runs)
+        stored = dags.find_dags(desk.connection)
+        for event in catalog.limits(desk.connection, stored):
+            owner.handle(event)
+        owner.restore()
+        self._folder = folder = Folder(owner, self._errands, settings, stored)
+        #: Calls that name a DAG which may be in a file that has not been loaded yet.
+        self._awaiting_folder: list[Callable[[], None]] = []
+        self._is_ready = False
+        watcher = Watcher(
+            settings.dags_path, executor.reactor, lambda paths: owner.later(0, lambda: folder.scan(paths))
+        )
+        stack.callback(watcher.close)
+        # What the worker holds is taken in first, so that no time limit ends a task that finished meanwhile.
+        while not executor.inbox:
+            executor.reactor.wait(None)
+        owner.turn(0)
+        folder.start()
+        owner.read_asset_queues()
+        owner.handle(events.CapacityChanged(settings.parallelism))
+        stack.callback(Inbox(owner, settings).close)
+        owner.later(settings.reload_interval, self._reload)
+        owner.later(0, self._keep_up)
+        owner.flush()
+
+    def turn(self) -> None:
+        """Deal with whatever happens next."""
+        if not self._folder.is_loading:
+            if not self._is_ready:
+                self._is_ready = True
+                log.info("Ready, with %d DAGs from %s", len(self._folder), self._settings.dags_path)
+            while self._awaiting_folder:
+                self._awaiting_folder.pop(0)()
+        self._owner.turn()
+
+    def drain(self, is_cut_short: Callable[[], bool]) -> bool:
+        """Start nothing more, wait for what is running, and say whether all of it ended."""
+        owner = self._owner
+        owner.handle(events.CapacityChanged(0))
+        owner.flush()
+        log.info("Stopping after %d running tasks; signal again to leave them running", len(owner.engine.attempts()))
+        while (owner.engine.world.attempts or self._errands.are_notifying) and not is_cut_short():
+            self.turn()
+        return not owner.engine.world.attempts
+
+    def _find_dag(self, dag_id: str, then: Callable[[Known | HeadraceError], object]) -> None:
+        self._owner.flush()
+        try:
+            found: Known | HeadraceError = catalog.runnable(self._desk.connection, dag_id)
+        except HeadraceError as error:
+            if self._folder.is_loading:
+                self._awaiting_folder.append(partial(self._find_dag, dag_id, then))
+                return
+            found = error
+        then(found)
+
+    def _reload(self) -> None:
+        self._folder.reload()
+        self._owner.later(self._settings.reload_interval, self._reload)
+
+    def _keep_up(self) -> None:
+        owner, days, deleted = self._owner, self._settings.retention_days, 0
+        owner.flush()
+        try:
+            deleted = retention.clean(owner, self._settings, Clean(time.time() - days * 86400)) if days else 0
+        except HeadraceError as error:
+            log.warning("Old runs were not deleted: %s", error)
+        owner.flush()
+        if deleted:
+            log.info("Deleted %d runs that ended more than %g days ago", deleted, days)
+        else:
+            with owner.database.writing() as connection:
+                commands.forget_answered(connection, time.time() - _UPKEEP_INTERVAL)
+        owner.later(0.1 if deleted else _UPKEEP_INTERVAL, self._keep_up)
+
+
+def _log_runs(batch: list[changes.Change]) -> None:
+    for run in {change.id: change for change in batch if type(change) is RunRecord}.values():
+        if run.state not in ACTIVE_RUNS:
+            log.info('Run "%s" of DAG "%s": %s', run.run_id, run.dag_id, run.reason or run.state)
+
+
+def _in_words(settings: Settings, error: Exception) -> str:
+    cause = getattr(error, "orig", error)
+    free = shutil.disk_usage(settings.home).free >> 20
+    return f"{type(cause).__name__}: {cause}" + (f" ({free} MB are free on the disk of {settings.home})" * (free < 100))
