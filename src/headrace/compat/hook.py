@@ -1,26 +1,46 @@
-"""The import hook that serves `airflow.*` from the tables in `names`."""
+"""The import hook that serves `airflow.*` from the tables in `names`, and lets provider packages through."""
 
 import builtins
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 from headrace.compat import names
+from headrace.compat.tables import dropped
+from headrace.model import providers
 
 _PACKAGES = {module.rsplit(".", depth)[0] for module in names.MODULES for depth in range(module.count(".") + 1)}
+#: The packages that are made here only to hold those that are installed.
+_HOLDERS = {"airflow.providers", *(f"airflow.providers.{family}" for family in providers.FAMILIES)}
+_MENDED = {*names.MODULES, *dropped.KEYWORDS, *dropped.METHODS}
 
 
 class _Hook:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         if name != "airflow" and not name.startswith("airflow."):
             return None
-        if name not in _PACKAGES:
-            raise ModuleNotFoundError(names.why_missing(name), name=name)
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        provider = providers.of_module(name)
+        if provider or name.startswith("airflow.example_dags"):
+            spec = PathFinder.find_spec(name, path or _folders(name.rpartition(".")[0]))
+            if spec and name in _MENDED and type(spec.loader) is SourceFileLoader:
+                spec.loader = _MendingLoader(name, spec.loader.path)
+            # What an uninstalled provider leaves behind is a folder of caches, which would pass for a package.
+            if spec and (spec.loader or name != providers.package(provider or "")):
+                return spec
+        is_missing_provider = provider and name == providers.package(provider)
+        if name in _HOLDERS or (name in _PACKAGES and not is_missing_provider):
+            spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+            spec.submodule_search_locations = _folders(name) if name in _HOLDERS else []
+            return spec
+        # `importlib.util.find_spec` only asks, and expects None. An import is told why.
+        if sys._getframe(2).f_code.co_name == "find_spec":
+            return None
+        raise ModuleNotFoundError(names.why_missing(name), name=name)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -32,13 +52,41 @@ class _Hook:
         module.__dict__["__getattr__"] = lambda name: _attribute(module, name)
 
 
+class _MendingLoader(SourceFileLoader):
+    """Loads a provider's module as it is, and then adds what it has dropped."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        from headrace.compat.hosting import mending
+
+        super().exec_module(module)
+        mending.mend(module)
+        if rows := names.MODULES.get(module.__name__):
+            own = module.__dict__.get("__getattr__")
+
+            def find(name: str) -> Any:
+                if name in rows:
+                    return _attribute(module, name)
+                if own is None:
+                    raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+                return own(name)
+
+            module.__dict__["__getattr__"] = find
+
+
+def _folders(package: str) -> list[str]:
+    """Where a package's installed parts may be. One that is not there yet may be, by the time that a task looks."""
+    return [os.path.join(os.path.abspath(entry), *package.split(".")) for entry in sys.path]
+
+
 def _attribute(module: ModuleType, name: str) -> Any:
     full, table = f"{module.__name__}.{name}", names.MODULES.get(module.__name__, {})
     if name == "__all__":
         return list(table)
     if name in table:
+        if provider := names.provider_for(module.__name__, name):
+            import_module(providers.package(provider))
         source, _, attribute = table[name].partition(":")
-        found = import_module(f"headrace.{source}")
+        found = import_module(source if source.startswith("airflow.") else f"headrace.{source}")
         value = module.__dict__[name] = getattr(found, attribute) if attribute else found
         return value
     if full in _PACKAGES:
@@ -46,7 +94,7 @@ def _attribute(module: ModuleType, name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
     # `from x import y` hides an AttributeError's text, so a name that has an explanation raises ImportError.
-    raise (ImportError if full in names.UNSUPPORTED else AttributeError)(names.why_missing(full))
+    raise (ImportError if names.why_unsupported(full) else AttributeError)(names.why_missing(full))
 
 
 def install() -> None:
@@ -56,11 +104,12 @@ def install() -> None:
 
 
 def preload() -> None:
-    """Import every name now, so that a forked process finds each in `sys.modules`."""
+    """Import now every name that is light and needs no provider, so that a forked process finds it in `sys.modules`."""
     for name, table in names.MODULES.items():
-        module = import_module(name)
-        for attribute in table:
-            getattr(module, attribute)
+        if not providers.of_module(name):
+            for attribute, row in table.items():
+                if not row.startswith(names.LAZY):
+                    getattr(import_module(name), attribute)
 
 
 @contextmanager
@@ -72,7 +121,8 @@ def watching_for_old_paths() -> Iterator[None]:
 
     def watch(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> ModuleType:
         module = real(name, globals, locals, fromlist, level)
-        if name.startswith("airflow") and "site-packages" not in str((globals or {}).get("__file__")):
+        # The compat provider calls `__import__` itself, without globals, to try each path that a name has had.
+        if name.startswith("airflow") and globals and "site-packages" not in str(globals.get("__file__")):
             loading.shows_version_2 |= any(
                 map(names.is_old_path, [name, *(f"{name}.{each}" for each in fromlist or ())])
             )

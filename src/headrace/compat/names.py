@@ -2,16 +2,22 @@
 
 from headrace.compat.tables import Table, core, providers, scheduling
 from headrace.model.errors import nearest
-
+from headrace.model.providers import add_command, of_module, package
 
 MODULES: Table = {}
 UNSUPPORTED: dict[str, str] = {}
+#: How the rows begin that are imported only when they are used.
+LAZY: tuple[str, ...] = ("airflow.",)
 _OLD_PATHS: set[str] = set()
 for _subject in (core, scheduling, providers):
     for _module, _names in (*_subject.MODULES.items(), *_subject.OLD_PATHS.items()):
         MODULES.setdefault(_module, {}).update(_names)
     UNSUPPORTED |= _subject.UNSUPPORTED
+    LAZY += getattr(_subject, "LAZY", ())
     _OLD_PATHS |= _subject.OLD_PATHS.keys()
+
+#: The provider behind each row that Headrace builds on one.
+_BUILT_ON = {row: name for module, rows in MODULES.items() if (name := of_module(module)) for row in rows.values()}
 
 
 def is_old_path(name: str) -> bool:
@@ -19,9 +25,25 @@ def is_old_path(name: str) -> bool:
     return name in _OLD_PATHS or name == "airflow.utils.dates.days_ago"
 
 
+def provider_for(module: str, name: str | None = None) -> str | None:
+    """The provider that importing this needs, if any."""
+    rows = [row for each, row in MODULES.get(module, {}).items() if name in (None, each)]
+    behind = (_BUILT_ON.get(row) or of_module(row.partition(":")[0]) for row in rows)
+    return of_module(module) or next(filter(None, behind), None)
+
+
+def why_unsupported(name: str) -> str | None:
+    """What to use instead of a name that is left out on purpose, itself or with its module."""
+    return UNSUPPORTED.get(name) or UNSUPPORTED.get(name.rpartition(".")[0])
+
+
 def why_missing(name: str) -> str:
     """The message for a module or a name that is not offered."""
-    if name in UNSUPPORTED:
-        return f"{name}: {UNSUPPORTED[name]}"
+    if instead := why_unsupported(name):
+        return f"{name}: {instead}"
+    if provider := of_module(name):
+        if name == package(provider):
+            return f"the {provider} provider is not installed; run: {add_command(provider)}"
+        return f"the installed {provider} provider has no {name}; its changelog says where that went"
     parent, _, last = name.rpartition(".")
     return f"Headrace has no {name}{nearest(last, MODULES.get(parent, ())) or nearest(name, MODULES)}"

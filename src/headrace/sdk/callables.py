@@ -2,8 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Signature(NamedTuple):
@@ -48,3 +51,17 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
         return asyncio.run(result)
     return result
+
+
+def is_async_callable(function: Any) -> bool:
+    """Whether calling it gives something to await."""
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call a function that blocks, without holding up the event loop."""
+    import asyncio
+
+    return await asyncio.to_thread(function, *args, **kwargs)

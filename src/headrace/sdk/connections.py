@@ -1,4 +1,4 @@
-"""Connections: from `AIRFLOW_CONN_<ID>` in the environment, else from the database."""
+"""Connections: from the secrets backend, else from `AIRFLOW_CONN_<ID>` in the environment, else from the database."""
 
 import json
 import os
@@ -8,10 +8,13 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from msgspec.structs import asdict
 
+from headrace.model import providers
 from headrace.model.calls import GetConnection
 from headrace.model.records import ConnectionRecord
-from headrace.sdk import runtime
+from headrace.sdk import runtime, secrets
+from headrace.sdk.callables import in_thread
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
+from headrace.sdk.importing import import_string
 from headrace.sdk.runtime import LoggingMixin
 
 #: The query key under which a URI carries extras that are not all text.
@@ -47,8 +50,12 @@ class Connection:
     @classmethod
     def get(cls, conn_id: str) -> "Connection":
         """The Connection of this id."""
-        if text := os.environ.get(f"AIRFLOW_CONN_{conn_id.upper()}"):
-            found = cls.from_json(text, conn_id) if text.lstrip().startswith("{") else cls(conn_id, uri=text)
+        if not conn_id:
+            raise AirflowNotFoundException(f"a conn_id is needed, and {conn_id!r} was given")
+        if (backend := secrets.backend()) and (kept := backend.get_connection(conn_id)):
+            found = kept
+        elif text := os.environ.get(f"AIRFLOW_CONN_{conn_id.upper()}"):
+            found = cls.from_text(text, conn_id)
         elif record := runtime.current.call(GetConnection(conn_id)):
             found = cls(**asdict(record))
         else:
@@ -60,6 +67,16 @@ class Connection:
         with suppress(ValueError):
             runtime.mask_secret(found.extra_dejson, "extra")
         return found
+
+    @classmethod
+    async def async_get(cls, conn_id: str) -> "Connection":
+        """`get`, without holding up the event loop."""
+        return await in_thread(cls.get, conn_id)
+
+    @classmethod
+    def from_text(cls, text: str, conn_id: str | None = None) -> "Connection":
+        """A Connection from its URI or from JSON."""
+        return cls.from_json(text, conn_id) if text.lstrip().startswith("{") else cls(conn_id, uri=text)
 
     @classmethod
     def from_json(cls, value: str, conn_id: str | None = None) -> "Connection":
@@ -77,8 +94,42 @@ class Connection:
     @property
     def extra_dejson(self) -> dict[str, Any]:
         """The extras, as a dict."""
-        extras: dict[str, Any] = json.loads(self.extra) if self.extra else {}
+        try:
+            extras: dict[str, Any] = json.loads(self.extra) if self.extra else {}
+        except ValueError as error:
+            raise ValueError(f'the extra of connection "{self.conn_id}" is not JSON: {error}') from None
         return extras
+
+    async def aextra_dejson(self) -> dict[str, Any]:
+        """The extras, as a dict."""
+        return self.extra_dejson
+
+    async def aget_uri(self) -> str:
+        """It as a URI, password included."""
+        return self.get_uri()
+
+    def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
+        """A hook for it, from the provider that knows its type."""
+        from headrace.sdk.providers import ProvidersManager
+
+        kind = self.conn_type or ""
+        known = ProvidersManager.hooks.get(kind) or ProvidersManager.hooks.get(kind.replace("_", "-"))
+        if known is None:
+            provider = providers.for_connection_type(kind)
+            raise AirflowException(
+                f'connection "{self.conn_id}" has the type "{kind}", for which no installed provider has a hook; '
+                f"run: {providers.add_command(provider or 'NAME')}"
+            )
+        hook = import_string(known.hook_class_name)
+        return hook(**{hook.conn_name_attr: self.conn_id}, **hook_params or {})
+
+    def test_connection(self) -> tuple[bool, str]:
+        """Whether its hook can reach the system, and what was seen."""
+        try:
+            result: tuple[bool, str] = self.get_hook().test_connection()
+        except Exception as error:
+            return False, str(error)
+        return result
 
     def get_uri(self) -> str:
         """It as a URI, password included."""
@@ -89,10 +140,14 @@ class Connection:
         scheme = (self.conn_type or "").lower().replace("_", "-")
         return f"{scheme}://{protocol}{marker}{user}{'@' * bool(user)}{place}{path}{self._query()}"
 
+    def to_dict(self, *, prune_empty: bool = False, validate: bool = True) -> dict[str, Any]:
+        """Its fields, password included."""
+        fields = {name: getattr(self, name) for name in ("conn_id", *_FIELDS)} | {"extra": self.extra_dejson}
+        return {name: value for name, value in fields.items() if not prune_empty or value not in (None, {})}
+
     def as_json(self) -> str:
         """It as JSON, password included."""
-        fields = {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
-        return json.dumps(fields | ({"extra": self.extra_dejson} if self.extra else {}))
+        return json.dumps({name: value for name, value in self.to_dict(prune_empty=True).items() if name != "conn_id"})
 
     def as_record(self) -> ConnectionRecord:
         """It as it is stored."""
@@ -144,6 +199,21 @@ class BaseHook(LoggingMixin):
     def get_connection(cls, conn_id: str) -> Connection:
         """The Connection of this id."""
         return Connection.get(conn_id)
+
+    @classmethod
+    async def aget_connection(cls, conn_id: str) -> Connection:
+        """`get_connection`, without holding up the event loop."""
+        return await in_thread(cls.get_connection, conn_id)
+
+    @classmethod
+    def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:
+        """A hook for the Connection of this id, whatever its type."""
+        return cls.get_connection(conn_id).get_hook(hook_params=hook_params)
+
+    @classmethod
+    async def aget_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:
+        """`get_hook`, without holding up the event loop."""
+        return await in_thread(cls.get_hook, conn_id, hook_params)
 
     def get_conn(self) -> Any:
         """A client for the system."""

@@ -8,9 +8,11 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from headrace.model.errors import nearest
+from headrace.model.providers import add_command
 from headrace.sdk import callables, loading
 from headrace.sdk.context import DATED_KEYS, KEYS
 from headrace.sdk.exceptions import AirflowException
+from headrace.sdk.importing import import_string
 from headrace.sdk.mapping import Expansion, MappedOperator
 from headrace.sdk.operator import BaseOperator, find_place
 from headrace.sdk.operators.bash import BashOperator
@@ -23,6 +25,15 @@ if TYPE_CHECKING:
     from headrace.sdk.context import Context
 
 _DICT_ANNOTATION = re.compile(r"(\w+\.)*(dict|Dict|Mapping|MutableMapping)(\[.*\])?")
+_PROVIDERS_OF_KINDS = {
+    "docker": "docker",
+    "kubernetes": "cncf-kubernetes",
+    "kubernetes_cmd": "cncf-kubernetes",
+    "pyspark": "apache-spark",
+    "sftp_sensor": "sftp",
+    "snowpark": "snowflake",
+    "sql": "common-sql",
+}
 
 
 class DecoratedOperator(BaseOperator):
@@ -151,9 +162,8 @@ class TaskDecorator:
 
     def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = self.kwargs | {"python_callable": self.function}
-        dag, group, _ = find_place(options)
         name = options.get("task_id") or self.function.__name__
-        options["task_id"] = dag.unused_id(name, group) if dag else name
+        options["task_id"] = get_unique_task_id(name, options.get("dag"), options.get("task_group"))
         if options.get("multiple_outputs") is None:
             options["multiple_outputs"] = _returns_dict(self.function)
         if self.function.__doc__ and "doc_md" not in options:
@@ -164,6 +174,12 @@ class TaskDecorator:
         for finisher in self._finishers:
             finisher(task)
         return PlainXComArg(task)
+
+
+def get_unique_task_id(task_id: str, dag: Any = None, task_group: Any = None) -> str:
+    """`task_id`, with a number after it if the group has that id already."""
+    dag, group, _ = find_place({"dag": dag, "task_group": task_group})
+    return dag.unused_id(task_id, group) if dag else task_id
 
 
 def _returns_dict(function: Callable[..., Any]) -> bool:
@@ -225,7 +241,7 @@ def _skipping(condition: Callable[["Context"], Any], when: bool, message: str | 
 class _Task:
     """`@task`, `@task(...)`, and `@task.<kind>`. They take the arguments of the kind's operator."""
 
-    #: Each kind of `@task.<kind>`. Providers add theirs.
+    #: Each kind of `@task.<kind>`. Those of providers are found when they are first asked for.
     kinds: typing.ClassVar[dict[str, Callable[..., Any]]] = {
         "python": _kind(_PythonTask),
         "branch": _kind(_BranchTask),
@@ -238,9 +254,18 @@ class _Task:
         return self.kinds["python"](python_callable, **options)
 
     def __getattr__(self, kind: str) -> Callable[..., Any]:
-        if kind not in self.kinds:
-            raise AttributeError(f"there is no @task.{kind}{nearest(kind, self.kinds)}")
-        return self.kinds[kind]
+        if kind in self.kinds:
+            return self.kinds[kind]
+        if kind.startswith("_"):
+            raise AttributeError(kind)
+        from headrace.sdk.providers import ProvidersManager
+
+        if path := ProvidersManager.task_decorators.get(kind):
+            decorator: Callable[..., Any] = import_string(path)
+            return decorator
+        if kind in _PROVIDERS_OF_KINDS:
+            raise AttributeError(f"@task.{kind} is in a provider; run: {add_command(_PROVIDERS_OF_KINDS[kind])}")
+        raise AttributeError(f"there is no @task.{kind}{nearest(kind, self.kinds)}")
 
     @staticmethod
     def skip_if(

@@ -37,6 +37,18 @@ class AirflowConfigException(AirflowException):
     """A setting is missing or wrong."""
 
 
+class AirflowOptionalProviderFeatureException(AirflowException):
+    """A part of a provider needs a package that is not installed."""
+
+
+class AirflowProviderDeprecationWarning(DeprecationWarning):
+    """A provider is going to drop what was used."""
+
+
+class TaskInstanceNotFound(AirflowNotFoundException):
+    """The run has no such task instance."""
+
+
 class AirflowDagCycleException(AirflowException):
     """A DAG's tasks depend on each other in a circle."""
 

@@ -85,6 +85,18 @@ def redact(text: str) -> str:
     return text
 
 
+def redact_value(value: Any, name: str | None = None, max_depth: int | None = None) -> Any:
+    """Any value without the secrets that this process has met, and without text whose name or key looks secret."""
+    if isinstance(value, str):
+        return "***" if is_secret_name(name) else redact(value)
+    if isinstance(value, Mapping):
+        return {key: redact_value(item, name if is_secret_name(name) else key) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        items = [redact_value(item, name) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
 def _secret_texts(value: Any, name: object, known: bool) -> Iterator[str]:
     known = known or is_secret_name(name)
     if isinstance(value, str):
@@ -117,4 +129,25 @@ class LoggingMixin:
         return task_log
 
 
+class _TaskLog(logging.Logger):
+    """Also takes fields by keyword, as Airflow 3's loggers do: `log.info("Reconnecting", job=7)`."""
+
+    def _log(  # type: ignore[override]
+        self,
+        level: int,
+        msg: object,
+        args: Any,
+        exc_info: Any = None,
+        extra: Any = None,
+        stack_info: bool = False,
+        stacklevel: int = 1,
+        **fields: object,
+    ) -> None:
+        if fields:
+            text = "".join(f" {name}={value!r}" for name, value in fields.items())
+            msg = f"{msg}{text.replace('%', '%%') if args else text}"
+        super()._log(level, msg, args, exc_info, extra, stack_info, stacklevel + 1)
+
+
 task_log = logging.getLogger("airflow.task")
+task_log.__class__ = _TaskLog

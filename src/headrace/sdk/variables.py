@@ -1,4 +1,4 @@
-"""Variables: from `AIRFLOW_VAR_<KEY>` in the environment, else from the database."""
+"""Variables: from the secrets backend, else from `AIRFLOW_VAR_<KEY>` in the environment, else from the database."""
 
 import json
 import os
@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from headrace.model.calls import GetVariable, SetVariable
-from headrace.sdk import runtime
+from headrace.sdk import runtime, secrets
 from headrace.sdk.params import NOTSET
 
 
@@ -16,7 +16,9 @@ class Variable:
     @classmethod
     def get(cls, key: str, default: Any = NOTSET, deserialize_json: bool = False) -> Any:
         """The value, or `default`. With no default, a missing Variable is a KeyError."""
-        text = os.environ.get(f"AIRFLOW_VAR_{key.upper()}")
+        text = backend.get_variable(key) if (backend := secrets.backend()) else None
+        if text is None:
+            text = os.environ.get(f"AIRFLOW_VAR_{key.upper()}")
         if text is None:
             text = runtime.current.call(GetVariable(key))
         if text is None:

@@ -1,0 +1,90 @@
+"""`headrace providers`: installing the official provider packages, without Airflow."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.cli.output import Format, Output, print_rows
+from headrace.model import providers
+from headrace.model.errors import HeadraceError, nearest
+
+app = typer.Typer(help="Install and list Airflow's provider packages.", no_args_is_help=True)
+
+#: What providers depend on and Headrace stands in for.
+_AIRFLOW = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk", f"{providers.PREFIX}standard")
+#: What providers import without saying so, since Airflow would have brought it.
+_UNDECLARED = (
+    "asgiref", "attrs", "deprecated", "lazy-object-proxy", "packaging", "pydantic", "python-slugify", "pyyaml",
+    "requests", "tenacity",
+)  # fmt: skip
+_ALSO_UNDECLARED = {"cncf-kubernetes": ("dill",)}
+_REQUEST = re.compile(r"(?P<name>[a-z0-9]+(-[a-z0-9]+)*)(?P<extras>\[[\w, .-]+\])?(?P<version>[=<>~!][=<>~!\w.,*]+)?")
+_MYSQL_ADVICE = (
+    "; the mysql provider compiles mysqlclient, which on Debian needs: apt-get install gcc pkg-config libmariadb-dev"
+)
+
+
+@app.command()
+def add(
+    names: Annotated[list[str], typer.Argument(help="Such as postgres, amazon[s3fs] or http==6.4.0.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
+) -> None:
+    """Install providers into Headrace's environment, at the tested versions unless you name others."""
+    requests = [_read(name) for name in names]
+    asked = [request["name"] for request in requests]
+    free = {request["name"] for request in requests if request["version"]}
+    kept = providers.installed().keys() - set(asked)
+    pins = [f"{providers.PREFIX}{name}=={at}" for name, at in providers.TESTED.items() if name not in free | kept]
+    wanted = [providers.PREFIX + request[0] for request in requests]
+    wanted += [*_UNDECLARED, *(package for name in asked for package in _ALSO_UNDECLARED.get(name, ()))]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--compile-bytecode"]
+        for option, lines in (("--excludes", _AIRFLOW), ("--constraints", [*pins, *_own_needs()])):
+            file = Path(folder, f"{option[2:]}.txt")
+            file.write_text("\n".join(lines))
+            command += [option, str(file)]
+        if subprocess.run([*command, *["--dry-run"] * dry_run, *wanted]).returncode:
+            guesses = "".join(nearest(name, providers.TESTED) for name in asked if name not in providers.TESTED)
+            advice = guesses or _MYSQL_ADVICE * ("mysql" in asked)
+            raise HeadraceError(f"{', '.join(asked)} could not be installed, for the reason above{advice}")
+    for name in asked:
+        if name in free or name not in providers.TESTED:
+            print(f"Headrace has not been tested with this release of {name}.")
+    if not dry_run:
+        print(f"Installed {', '.join(asked)}. Restart Headrace if it is running.")
+
+
+def _read(text: str) -> re.Match[str]:
+    name, marks = re.match(r"([\w.-]*)(.*)", text.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
+    request = _REQUEST.fullmatch(re.sub(r"[._]", "-", name.lower()).removeprefix(providers.PREFIX) + marks)
+    if request is None:
+        raise HeadraceError(f'"{text}" does not name a provider; write it as postgres, amazon[s3fs] or http==6.4.0')
+    if request["name"] == "standard":
+        raise HeadraceError("the standard provider is part of Headrace, and needs no installing")
+    return request
+
+
+def _own_needs() -> list[str]:
+    """Headrace's own requirements, which no provider may push aside."""
+    needs = [need for package in distributions(name="headrace") for need in package.requires or ()]
+    return [re.sub(r"\[.*?\]", "", need) for need in needs if "extra ==" not in need]
+
+
+@app.command("list")
+def list_providers(
+    every: Annotated[bool, typer.Option("--all", help="Also the tested providers that are not installed.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the installed providers."""
+    installed = providers.installed()
+    rows = [
+        {"name": name, "version": installed.get(name), "tested_version": providers.TESTED.get(name)}
+        for name in sorted({*installed, *(providers.TESTED if every else ())})
+    ]
+    print_rows(rows, output, empty=f"No providers; run: {providers.add_command('NAME')}")

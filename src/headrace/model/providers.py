@@ -1,0 +1,85 @@
+"""The official provider packages: their names, and the versions that Headrace is tested with."""
+
+PREFIX = "apache-airflow-providers-"
+TESTED = {
+    "amazon": "9.39.0",
+    "apache-kafka": "2.1.0",
+    "apache-spark": "6.3.4",
+    "cncf-kubernetes": "12.1.0",
+    "common-compat": "1.24.0",
+    "common-io": "1.11.3",
+    "common-messaging": "2.1.2",
+    "common-sql": "3.2.1",
+    "databricks": "6.5.0",
+    "dingding": "3.10.1",
+    "docker": "4.6.1",
+    "ftp": "3.16.3",
+    "google": "22.8.0",
+    "hashicorp": "4.8.4",
+    "http": "6.5.0",
+    "mysql": "6.7.1",
+    "openai": "2.2.0",
+    "postgres": "7.1.2",
+    "redis": "4.7.1",
+    "sftp": "7.0.0",
+    "slack": "9.11.1",
+    "smtp": "3.2.3",
+    "snowflake": "6.6.0",
+    "sqlite": "4.3.4",
+    "ssh": "7.0.1",
+}
+#: The packages under `airflow.providers` that hold several providers, whose names then have two parts.
+FAMILIES = frozenset({"apache", "atlassian", "cncf", "common", "dbt", "ibm", "microsoft"})
+
+#: The types of Connection that are not named for their provider.
+_CONNECTION_TYPES = {
+    kind: provider
+    for provider, kinds in {
+        "amazon": "athena aws chime emr redshift",
+        "apache-hive": "hive_cli hive_metastore hiveserver2",
+        "apache-kafka": "kafka",
+        "apache-spark": "spark spark_connect spark_jdbc spark_sql",
+        "cncf-kubernetes": "kubernetes",
+        "dbt-cloud": "dbt_cloud",
+        "google": "gcpbigquery gcpcloudsql gcpcloudsqldb gcpssh google_cloud_platform",
+        "hashicorp": "vault",
+        "microsoft-azure": "adls azure wasb",
+        "microsoft-mssql": "mssql",
+        "slack": "slackwebhook",
+    }.items()
+    for kind in kinds.split()
+}
+
+
+def of_module(module: str) -> str | None:
+    """The provider that has this module. `standard` is part of Headrace, and so is none."""
+    match module.split("."):
+        case ["airflow", "providers", family, name, *_] if family in FAMILIES:
+            return f"{family}-{name}"
+        case ["airflow", "providers", name, *_] if name != "standard" and name not in FAMILIES:
+            return name
+    return None
+
+
+def package(name: str) -> str:
+    """The package that a provider installs."""
+    return f"airflow.providers.{name.replace('-', '.')}"
+
+
+def for_connection_type(conn_type: str) -> str | None:
+    """The provider that has the hook for this type of Connection, where that is known."""
+    return _CONNECTION_TYPES.get(conn_type) or (conn_type if conn_type in TESTED else None)
+
+
+def add_command(*names: str) -> str:
+    """The command that installs these providers."""
+    return f"headrace providers add {' '.join(names)}"
+
+
+def installed() -> dict[str, str]:
+    """The version of each provider in this environment."""
+    from importlib.metadata import entry_points
+
+    packages = (point.dist for point in entry_points(group="apache_airflow_provider"))
+    found = {each.name.replace("_", "-").removeprefix(PREFIX): each.version for each in packages if each}
+    return {name: version for name, version in sorted(found.items()) if name != "standard"}

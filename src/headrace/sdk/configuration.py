@@ -1,0 +1,126 @@
+"""`conf`: Airflow's configuration, as DAGs and providers read it.
+
+An option comes from `AIRFLOW__<SECTION>__<KEY>`, else from the Headrace setting of the same meaning, else from its
+default here or in a provider. `airflow.cfg` is not read.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from headrace.sdk import runtime
+from headrace.sdk.exceptions import AirflowConfigException
+from headrace.sdk.importing import import_string
+from headrace.sdk.params import NOTSET
+from headrace.settings import Settings
+
+_SMTP = ("smtp_host", "smtp_port", "smtp_starttls", "smtp_ssl", "smtp_user", "smtp_password", "smtp_mail_from")
+_FROM_SETTINGS: dict[tuple[str, str], Callable[[Settings], object]] = {
+    ("core", "dags_folder"): lambda settings: settings.dags_path,
+    ("core", "plugins_folder"): lambda settings: settings.path("plugins"),
+    ("core", "default_timezone"): lambda settings: settings.default_timezone,
+    ("core", "parallelism"): lambda settings: settings.parallelism,
+    ("core", "max_map_length"): lambda settings: settings.max_map_length,
+    ("core", "dagbag_import_timeout"): lambda settings: settings.dag_load_timeout,
+    ("logging", "base_log_folder"): lambda settings: settings.path("logs"),
+    ("scheduler", "catchup_by_default"): lambda settings: bool(settings.catchup_by_default),
+    ("secrets", "backend"): lambda settings: settings.secrets_backend,
+    ("secrets", "backend_kwargs"): lambda settings: settings.secrets_backend_kwargs,
+    **{("smtp", name): lambda settings, name=name: getattr(settings, name) for name in _SMTP},  # type: ignore[misc]
+}
+_DEFAULTS = {
+    ("api", "base_url"): "http://localhost:8080",
+    ("core", "default_task_retries"): "0",
+    ("core", "enable_xcom_pickling"): "False",
+    ("core", "executor"): "LocalExecutor",
+    ("core", "load_examples"): "False",
+    ("core", "max_active_runs_per_dag"): "16",
+    ("core", "max_active_tasks_per_dag"): "16",
+    ("core", "multi_team"): "False",
+    ("core", "unit_test_mode"): "False",
+    ("email", "email_conn_id"): "smtp_default",
+    ("logging", "logging_level"): "INFO",
+    ("logging", "remote_logging"): "False",
+    ("operators", "default_deferrable"): "False",
+    ("operators", "default_owner"): "airflow",
+    ("operators", "default_queue"): "default",
+    ("webserver", "base_url"): "http://localhost:8080",
+}
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def _variable(section: str, key: str) -> str:
+    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
+
+
+def _find(section: str, key: str) -> str | None:
+    option = (section.lower(), key.lower())
+    if (text := os.environ.get(_variable(section, key))) is not None:
+        return text
+    if option in _FROM_SETTINGS:
+        return str(_FROM_SETTINGS[option](runtime.current.settings))
+    if option in _DEFAULTS:
+        return _DEFAULTS[option]
+    from headrace.sdk.providers import ProvidersManager
+
+    default = ProvidersManager.defaults.get(option[0], {}).get(option[1])
+    return None if default is None else str(default)
+
+
+def _reader(convert: Callable[[str], Any], kind: str) -> Callable[..., Any]:
+    def read(self: object, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        text = _find(section, key)
+        if fallback is not NOTSET and (text is None or (not text and convert is not str)):
+            return convert(fallback) if isinstance(fallback, str) and fallback else fallback
+        if text is None:
+            raise AirflowConfigException(f"the option [{section}] {key} is not set; set {_variable(section, key)}")
+        try:
+            return convert(text)
+        except (ValueError, KeyError, ImportError) as error:
+            raise AirflowConfigException(f"{_variable(section, key)} must be {kind}") from error
+
+    return read
+
+
+class Configuration:
+    """Each `get...(section, key, fallback=...)` reads one option."""
+
+    get = get_mandatory_value = _reader(str, "text")
+    getint = _reader(int, "a whole number")
+    getfloat = _reader(float, "a number")
+    getboolean = _reader(lambda text: _TRUTHS[text.strip().lower()], "True or False")
+    getjson = _reader(lambda text: json.loads(text) if text else None, "JSON")
+    getlist = _reader(lambda text: [item.strip() for item in text.split(",") if item.strip()], "a list")
+    getimport = _reader(lambda text: import_string(text) if text else None, "the dotted name of something importable")
+
+    def has_option(self, section: str, option: str) -> bool:
+        """Whether the option has a value."""
+        return _find(section, option) is not None
+
+    def getsection(self, section: str) -> dict[str, Any] | None:
+        """All of a section's options, or None if it has none."""
+        from headrace.sdk.providers import ProvidersManager
+
+        prefix = _variable(section, "")
+        keys = {name.removeprefix(prefix).lower() for name in os.environ if name.startswith(prefix)}
+        keys.update(key for within, key in (*_FROM_SETTINGS, *_DEFAULTS) if within == section)
+        keys.update(ProvidersManager.defaults.get(section, ()))
+        return {key: text for key in sorted(keys) if (text := _find(section, key)) is not None} or None
+
+    def has_section(self, section: str) -> bool:
+        """Whether the section has any option."""
+        return self.getsection(section) is not None
+
+    def __getitem__(self, section: str) -> dict[str, Any]:
+        if (options := self.getsection(section)) is None:
+            raise KeyError(section)
+        return options
+
+    def set(self, section: str, option: str, value: str) -> None:
+        """Set an option, for this process and those that it starts."""
+        os.environ[_variable(section, option)] = value
+
+
+conf = Configuration()
+get, getboolean, getint = conf.get, conf.getboolean, conf.getint
