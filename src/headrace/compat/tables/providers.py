@@ -168,9 +168,7 @@ MODULES: Table = _CORE | {f"airflow.providers.{module}": names for module, names
 
 #: Under `airflow`: the paths of 1.10 that now lead into a provider.
 _OLD: Table = {
-    **{
-        f"contrib.{old}_{old.partition('.')[0][:-1]}": _from(f"amazon.aws.{new}", names) for old, new, names in _AMAZON
-    },
+    **{f"contrib.{old}_{old.partition('.')[0][:-1]}": _from(f"amazon.aws.{new}", names) for old, new, names in _AMAZON},
     "contrib.hooks.aws_dynamodb_hook": _DYNAMO,
     "contrib.hooks.aws_hook": _from("amazon.aws.hooks.base_aws", "AwsHook=AwsBaseHook"),
     "contrib.hooks.aws_lambda_hook": _LAMBDA,
