@@ -110,12 +110,12 @@ def test_an_unknown_pool_is_unlimited_and_a_task_that_can_never_start_is_named(h
     run = home.run("""
         from airflow.sdk import DAG, task
         with DAG("d"):
-            task(int, pool="gpu", pool_slots=4)()
-            task(str, max_active_tis_per_dag=0)()
+            task(lambda: 1, task_id="free", pool="gpu", pool_slots=4)()
+            task(lambda: 1, task_id="held", max_active_tis_per_dag=0)()
     """)
-    assert (run.status, run.states) == (2, {"int": "success", "str": "scheduled"})
+    assert (run.status, run.states) == (2, {"free": "success", "held": "scheduled"})
     assert 'pool "gpu" does not exist, so it is unlimited' in run.stderr
-    assert "nothing can progress: str:" in run.stderr
+    assert "nothing can progress: held:" in run.stderr
 
 
 def test_chinese_ids_paths_and_logs_work_and_a_run_id_cannot_leave_the_log_folder(home):

@@ -65,10 +65,10 @@ def test_each_task_sees_what_earlier_tasks_did_to_the_file_and_to_what_it_reads(
             first = change()
             first >> task(lambda n: SEEN, task_id="read").expand(n=[0, 1, 2, 3, 4])
             if KEPT := True:
-                first >> task(int)()
+                first >> task(lambda: 1, task_id="dropped")()
     """)
     assert {tuple(run.values[f"read[{n}]"]) for n in range(5)} == {(True, "set", "newer", "other edition")}
-    assert run.states["int"] == "removed"
+    assert run.states["dropped"] == "removed"
 
 
 def test_threads_exit_handlers_and_buffers_finish_before_the_result_counts(home):

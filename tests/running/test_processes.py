@@ -111,12 +111,12 @@ def test_a_body_that_resists_its_time_out_is_ended_and_frees_its_slot(home):
 
         limits = {"execution_timeout": timedelta(seconds=0.5), "on_failure_callback": lambda c: note("failed", c["ti"].task_id)}
         with DAG("d"):
-            [task(body, **limits)() for body in (blocks, catches, swallows)] >> task(int, trigger_rule="all_done")()
+            [task(body, **limits)() for body in (blocks, catches, swallows)] >> task(lambda: 1, task_id="after", trigger_rule="all_done")()
         """),
         "--parallelism=1",
         HEADRACE_KILL_GRACE="1",
     )
-    assert run.states == {"blocks": "failed", "catches": "failed", "swallows": "failed", "int": "success"}
+    assert run.states == {"blocks": "failed", "catches": "failed", "swallows": "failed", "after": "success"}
     assert sorted(home.lines("failed")) == ["blocks", "catches", "swallows"]
 
 

@@ -5,7 +5,8 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import IO
 
 import msgspec
 
@@ -99,7 +100,9 @@ class LocalExecutor:
         self._is_greeted = False
         self._false_starts += 1
         if self._false_starts > _MOST_FALSE_STARTS:
-            raise HeadraceError("the worker keeps dying before it ends any job; its own errors are above")
+            raise HeadraceError(
+                "the worker keeps dying before it ends any job; its own errors are above, or in logs/~worker.log"
+            )
         self.inbox = deque(message for message in self.inbox if isinstance(message, jobs.Ended))
         if self._process:
             self._process.wait()
@@ -118,6 +121,13 @@ class LocalExecutor:
             return None
         return stream
 
+    def _open_errors(self) -> AbstractContextManager[IO[bytes] | None]:
+        """A lasting worker must not hold this process's own output open, or whoever reads that would wait for it."""
+        if not self._lasting:
+            return nullcontext()
+        self._settings.path("logs").mkdir(exist_ok=True)
+        return self._settings.path("logs", "~worker.log").open("ab")
+
     def _spawn(self) -> socket.socket:
         if self._lock:
             self._lock.close()
@@ -131,12 +141,13 @@ class LocalExecutor:
         else:
             ours, theirs = socket.socketpair()
         passed = [theirs.fileno(), *([self._lock.descriptor] if self._lock else [])]
-        with theirs:
+        with theirs, self._open_errors() as errors:
             # Its own session keeps Ctrl-C from reaching it or its tasks before the owner has decided what to do.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "headrace.worker", *map(str, passed)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
+                stderr=errors,
                 pass_fds=passed,
                 start_new_session=True,
             )

@@ -37,8 +37,7 @@ _job: jobs.Job | None = None
 _shared: loader.Loaded | None = None
 #: The heavy libraries that its parent held.
 _preloaded: set[str] = set()
-#: A file that sets environment variables may be configuring a library, which it must then import itself.
-_sets_environment = False
+_environment: dict[str, str] = {}
 
 
 def prepare(settings: Settings) -> None:
@@ -47,7 +46,6 @@ def prepare(settings: Settings) -> None:
     _settings = settings
     compat.install()
     hook.preload()
-    sys.path += [str(settings.dags_path), str(settings.path("plugins"))]
     sys.argv[:] = ["headrace"]
     # These are named for descriptors 1 and 2, which become the log in each job.
     for stream in (sys.stdout, sys.stderr):
@@ -55,6 +53,8 @@ def prepare(settings: Settings) -> None:
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s] %(levelname)s - %(message)s", stream=sys.stdout)
     loading.checking = False
     rehearsal.rehearse(settings)
+    _environment.update(os.environ)
+    sys.path += [str(settings.dags_path), str(settings.path("plugins"))]
     # Handlers are inherited, which spares each job the cost of setting them.
     for number in _ERRORS:
         signal.signal(number, _on_signal)
@@ -103,8 +103,14 @@ def _obey(channel: Channel, order: Work | ShareLoad | Preload | HostTriggers) ->
             _shared = sharing.load_if_shareable(partial(loader.load, channel, file, compiled))
             _become_warm(channel) if _shared else _finish(channel, None, set())
         case Preload(modules):
+            # Without the user's folders, so that no library's optional import can find a module of theirs.
+            users, sys.path[-2:] = sys.path[-2:], []
             for name in modules:
                 import_module(name)
+            sys.path += users
+            _preloaded.update(loader.heavy_modules())
+            _environment.clear()
+            _environment.update(os.environ)
             _become_warm(channel)
         case HostTriggers(file):
             from headrace.worker import trigger_host
@@ -120,7 +126,6 @@ def _let_go() -> None:
 
 def _become_warm(channel: Channel) -> NoReturn:
     global _channel
-    _preloaded.update(loader.heavy_modules())
     sys.stdout.flush()
     gc.disable()
     channel.send(Serving())
@@ -142,19 +147,20 @@ def _work(channel: Channel, work: Work) -> NoReturn:
         # The task forked, and this copy has run off the end. Only the original speaks for the job.
         sys.stdout.flush()
         os._exit(int(isinstance(result, Report) and isinstance(result.outcome, Failed)))
-    imported = len(sys.modules) > modules + 1 and not _sets_environment
-    _finish(channel, result, loader.heavy_modules() - _preloaded if imported else set())
+    _finish(channel, result, _worth_preloading() if len(sys.modules) > modules + 1 else set())
+
+
+def _worth_preloading() -> set[str]:
+    """Code that sets environment variables may be configuring a library, which it must then import itself."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW_CTX_")}
+    return loader.heavy_modules() - _preloaded if own == _environment else set()
 
 
 def _perform(channel: Channel, work: Work) -> jobs.Result:
-    global _sets_environment
     job = work.job
     assert not isinstance(job, jobs.AwaitTrigger)
     if isinstance(job, jobs.Describe):
-        environment = dict(os.environ)
-        described = errands.describe(channel, job)
-        _sets_environment = environment != dict(os.environ)
-        return described
+        return errands.describe(channel, job)
     if isinstance(job, jobs.Attempt):
         return attempt.run(channel, job, _find_dag(channel, work, job.dag, job.instance.task_id))
     if job.dag is None:
@@ -175,16 +181,13 @@ def _perform(channel: Channel, work: Work) -> jobs.Result:
 
 
 def _find_dag(channel: Channel, work: Work, ref: jobs.DagRef, task_id: str | None = None) -> DAG | None:
-    global _sets_environment
     runtime.parsing = runtime.ParsingContext(ref.dag_id, task_id)
-    environment = os.environ._data.copy()  # type: ignore[attr-defined]
     try:
         dag = (_shared or loader.load(channel, ref.file, work.compiled)).find(ref.dag_id)
     except (AirflowTaskTerminated, AirflowTaskTimeout):
         raise
     except BaseException as error:
         raise HeadraceError(f"its file did not load: {loader.load_error(ref.file, error)}") from error
-    _sets_environment = environment != os.environ._data  # type: ignore[attr-defined]
     if dag:
         dag.airflow_version = ref.airflow_version
     return dag

@@ -177,6 +177,6 @@ class Warm:
             # Its last children may have left their results unread.
             while child.link.is_open and child.link.receive():
                 pass
-            child.on_gone(9)
+            child.on_gone(None)
         if self.origin:
             self.origin.release()

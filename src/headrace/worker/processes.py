@@ -6,10 +6,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -44,26 +40,25 @@ def has_children() -> bool:
     return True
 
 
-def descendants(pid: int, recursive: bool = True) -> "list[psutil.Process]":
-    """The living processes below `pid`."""
+def family_tree() -> dict[int, list[int]]:
+    """The living children of every process."""
     import psutil
 
-    try:
-        found = psutil.Process(pid).children(recursive)
-    except psutil.Error:
-        return []
-    return [each for each in found if is_alive(each.pid)]
+    below: dict[int, list[int]] = {}
+    for pid in psutil.pids():
+        with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+            # A process whose main thread has ended looks dead while its other threads go on.
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                below.setdefault(process.ppid(), []).append(pid)
+    return below
 
 
-def is_alive(pid: int) -> bool:
-    """Whether a process exists and is more than an exit status."""
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-    except psutil.Error:
-        return False
+def descendants(pid: int, below: dict[int, list[int]]) -> list[int]:
+    """The processes below `pid` in a `family_tree`."""
+    found = list(below.get(pid, ()))
+    for each in found:
+        found += below.get(each, ())
+    return found
 
 
 def kill_all(find: Callable[[], list[int]]) -> None:
@@ -78,7 +73,7 @@ def kill_all(find: Callable[[], list[int]]) -> None:
 def kill_own_descendants() -> None:
     """Kill every process below this one."""
     adopt_orphans()
-    kill_all(lambda: [each.pid for each in descendants(os.getpid())] if has_children() else [])
+    kill_all(lambda: descendants(os.getpid(), family_tree()) if has_children() else [])
 
 
 def send_signal(pid: int, number: int) -> None:

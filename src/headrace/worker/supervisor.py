@@ -77,18 +77,19 @@ class Supervisor:
 
     def spare(self, pid: int) -> None:
         """Leave this process's descendants running after it."""
-        for process in processes.descendants(pid):
+        for each in processes.descendants(pid, processes.family_tree()):
             with suppress(ProcessLookupError):
-                self._spared.add(os.getsid(process.pid))
+                self._spared.add(os.getsid(each))
 
     def sweep(self, pid: int | None) -> None:
         """Kill a job's process, its descendants, and those that the death of a job's process has left here."""
 
         def find() -> list[int]:
-            strays = [each.pid for each in processes.descendants(os.getpid(), recursive=False)]
-            tops = [each for each in strays if each != self._root_pid and not self._is_spared(each)]
-            below = [each.pid for top in (*tops, *[pid or 0] * bool(pid)) for each in processes.descendants(top)]
-            return tops + below + ([pid] if pid and processes.is_alive(pid) else [])
+            below = processes.family_tree()
+            tops = [each for each in below.get(os.getpid(), ()) if each != self._root_pid and not self._is_spared(each)]
+            # The job's process may be long gone, and its id another's by now.
+            tops += [pid] if pid and pid in processes.descendants(os.getpid(), below) else []
+            return [each for top in tops for each in (top, *processes.descendants(top, below))]
 
         processes.kill_all(find)
         processes.has_children()
