@@ -14,7 +14,6 @@ COMMANDS = {
     "scheduler": "standalone",
     "health": "health",
     "why": "why",
-    "runs": "runs",
     "dags": "dags",
     "tasks": "tasks",
     "backfill": "backfill",

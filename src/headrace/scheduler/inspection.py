@@ -54,7 +54,9 @@ def inspect(settings: Settings, path: Path, runs: int, examine: bool = False) ->
                     found.dags.append(spec)
                     _find_first_runs(errands, spec, runs, found)
 
-        files.describe_files(errands, files.dag_files(path) if path.is_dir() else [path], collect, examine)
+        files.describe_files(
+            errands, files.dag_files(path, settings.airflow_version) if path.is_dir() else [path], collect, examine
+        )
         errands.finish(
             lambda call: calls.Answer.of(None) if isinstance(call, calls.SetVariable) else desk().answer(call)
         )

@@ -18,7 +18,9 @@ from headrace.model.states import ACTIVE_RUNS, RunType
 from headrace.scheduler import files, triggering
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.errands import Errands
-from headrace.scheduler.owner import Known, Owner
+from headrace.scheduler.inbox import Inbox
+from headrace.scheduler.keeper import Known
+from headrace.scheduler.owner import Owner
 from headrace.settings import Settings
 from headrace.store import Database, dags, pools, runs
 
@@ -100,6 +102,7 @@ class SingleRun:
             owner.turn()
         if isinstance(made[0], HeadraceError):
             raise made[0]
+        self._stack.callback(Inbox(owner, self._settings).close)
         return made[0]
 
     def finish(self, each_turn: Callable[[], float | None]) -> list[tuple[str, str]]:
@@ -147,7 +150,11 @@ class SingleRun:
             return
         self._awaiting_siblings.append(lambda: self._find_dag(dag_id, then))
         if len(self._awaiting_siblings) == 1:
-            siblings = [path for path in files.dag_files(self._file.parent) if path != self._file]
+            siblings = [
+                path
+                for path in files.dag_files(self._file.parent, self._settings.airflow_version)
+                if path != self._file
+            ]
             files.describe_files(self._errands, siblings, self._siblings_described)
 
     def _siblings_described(self, found: dict[str, Described]) -> None:
