@@ -1,10 +1,12 @@
 """`headrace dags`."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from headrace.cli import inputs, lookup
+from headrace.cli import backfill, inputs, lookup
 from headrace.cli.inputs import Conf, DagId, EndDate, RunName, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
 from headrace.model import commands, schedules
@@ -12,11 +14,13 @@ from headrace.model.assets import asset_keys
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
+from headrace.model.spec import DagSpec
 from headrace.model.states import RunState, RunType
 from headrace.scheduler.client import Client
 from headrace.store import dags, runs
 
 app = typer.Typer(help="List, trigger, pause and backfill DAGs.", no_args_is_help=True)
+app.command("backfill")(backfill.create_and_wait)
 
 AsRegex = Annotated[bool, typer.Option("--treat-dag-id-as-regex", help="Every DAG whose id the pattern is found in.")]
 
@@ -159,6 +163,41 @@ def next_execution(
 
 
 @app.command()
+def show(
+    dag_id: DagId,
+    save: Annotated[Path | None, typer.Option("--save", "-s", metavar="FILE", help="Write it to this file.")] = None,
+) -> None:
+    """Print a DAG's graph in Graphviz's DOT language."""
+    with lookup.connect() as client:
+        text = _as_dot(client.dag(dag_id).spec)
+    if save is None:
+        print(text, end="")
+    elif save.suffix not in (".dot", ".gv"):
+        raise HeadraceError(
+            f"only DOT is written; for a picture, run: headrace dags show {dag_id} | dot -Tpng -o {save}"
+        )
+    else:
+        inputs.existing(save.parent)
+        save.write_text(text, encoding="utf-8")
+
+
+@app.command()
+def test(
+    dag_id: DagId,
+    logical_date: Annotated[str | None, typer.Argument(metavar="[DATE]", help="The run's date. [default: now]")] = None,
+    conf: Conf = None,
+    file: Annotated[Path | None, typer.Option("--dagfile-path", "-f", metavar="FILE", help="The DAG's file.")] = None,
+) -> None:
+    """Run a DAG once, here, paused or not: `headrace run` by the DAG's id."""
+    from headrace.cli.run import run_file
+
+    with lookup.connect() as client:
+        path = inputs.existing(file or Path(client.dag(dag_id).spec.file))
+    date = inputs.moment(logical_date, client.settings.default_timezone)
+    raise typer.Exit(run_file(client.settings, path, dag_id, date, inputs.conf_json(conf)))
+
+
+@app.command()
 def mark(dag_id: DagId, run: RunName, state: Annotated[RunState, typer.Argument(metavar="success|failed")]) -> None:
     """End a run as a success or a failure, stopping its running tasks."""
     with lookup.connect() as client:
@@ -188,6 +227,24 @@ def _chosen(client: Client, dag_id: str, as_regex: bool, yes: bool, verb: str) -
         raise NotFoundError(f'no DAG\'s id matches "{dag_id}"')
     inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes)
     return found
+
+
+def _as_dot(spec: DagSpec) -> str:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    def members(group_id: str | None, indent: str) -> Iterator[str]:
+        yield from (f"{indent}{quoted(task.task_id)}" for task in spec.tasks if task.group == group_id)
+        for group in (group for group in spec.groups if group.parent == group_id):
+            yield f"{indent}subgraph {quoted(f'cluster_{group.group_id}')} {{"
+            yield f"{indent}  label={quoted(group.label or group.group_id)}"
+            yield from members(group.group_id, indent + "  ")
+            yield f"{indent}}}"
+
+    labels = {(first, then): f" [label={quoted(label)}]" for first, then, label in spec.edge_labels}
+    edges = [(task.task_id, other) for task in spec.tasks for other in task.downstream]
+    lines = [f"  {quoted(first)} -> {quoted(then)}{labels.get((first, then), '')}" for first, then in edges]
+    return "\n".join([f"digraph {quoted(spec.dag_id)} {{", "  rankdir=LR", *members(None, "  "), *lines, "}\n"])
 
 
 def _dag_row(dag: dags.StoredDag) -> dict[str, object]:

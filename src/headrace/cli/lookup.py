@@ -33,6 +33,14 @@ def find_run(client: Client, dag_id: str, name: str) -> RunRecord:
     return runs.need_run(client.connection, dag_id, name)
 
 
+def latest_run(client: Client, dag_id: str) -> RunRecord:
+    """A DAG's run with the latest date."""
+    client.dag(dag_id)
+    for run in runs.find_runs(client.connection, FindRuns((dag_id,), limit=1)):
+        return run
+    raise NotFoundError(f'DAG "{dag_id}" has no runs')
+
+
 def check_task(spec: DagSpec, task_id: str) -> None:
     """Raise unless a DAG has this task."""
     task_ids = [task.task_id for task in spec.tasks]

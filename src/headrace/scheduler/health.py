@@ -20,8 +20,13 @@ def report(settings: Settings, fault: str) -> None:
 
 def is_running(settings: Settings) -> bool:
     """Whether a scheduler is running."""
+    return is_alive(settings, SERVICE)
+
+
+def is_alive(settings: Settings, owner: str) -> bool:
+    """Whether a process holds an owner's lock."""
     with closing(Lock(settings.home)) as lock:
-        return lock.is_held(SERVICE)
+        return lock.is_held(owner)
 
 
 def fault(settings: Settings) -> str | None:

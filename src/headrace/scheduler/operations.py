@@ -76,12 +76,7 @@ def _mark_tasks(keeper: Keeper, command: commands.MarkTasks) -> None:
         raise HeadraceError(f"a task can be marked as success, failed or skipped, not as {state}")
     run = _changeable(keeper, selection.dag_id, selection.run_id)
     keeper.take_up(run)
-    keeper.handle(events.Marked(run.id, selection.keys, state, f"it was marked as {state} by hand"))
-    if command.freed:
-        if not keeper.engine.active_run(run.dag_id, run.run_id):
-            keeper.flush()
-            run = runs.need_run(keeper.desk.connection, run.dag_id, run.run_id)
-        keeper.clear(run, command.freed)
+    keeper.handle(events.Marked(run.id, selection.keys, state, f"it was marked as {state} by hand", command.freed))
 
 
 def _mark_run(keeper: Keeper, command: commands.MarkRun) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec import json
-from sqlalchemy import Connection, and_, bindparam, delete, insert, or_, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, func, insert, or_, select, update
 
 from headrace.model.assets import AssetEvent, AssetKey, asset_keys
 from headrace.model.spec import DagSpec
@@ -70,3 +70,9 @@ def find_events(connection: Connection, run: int | None = None, asset: AssetKey 
         query = query.where(asset_event.c.name == asset.name if asset.name else asset_event.c.uri == asset.uri)
     events = map(_EVENT.decode, connection.scalars(query))
     return [event for event in events if asset is None or event.update.matches(asset)]
+
+
+def latest_updates(connection: Connection) -> dict[AssetKey, float]:
+    """When each asset that has had an event last did."""
+    query = select(*asset_event.c["name", "uri"], func.max(asset_event.c.at)).group_by(*asset_event.c["name", "uri"])
+    return {AssetKey(name, uri): at for name, uri, at in connection.execute(query)}

@@ -87,6 +87,16 @@ def find_instances(connection: Connection, run_key: int, task_ids: Sequence[str]
     return _instances(connection, tables.instance, run_key, task_ids)
 
 
+def noted_instances(
+    connection: Connection, dag_id: str, task_ids: Sequence[str]
+) -> list[tuple[RunRecord, InstanceRecord]]:
+    """The instances of some tasks that have notes, over all of a DAG's runs."""
+    instance, width = tables.instance, len(run.c)
+    query = select(run, instance).join(instance, instance.c.run == run.c.id)
+    query = query.where(run.c.dag_id == dag_id, instance.c.task_id.in_(task_ids), instance.c.notes.is_not(None))
+    return [(run_of(row[:width]), instance_of(row[width:])) for row in connection.execute(query)]
+
+
 def earlier_tries(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
     """The tries that a retry or a clear has replaced, in order of task, index and try."""
     return _instances(connection, tables.earlier_try, run_key, task_ids)

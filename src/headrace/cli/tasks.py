@@ -1,0 +1,212 @@
+"""`headrace tasks`."""
+
+import json
+import re
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.cli import inputs, lookup
+from headrace.cli.inputs import DagId, DryRun, EndDate, RunName, StartDate, Yes
+from headrace.cli.output import Format, Output, print_rows
+from headrace.model import commands, places
+from headrace.model.calls import FindRuns
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.model.outcomes import Failed
+from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
+from headrace.model.states import FAILURES, TaskState
+from headrace.scheduler.client import Client
+from headrace.scheduler.selecting import Chosen, Reach, choose
+from headrace.store import dags, runs
+
+app = typer.Typer(help="List, test, clear and mark tasks, and read their logs.", no_args_is_help=True)
+
+TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+MapIndex = Annotated[
+    str, typer.Option("--map-index", metavar="N", help="One copy of a mapped task; 1.0 within nested mappings.")
+]
+Upstream = Annotated[bool, typer.Option("--upstream", "-u", help="Also the tasks before them.")]
+Downstream = Annotated[bool, typer.Option("--downstream", "-d", help="Also the tasks after them.")]
+
+
+@app.command("list")
+def list_tasks(
+    dag_id: DagId, output: Annotated[Format | None, typer.Option("--output", "-o", help="Print details.")] = None
+) -> None:
+    """List a DAG's task ids."""
+    with lookup.connect() as client:
+        tasks = client.dag(dag_id).spec.tasks
+    if output is None:
+        print("".join(f"{task.task_id}\n" for task in tasks), end="")
+    else:
+        columns = ("task_id", "operator", "downstream", "retries", "pool")
+        print_rows(({name: getattr(task, name) for name in columns} for task in tasks), output)
+
+
+@app.command("states-for-dag-run")
+def states_for_dag_run(dag_id: DagId, run: RunName, output: Output = Format.TABLE) -> None:
+    """List a run's task instances."""
+    with lookup.connect() as client:
+        found = lookup.find_run(client, dag_id, run)
+        rows = [lookup.instance_row(found, each) for each in runs.find_instances(client.connection, found.id)]
+    print_rows(rows, output, "The run has not started")
+
+
+@app.command()
+def state(dag_id: DagId, task_id: TaskId, run: RunName, map_index: MapIndex = "-1") -> None:
+    """Print a task instance's state."""
+    with lookup.connect() as client:
+        print(_instance(client, lookup.find_run(client, dag_id, run), task_id, _index(map_index)).state)
+
+
+@app.command()
+def logs(
+    dag_id: DagId,
+    task_id: TaskId,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Its id or date. [default: the latest]")] = None,
+    try_number: Annotated[int | None, typer.Option(min=1, metavar="N", help="[default: the latest]")] = None,
+    map_index: MapIndex = "-1",
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while the try runs.")] = False,
+) -> None:
+    """Print the log of one try of a task."""
+    with lookup.connect() as client:
+        found = lookup.find_run(client, dag_id, run) if run else lookup.latest_run(client, dag_id)
+        record = _instance(client, found, task_id, _index(map_index))
+        number = try_number or record.try_number
+        path = client.settings.path("logs", places.attempt_log(dag_id, found.run_id, task_id, record.index, number))
+        if not path.exists():
+            name, standing = instance_name(task_id, record.index), record.state or "waiting"
+            raise NotFoundError(
+                f'task "{name}" has no log of try {number}; it is {standing}, at try {record.try_number}'
+            )
+        with path.open("rb") as log:
+            while True:
+                is_live = record.attempt is not None and record.try_number == number
+                shutil.copyfileobj(log, sys.stdout.buffer)
+                sys.stdout.flush()
+                if not (follow and is_live):
+                    return
+                time.sleep(0.2)
+                record = _instance(client, found, task_id, record.index)
+
+
+@app.command()
+def test(
+    dag_id: DagId,
+    task_id: TaskId,
+    when: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A logical date or a run's id.")] = None,
+    map_index: Annotated[int, typer.Option(metavar="N", help="One copy of a mapped task.")] = -1,
+    params: Annotated[str | None, typer.Option("--task-params", "-t", metavar="JSON", help="Its params.")] = None,
+) -> None:
+    """Run one task here, whatever it depends on, and record nothing."""
+    from headrace.cli.inprocess import run_task
+
+    with lookup.connect() as client:
+        file = inputs.existing(Path(client.dag(dag_id).spec.file))
+        is_run = when is not None and runs.get_run(client.connection, dag_id, when) is not None
+        run = when if is_run else inputs.moment(when, client.settings.default_timezone)
+    outcome = run_task(file, dag_id, task_id, run, map_index, json.loads(inputs.conf_json(params, "--task-params")))
+    raise typer.Exit(int(isinstance(outcome, Failed)))
+
+
+@app.command()
+def clear(
+    dag_id: DagId,
+    task_regex: Annotated[
+        str, typer.Option("--task-regex", "-t", metavar="REGEX", help="Tasks whose id it is found in. [default: all]")
+    ] = "",
+    run: Annotated[str | None, typer.Option("--run-id", metavar="RUN", help="One run. [default: all]")] = None,
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    map_index: MapIndex = "-1",
+    upstream: Upstream = False,
+    downstream: Downstream = False,
+    sensors: Annotated[
+        bool,
+        typer.Option("--follow-sensors", help="Also sensors in other DAGs that waited for them, and what follows."),
+    ] = False,
+    only_failed: Annotated[bool, typer.Option("--only-failed", "-f", help="Only failed instances.")] = False,
+    only_running: Annotated[bool, typer.Option("--only-running", "-r", help="Only running instances.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Have task instances run again. With --downstream, ExternalTaskMarkers lead into other DAGs."""
+    wanted, index = inputs.pattern(task_regex), _index(map_index)
+    states = frozenset([*FAILURES] * only_failed + [TaskState.RUNNING] * only_running)
+    with lookup.connect() as client:
+        client.dag(dag_id)
+        since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
+        run_ids = None if run is None else (lookup.find_run(client, dag_id, run).run_id,)
+        found = runs.find_runs(client.connection, FindRuns((dag_id,), run_ids, since=since, until=until))[::-1]
+        specs = {version: dags.get_spec(client.connection, dag_id, version) for version in {it.version for it in found}}
+        keys = {
+            version: [(task.task_id, index) for task in spec.tasks if wanted.search(task.task_id)]
+            for version, spec in specs.items()
+        }
+        if task_regex and found and not any(keys.values()):
+            task_ids = [task.task_id for task in specs[found[-1].version].tasks]
+            raise NotFoundError(f'no task of DAG "{dag_id}" matches "{task_regex}"{nearest(task_regex, task_ids)}')
+        reach = Reach(upstream, downstream, markers=downstream, sensors=sensors, setups=True, states=states or None)
+        chosen = choose(client.connection, [(each, keys[each.version]) for each in found], reach)
+        if _agreed(chosen, "Clear", dry_run, yes, output):
+            client.clear(each.selection for each in chosen)
+            lookup.note_obstacles(client, dag_id)
+
+
+@app.command()
+def mark(
+    dag_id: DagId,
+    task_id: TaskId,
+    run: RunName,
+    state: Annotated[TaskState, typer.Argument(metavar="success|failed|skipped")],
+    map_index: MapIndex = "-1",
+    upstream: Upstream = False,
+    downstream: Downstream = False,
+    dry_run: DryRun = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Give a task a final state, stopping it if it is running. Tasks that had failed because of it run again."""
+    with lookup.connect() as client:
+        found = lookup.find_run(client, dag_id, run)
+        lookup.check_task(dags.get_spec(client.connection, dag_id, found.version), task_id)
+        start = [(found, [(task_id, _index(map_index))])]
+        if not (chosen := choose(client.connection, start, Reach(upstream, downstream))):
+            raise NotFoundError(f'run "{found.run_id}" has no such instance of task "{task_id}" yet')
+        if _agreed(chosen, "Mark", dry_run, True, output):
+            marked = chosen[0].selection
+            failed = Reach(downstream=True, states=frozenset({TaskState.UPSTREAM_FAILED}))
+            after = [] if state is TaskState.FAILED else choose(client.connection, [(found, marked.keys)], failed)
+            freed = tuple(key for each in after for key in each.selection.keys if key not in marked.keys)
+            client.submit(commands.MarkTasks(marked, state, freed), client.owner_of(dag_id, found.run_id))
+
+
+def _agreed(chosen: list[Chosen], verb: str, dry_run: bool, yes: bool, output: Format) -> bool:
+    """Show the instances as they are now, and say whether to go on."""
+    rows = [lookup.instance_row(run, each) for run, instances in chosen for each in instances]
+    print_rows(rows, output, "No task instance matches")
+    if dry_run or not rows:
+        return False
+    inputs.confirm(f"{verb} these {len(rows)} task instances?", yes)
+    return True
+
+
+def _index(text: str) -> Index:
+    if text != "-1" and not re.fullmatch(r"\d+(\.\d+)*", text):
+        raise HeadraceError(f'"{text}" is not a map index; write 3, or 3.0 for a copy within copy 3')
+    return () if text == "-1" else tuple(map(int, text.split(".")))
+
+
+def _instance(client: Client, run: RunRecord, task_id: str, index: Index) -> InstanceRecord:
+    lookup.check_task(dags.get_spec(client.connection, run.dag_id, run.version), task_id)
+    found = runs.find_instances(client.connection, run.id, [task_id])
+    with suppress(StopIteration):
+        return next(each for each in found if each.index == index)
+    if not found:
+        raise NotFoundError(f'run "{run.run_id}" has not started')
+    raise NotFoundError(f'task "{task_id}" has {len(found)} instances in this run; choose one with --map-index, from 0')

@@ -1,0 +1,147 @@
+"""Working out which task instances a clear or a mark reaches. It only reads, so it also gives the preview."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache, partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from headrace.model.calls import FindRuns
+from headrace.model.commands import Key, Selection
+from headrace.model.records import Index, InstanceRecord, RunRecord, Watch
+from headrace.model.spec import DagSpec
+from headrace.model.states import TaskState
+from headrace.store import dags, runs
+
+
+class Reach(Struct, frozen=True):
+    """How far a choice of tasks is widened."""
+
+    upstream: bool = False
+    downstream: bool = False
+    #: The tasks in other DAGs that a chosen ExternalTaskMarker names, and what is downstream of them.
+    markers: bool = False
+    #: The sensors in other DAGs that waited for a chosen task or its run, and what is downstream of them.
+    sensors: bool = False
+    #: A task's setups and teardowns, without which it could not run again.
+    setups: bool = False
+    #: If given, only the instances in these states are kept.
+    states: frozenset[TaskState] | None = None
+
+
+class Chosen(NamedTuple):
+    """The instances that were reached in one run."""
+
+    run: RunRecord
+    instances: list[InstanceRecord]
+
+    @property
+    def selection(self) -> Selection:
+        """As a command names them."""
+        return Selection(self.run.dag_id, self.run.run_id, tuple((it.task_id, it.index) for it in self.instances))
+
+
+class _Graph:
+    def __init__(self, spec: DagSpec) -> None:
+        self.tasks = {task.task_id: task for task in spec.tasks}
+        self.down = {task.task_id: task.downstream for task in spec.tasks}
+        self.up: dict[str, list[str]] = {task_id: [] for task_id in self.tasks}
+        for task in spec.tasks:
+            for other in task.downstream:
+                self.up[other].append(task.task_id)
+
+    def carry(self, key: Key, to: str) -> Key:
+        """The instances of another task that belong with these: the same copy of each mapping that both lie in."""
+        pairs = zip(self.tasks[key[0]].scopes, self.tasks[to].scopes, strict=False)
+        return to, key[1][: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
+
+    def spread(self, keys: Iterable[Key], edges: Mapping[str, Iterable[str]]) -> set[Key]:
+        found = set(keys)
+        pending = list(found)
+        while pending:
+            key = pending.pop()
+            new = {self.carry(key, other) for other in edges[key[0]]} - found
+            found |= new
+            pending += new
+        return found
+
+    def setups_of(self, keys: set[Key]) -> set[Key]:
+        """The setups that these tasks work under, and the teardowns of those."""
+        found = set()
+        for setup in (task for task in self.tasks.values() if task.role == "setup"):
+            teardowns = [each for each in setup.downstream if self.tasks[each].role == "teardown"]
+            served = {task_id for task_id, _ in self.spread([(setup.task_id, ())], self.down)}
+            if teardowns:
+                served &= {task_id for task_id, _ in self.spread([(each, ()) for each in teardowns], self.up)}
+            users = (key for key in keys if key[0] in served and self.tasks[key[0]].role != "teardown")
+            found |= {self.carry(key, other) for key in users for other in (setup.task_id, *teardowns)}
+        return found
+
+    def widen(self, keys: Iterable[Key], reach: Reach) -> set[Key]:
+        known = {key for key in keys if key[0] in self.tasks}
+        found = self.spread(known, self.down) if reach.downstream else set(known)
+        found |= self.spread(known, self.up) if reach.upstream else set()
+        return found | self.setups_of(found) if reach.setups else found
+
+
+def choose(connection: Connection, starts: Iterable[tuple[RunRecord, Collection[Key]]], reach: Reach) -> list[Chosen]:
+    """Every instance that is reached from these, by run. A cycle of DAGs ends when it reaches nothing new."""
+    graph_of = cache(lambda dag_id, version: _Graph(dags.get_spec(connection, dag_id, version)))
+    instances_of = cache(partial(runs.find_instances, connection))
+    watchers_of = cache(partial(_watchers, connection))
+    beyond = Reach(downstream=True, setups=reach.setups)
+    found: dict[RunRecord, set[Key]] = defaultdict(set)
+    pending = [(run, keys, reach) for run, keys in starts]
+    while pending:
+        run, keys, how = pending.pop(0)
+        graph = graph_of(run.dag_id, run.version)
+        if not (new := graph.widen(keys, how) - found[run]):
+            continue
+        found[run] |= new
+        if reach.markers:
+            for watch in _marked(graph, run, _within(instances_of(run.id), new)):
+                pending += [(each, [(it, ()) for it in watch.task_ids], beyond) for each in _named(connection, watch)]
+        for other, sensor, watch in watchers_of(run.dag_id) if reach.sensors else ():
+            is_task = not watch.task_ids or any(task_id in watch.task_ids for task_id, _ in new)
+            if is_task and (run.run_id in watch.runs or run.logical_date in watch.runs):
+                pending.append((other, [(sensor.task_id, sensor.index)], beyond))
+    chosen = [
+        Chosen(run, [it for it in _within(instances_of(run.id), keys) if not reach.states or it.state in reach.states])
+        for run, keys in found.items()
+    ]
+    return [each for each in chosen if each.instances]
+
+
+def _within(instances: Iterable[InstanceRecord], keys: set[Key]) -> list[InstanceRecord]:
+    def prefixes(index: Index) -> Iterator[Index]:
+        return (index[:depth] for depth in range(len(index) + 1))
+
+    return [each for each in instances if any((each.task_id, prefix) in keys for prefix in prefixes(each.index))]
+
+
+def _marked(graph: _Graph, run: RunRecord, instances: Iterable[InstanceRecord]) -> Iterator[Watch]:
+    """What the markers among these name. One that has not run is taken to name the same logical date."""
+    for each in instances:
+        if (link := graph.tasks[each.task_id].link) and link.kind == "marker":
+            same_date = () if run.logical_date is None else (run.logical_date,)
+            yield each.notes.watched or Watch(link.dag_id, same_date, link.task_ids)
+
+
+def _named(connection: Connection, watch: Watch) -> Iterator[RunRecord]:
+    for name in watch.runs:
+        by = {"run_ids" if isinstance(name, str) else "logical_dates": (name,)}
+        yield from runs.find_runs(connection, FindRuns((watch.dag_id,), **by))  # type: ignore[arg-type]
+
+
+def _watchers(connection: Connection, dag_id: str) -> list[tuple[RunRecord, InstanceRecord, Watch]]:
+    """The sensors that have waited for a DAG. Its id may be a template in their files, so every sensor is read."""
+    found = []
+    for dag in dags.find_dags(connection):
+        if sensors := [task.task_id for task in dag.spec.tasks if task.link and task.link.kind == "sensor"]:
+            for run, record in runs.noted_instances(connection, dag.spec.dag_id, sensors):
+                if (watch := record.notes.watched) and watch.dag_id == dag_id:
+                    found.append((run, record, watch))
+    return found
