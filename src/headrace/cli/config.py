@@ -57,4 +57,7 @@ def get_value(
 
 
 def _values(settings: Settings) -> dict[str, Any]:
-    return msgspec.structs.asdict(settings) | {"dags_folder": str(settings.dags_path), "database_url": settings.database}
+    return msgspec.structs.asdict(settings) | {
+        "dags_folder": str(settings.dags_path),
+        "database_url": settings.database,
+    }

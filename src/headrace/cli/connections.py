@@ -37,11 +37,15 @@ class Serialization(StrEnum):
 
 
 @app.command("list")
-def list_(show_values: ShowValues = False, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE) -> None:
+def list_(
+    show_values: ShowValues = False, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE
+) -> None:
     """List the stored Connections."""
     with opened() as (connection, vault):
         found = vault.connections(connection)
-    rows = [_row(it, hide_sensitive) if show_values else {"conn_id": it.conn_id, "conn_type": it.conn_type} for it in found]
+    rows = [
+        _row(it, hide_sensitive) if show_values else {"conn_id": it.conn_id, "conn_type": it.conn_type} for it in found
+    ]
     print_rows(rows, output, "No Connections")
 
 

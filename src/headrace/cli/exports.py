@@ -91,8 +91,14 @@ def connection_record(conn_id: str, given: Any) -> ConnectionRecord:
     if not (port.isdecimal() and int(port) < 2**16):
         raise HeadraceError(f"{subject}: the port must be a whole number below 65536")
     extra = fields.pop("extra", {})
-    _convert(_parse_json(extra, f"the extra of {subject}") if isinstance(extra, str) else extra, dict, f"the extra of {subject}")
-    texts = {name: _convert(str(it) if type(it) is int else it, str, f"{subject}: {name}") for name, it in fields.items()}
+    _convert(
+        _parse_json(extra, f"the extra of {subject}") if isinstance(extra, str) else extra,
+        dict,
+        f"the extra of {subject}",
+    )
+    texts = {
+        name: _convert(str(it) if type(it) is int else it, str, f"{subject}: {name}") for name, it in fields.items()
+    }
     try:
         return Connection(conn_id, extra=extra or None, **texts).as_record()
     except AirflowException as error:

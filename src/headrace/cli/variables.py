@@ -24,11 +24,15 @@ class OnExisting(StrEnum):
 
 
 @app.command("list")
-def list_(show_values: ShowValues = False, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE) -> None:
+def list_(
+    show_values: ShowValues = False, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE
+) -> None:
     """List the stored Variables."""
     with opened() as (connection, vault):
         found = vault.variables(connection)
-    rows = [{"key": key} | ({"val": HIDDEN if hide_sensitive else value} if show_values else {}) for key, value, _ in found]
+    rows = [
+        {"key": key} | ({"val": HIDDEN if hide_sensitive else value} if show_values else {}) for key, value, _ in found
+    ]
     print_rows(rows, output, "No Variables")
 
 
@@ -92,11 +96,16 @@ def import_(
         kept = set() if action is OnExisting.OVERWRITE else {key for key, _, _ in vault.variables(connection)}
         clashes = [row.key for row in rows if row.key in kept]
         if clashes and action is OnExisting.FAIL:
-            raise ConflictError(f"nothing was imported, since these exist: {', '.join(clashes)}; use -a skip or -a overwrite")
+            raise ConflictError(
+                f"nothing was imported, since these exist: {', '.join(clashes)}; use -a skip or -a overwrite"
+            )
         for row in rows:
             if row.key not in kept:
                 vault.set_variable(connection, *row)
-    print(f"Imported {len(rows) - len(clashes)} of {len(rows)}" + f"; kept as they were: {', '.join(clashes)}" * bool(clashes))
+    print(
+        f"Imported {len(rows) - len(clashes)} of {len(rows)}"
+        + f"; kept as they were: {', '.join(clashes)}" * bool(clashes)
+    )
 
 
 @app.command()
