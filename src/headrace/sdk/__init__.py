@@ -7,6 +7,7 @@ from headrace.model.states import RunState as DagRunState
 from headrace.model.states import TaskState as TaskInstanceState
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import exceptions, macros, timezone
+from headrace.sdk.alerts import AsyncCallback, BaseNotifier, DeadlineAlert, DeadlineReference, SyncCallback
 from headrace.sdk.asset_decorator import asset
 from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, Metadata
 from headrace.sdk.connections import BaseHook, Connection
@@ -14,13 +15,18 @@ from headrace.sdk.context import Context, get_current_context
 from headrace.sdk.dags import DAG, dag
 from headrace.sdk.decorators import setup, task, teardown
 from headrace.sdk.groups import TaskGroup, task_group
+from headrace.sdk.mail import EmailOperator, send_email
 from headrace.sdk.operator import BaseOperator, BaseOperatorLink
 from headrace.sdk.operators.bash import BashOperator
 from headrace.sdk.operators.flow import BaseBranchOperator, BranchMixIn, EmptyOperator, SkipMixin
 from headrace.sdk.operators.python import BranchPythonOperator, PythonOperator, ShortCircuitOperator
+from headrace.sdk.operators.runs import LatestOnlyOperator, TriggerDagRunOperator
 from headrace.sdk.params import Param, ParamsDict
 from headrace.sdk.runtime import get_parsing_context, mask_secret
 from headrace.sdk.sensor import BaseSensorOperator, PokeReturnValue, PythonSensor
+from headrace.sdk.sensors.clock import DateTimeSensor, DayOfWeekSensor, TimeDeltaSensor, TimeSensor, WaitSensor
+from headrace.sdk.sensors.external import ExternalTaskMarker, ExternalTaskSensor
+from headrace.sdk.sensors.local import BashSensor, FileSensor
 from headrace.sdk.templates import literal
 from headrace.sdk.timetables import (
     AssetOrTimeSchedule,
@@ -31,6 +37,7 @@ from headrace.sdk.timetables import (
     EventsTimetable,
     MultipleCronTriggerTimetable,
 )
+from headrace.sdk.triggers import BaseTrigger, TriggerEvent
 from headrace.sdk.variables import Variable
 from headrace.sdk.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
 from headrace.sdk.xcom_args import XComArg
@@ -42,12 +49,16 @@ __all__ = [
     "AssetAll",
     "AssetAny",
     "AssetOrTimeSchedule",
+    "AsyncCallback",
     "BaseBranchOperator",
     "BaseHook",
+    "BaseNotifier",
     "BaseOperator",
     "BaseOperatorLink",
     "BaseSensorOperator",
+    "BaseTrigger",
     "BashOperator",
+    "BashSensor",
     "BranchMixIn",
     "BranchPythonOperator",
     "Connection",
@@ -55,12 +66,21 @@ __all__ = [
     "CronDataIntervalTimetable",
     "CronTriggerTimetable",
     "DagRunState",
+    "DateTimeSensor",
+    "DayOfWeekSensor",
+    "DeadlineAlert",
+    "DeadlineReference",
     "DeltaDataIntervalTimetable",
     "DeltaTriggerTimetable",
     "EdgeModifier",
+    "EmailOperator",
     "EmptyOperator",
     "EventsTimetable",
+    "ExternalTaskMarker",
+    "ExternalTaskSensor",
+    "FileSensor",
     "Label",
+    "LatestOnlyOperator",
     "Metadata",
     "MultipleCronTriggerTimetable",
     "Param",
@@ -70,10 +90,16 @@ __all__ = [
     "PythonSensor",
     "ShortCircuitOperator",
     "SkipMixin",
+    "SyncCallback",
     "TaskGroup",
     "TaskInstanceState",
+    "TimeDeltaSensor",
+    "TimeSensor",
+    "TriggerDagRunOperator",
+    "TriggerEvent",
     "TriggerRule",
     "Variable",
+    "WaitSensor",
     "WeightRule",
     "XComArg",
     "asset",
@@ -87,6 +113,7 @@ __all__ = [
     "literal",
     "macros",
     "mask_secret",
+    "send_email",
     "setup",
     "task",
     "task_group",

@@ -13,15 +13,16 @@ from headrace.model.assets import AssetKey
 from headrace.model.errors import nearest
 from headrace.model.params import schema_fault
 from headrace.model.schedules import Window
-from headrace.model.spec import DagSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
+from headrace.model.spec import DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import runtime
+from headrace.sdk.alerts import DeadlineAlert
 from headrace.sdk.assets import named_assets
 from headrace.sdk.dags import DAG
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
 from headrace.sdk.mapping import Expansion, MappedOperator
-from headrace.sdk.operator import BaseOperator
+from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.operators.flow import EmptyOperator
 from headrace.sdk.params import NOTSET, Param
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
@@ -68,6 +69,7 @@ def _describe_dag(dag: DAG) -> DagSpec:
         dagrun_timeout=_seconds(dag, "dagrun_timeout"),
         fail_fast=bool(dag.fail_fast),
         callbacks=(*_occasions(dag, "success", "failure"), *["sla_miss"] * bool(dag.sla_miss_callback)),
+        deadlines=_deadlines(dag),
         paused_at_first=dag.is_paused_upon_creation,
         tags=tuple(sorted(map(str, [dag.tags] if isinstance(dag.tags, str) else dag.tags))),
         description=_text(dag.description),
@@ -120,6 +122,12 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         display_name=_text(task.task_display_name),
         doc=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
     )
+
+
+def _deadlines(dag: DAG) -> tuple[DeadlineSpec, ...]:
+    if not all(isinstance(alert, DeadlineAlert) for alert in as_list(dag.deadline)):
+        raise _wrong(dag, "deadline", "a DeadlineAlert or a list of them")
+    return tuple(alert.spec for alert in as_list(dag.deadline))
 
 
 def _asset_keys(given: Any) -> tuple[AssetKey, ...]:

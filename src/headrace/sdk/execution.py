@@ -1,7 +1,9 @@
 """Running one task instance in this process: render, execute, and say how it ended."""
 
 import json
+import math
 import os
+import pkgutil
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -17,9 +19,11 @@ from headrace.sdk.assets import Metadata
 from headrace.sdk.context import context_to_airflow_vars, running
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.mapping import CopyIsGone, MappedArgument, MappedOperator
-from headrace.sdk.operator import as_list
+from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.runtime import task_log
 from headrace.sdk.templates import Renderer, placeholders
+from headrace.sdk.timezone import seconds
+from headrace.sdk.triggers import ENDS_TASK
 
 #: How much of a reason, and of each rendered field, is stored. The log has the whole reason.
 _LONGEST_REASON = 2000
@@ -95,15 +99,17 @@ def occasion_of(ti: TaskInstance, outcome: Outcome) -> str | None:
     return occasion
 
 
-def call_back(callbacks: Any, *arguments: Any) -> None:
-    """Run each callback. One that raises is logged, and changes nothing else."""
+def call_back(callbacks: Any, *arguments: Any) -> list[str]:
+    """Run each callback. One that raises is logged, and changes nothing else. Gives a line for each of those."""
+    failures = []
     for callback in as_list(callbacks):
         try:
             callables.run(callback, *arguments)
         except (Exception, SystemExit) as error:
-            task_log.error(
-                "The callback %s failed:\n%s", getattr(callback, "__name__", callback), user_traceback(error)
-            )
+            name = getattr(callback, "__name__", type(callback).__name__)
+            task_log.error("The callback %s failed:\n%s", name, user_traceback(error))
+            failures.append(f"{name} raised {reason_for(error)}")
+    return failures
 
 
 def render(ti: TaskInstance) -> None:
@@ -141,12 +147,15 @@ def _execute(ti: TaskInstance) -> Outcome:
     os.environ.update(context_to_airflow_vars(context, in_env_var_format=True))
     try:
         if wait and wait.resume:
-            result = _run(ti, task.resume_execution, *_resumption(wait.resume), context)
+            result = _resume(ti, wait.resume)
         else:
             _before(ti)
+            if getattr(task, "start_from_trigger", False):
+                _start_from_trigger(task)
             result = _run(ti, task.execute, context)
     except exceptions.TaskDeferred as deferral:
-        deadline = None if deferral.timeout is None else time.time() + deferral.timeout.total_seconds()
+        limits = [_out_of_time_at(ti), None if deferral.timeout is None else time.time() + seconds(deferral.timeout)]
+        deadline = min((limit for limit in limits if limit is not None), default=None)
         resume = Resume(deferral.method_name, values.encode(deferral.kwargs or {}))
         return Waiting(deferral.trigger.as_wait(resume, deadline))
     except SystemExit as error:
@@ -191,10 +200,36 @@ def _before(ti: TaskInstance) -> None:
         call_back(task.on_execute_callback, context)
 
 
-def _resumption(resume: Resume) -> tuple[str, dict[str, Any]]:
+def _start_from_trigger(task: BaseOperator) -> None:
+    if start := getattr(task, "start_trigger_args", None):
+        trigger = pkgutil.resolve_name(start.trigger_cls)(**start.trigger_kwargs or {})
+        task.defer(trigger=trigger, method_name=start.next_method, kwargs=start.next_kwargs, timeout=start.timeout)
+
+
+def _out_of_time_at(ti: TaskInstance) -> float | None:
+    """`execution_timeout` counts the time for which a try is deferred, too."""
+    limit = ti.task.execution_timeout
+    return None if limit is None else (ti.record.started_at or time.time()) + seconds(limit)
+
+
+def _resume(ti: TaskInstance, resume: Resume) -> Any:
+    task = ti.task
+    if resume.error == "timeout" and time.time() >= (_out_of_time_at(ti) or math.inf):
+        limit = seconds(task.execution_timeout or 0)
+        raise exceptions.AirflowTaskTimeout(f"it passed its execution_timeout of {limit:g} s")
     if resume.error is not None:
-        return "__fail__", {"error": resume.error}
-    return resume.method, values.decode(resume.kwargs) | {"event": resume.event and values.decode(resume.event)}
+        return _run(ti, task.resume_execution, "__fail__", {"error": resume.error}, ti.context)
+    event = resume.event and values.decode(resume.event)
+    if not (isinstance(event, dict) and ENDS_TASK in event):
+        arguments = values.decode(resume.kwargs) | {"event": event}
+        return _run(ti, task.resume_execution, resume.method, arguments, ti.context)
+    for key, value in event["xcoms"].items():
+        ti.xcom_push(key, value)
+    if event[ENDS_TASK] == TaskState.SKIPPED:
+        raise exceptions.AirflowSkipException("its trigger skipped it")
+    if event[ENDS_TASK] == TaskState.FAILED:
+        raise exceptions.AirflowException("its trigger failed it")
+    return None
 
 
 def _xcoms(ti: TaskInstance, result: Any) -> dict[str, XComValue]:

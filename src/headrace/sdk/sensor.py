@@ -3,15 +3,18 @@
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from headrace.model.records import Watch
 from headrace.sdk import exceptions, timezone
 from headrace.sdk.operator import BaseOperator
 from headrace.sdk.operators.python import CallsFunction
+from headrace.sdk.triggers import Pause
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
+
+Sensor = TypeVar("Sensor", bound="BaseSensorOperator")
 
 
 class PokeReturnValue:
@@ -66,21 +69,32 @@ class BaseSensorOperator(BaseOperator):
         """When to poke next, given the usual time, and what should wake it sooner. For sensors that know better."""
         return due, None
 
+    def waiting_since(self, context: "Context") -> float:
+        """When the wait began, asked at the start of a process. In mode "reschedule" retries are part of one wait."""
+        if not self.reschedule:
+            return time.time()
+        record = context["ti"].record
+        return float(record.notes.first_started_at or record.started_at or time.time())
+
     def execute(self, context: "Context") -> Any:
         """Poke until it is done or out of time."""
-        record = context["ti"].record
-        began = (record.notes.first_started_at or record.started_at) if self.reschedule else time.time()
-        pokes = record.notes.reschedules
+        pokes = context["ti"].record.notes.reschedules if self.reschedule else 0
+        return self._poke_on(context, self.waiting_since(context), pokes)
+
+    def _poke_on(self, context: "Context", began: float, pokes: int) -> Any:
         while not (answer := self._guarded(self.poke, context)):
             now, deadline = time.time(), began + self.timeout
             if now >= deadline:
                 self._give_up(f"the sensor was not done within its timeout of {self.timeout:g} s")
             due, watch = self.next_poke(context, now + self._interval(pokes))
-            if self.reschedule:
-                raise exceptions.AirflowRescheduleException(timezone.from_timestamp(min(due, deadline)), watch)
-            time.sleep(max(min(due, deadline) - now, 0))
             pokes += 1
+            self._pause(context, Pause(min(due, deadline), watch and _steady(watch, context)), began, pokes)
         return answer.xcom_value if isinstance(answer, PokeReturnValue) else None
+
+    def _pause(self, context: "Context", pause: Pause, began: float, pokes: int) -> None:
+        if self.reschedule:
+            raise exceptions.AirflowRescheduleException(timezone.from_timestamp(pause.until), pause.watch)
+        time.sleep(max(pause.until - time.time(), 0))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: "Context") -> Any:
         """As for any operator, but a failure obeys `soft_fail`."""
@@ -91,7 +105,8 @@ class BaseSensorOperator(BaseOperator):
         except (exceptions.AirflowSkipException, exceptions.AirflowRescheduleException):
             raise
         except exceptions.AirflowException as error:
-            if self.soft_fail or self.never_fail:
+            # A built-in sensor that only pokes on has applied these options already.
+            if (self.soft_fail or self.never_fail) and next_method != "_carry_on":
                 raise exceptions.AirflowSkipException(str(error)) from error
             raise
 
@@ -122,6 +137,58 @@ class BaseSensorOperator(BaseOperator):
             return self.poke_interval
         interval = self.poke_interval * 2.0 ** min(pokes, 64)
         return min(interval, self.max_wait.total_seconds()) if self.max_wait else interval
+
+
+def _steady(watch: Watch, context: "Context") -> Watch | None:
+    """The watch, unless it differs from the last: a new one wakes its task at once, so one that keeps moving spins."""
+    last = context["ti"].record.notes.wait if "ti" in context else None
+    return None if last and last.watch not in (None, watch) else watch
+
+
+def is_built_in(operator: BaseOperator, method: str) -> bool:
+    """Whether an operator's method is Headrace's own, not a subclass's."""
+    return bool(getattr(type(operator), method).__module__.startswith("headrace."))
+
+
+def can_give_up_process(operator: BaseOperator, context: "Context", *methods: str) -> bool:
+    """Whether a built-in wait may defer. Not inside a callable, nor unasked if users' code would be cut short."""
+    asked = getattr(operator, "deferrable", False)
+    return context.get("task") is operator and (asked or all(is_built_in(operator, each) for each in methods))
+
+
+class ProcessFreeSensor(BaseSensorOperator):
+    """A built-in sensor that holds no process between pokes, in either mode. In mode "poke" it is deferred."""
+
+    #: The attributes that outlast the process.
+    kept_fields: tuple[str, ...] = ()
+
+    def __init__(self, *, deferrable: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.deferrable = deferrable
+
+    def execute_complete(self, context: "Context", event: Any = None) -> None:
+        """For subclasses that defer by themselves."""
+
+    def _pause(self, context: "Context", pause: Pause, began: float, pokes: int) -> None:
+        if not self.reschedule and can_give_up_process(self, context, "execute", "poke"):
+            kept = {name: getattr(self, name) for name in self.kept_fields}
+            self.defer(trigger=pause, method_name="_carry_on", kwargs={"began": began, "pokes": pokes, "kept": kept})
+        super()._pause(context, pause, began, pokes)
+
+    def _carry_on(self, context: "Context", began: float, pokes: int, kept: dict[str, Any], event: Any) -> Any:
+        vars(self).update(kept)
+        return self._poke_on(context, began, pokes)
+
+
+def poke_mode_only(cls: type[Sensor]) -> type[Sensor]:
+    """Refuse mode "reschedule" for a sensor class that remembers things between pokes."""
+
+    def set_mode(sensor: Sensor, mode: str) -> None:
+        if mode != "poke":
+            raise ValueError(f'{cls.__name__} remembers things between pokes, so its mode must be "poke"')
+
+    cls.mode = property(lambda _: "poke", set_mode)  # type: ignore[assignment]
+    return cls
 
 
 class PythonSensor(CallsFunction, BaseSensorOperator):

@@ -1,26 +1,60 @@
-"""Delivering what is owed: the callbacks of runs, and of tasks whose process could not run them."""
+"""Delivering what is owed: callbacks that no task's process ran, mail, and alerts. A delivery that fails raises."""
 
+import html
+import logging
 from contextlib import suppress
+from typing import Any, assert_never
 
+from headrace.model.calls import FindInstances
 from headrace.model.errors import HeadraceError
-from headrace.model.records import InstanceRecord, Notice
-from headrace.model.states import FAILURES
-from headrace.sdk import DAG, Context, execution
+from headrace.model.records import InstanceRecord, Notice, RunRecord, instance_name
+from headrace.model.states import FAILURES, SUCCESSES, TaskState
+from headrace.sdk import DAG, Context, execution, runtime, timezone
+from headrace.sdk.alerts import SlaMiss
 from headrace.sdk.context import running
 from headrace.sdk.exceptions import AirflowException
 from headrace.sdk.instances import DagRun, TaskInstance
+from headrace.sdk.mail import send_email
+from headrace.sdk.operator import as_list
+
+_HAPPENED = {
+    "failure": "failed",
+    "retry": "failed and will be retried",
+    "sla_miss": "missed its SLA",
+    "deadline": "missed a deadline",
+}
+#: How many failed tasks an alert explains. Chat services cut long messages short.
+_MOST_CAUSES = 3
+_RUN_FIELDS = ("dag_id", "run_id", "run_type", "state", "conf")
+_RUN_DATES = ("logical_date", "run_after", "queued_at", "start_date", "data_interval_start", "data_interval_end")
 
 
 def deliver(notice: Notice, dag: DAG | None) -> None:
-    """Deliver one notice."""
-    if notice.channel != "callback" or notice.occasion in ("sla_miss", "deadline"):
-        raise HeadraceError(f"no {notice.channel} for {notice.occasion} can be sent")
-    assert dag is not None
+    """Deliver one notice. Only an alert comes without its DAG, so that it goes out even if the file is broken."""
+    match notice.channel:
+        case "alert":
+            _alert(notice)
+        case "mail":
+            assert dag is not None
+            _mail(notice, dag)
+        case "callback":
+            assert dag is not None
+            if failures := execution.call_back(*_callbacks(notice, dag)):
+                raise HeadraceError("; ".join(failures))
+        case _:
+            assert_never(notice.channel)
+
+
+def _callbacks(notice: Notice, dag: DAG) -> tuple[Any, ...]:
+    """The callbacks, then their arguments."""
+    if notice.occasion == "sla_miss":
+        return dag.sla_miss_callback, *_sla_arguments(notice, dag)
+    if notice.occasion == "deadline":
+        return _deadline(notice, dag)
     if notice.instance is None:
-        execution.call_back(getattr(dag, f"on_{notice.occasion}_callback"), run_context(notice, dag))
-    else:
-        context = task_context(notice, dag, notice.instance)
-        execution.call_back(getattr(context["task"], f"on_{notice.occasion}_callback"), context)
+        return getattr(dag, f"on_{notice.occasion}_callback"), run_context(notice, dag)
+    context = task_context(notice, dag, notice.instance)
+    return getattr(context["task"], f"on_{notice.occasion}_callback"), context
 
 
 def task_context(notice: Notice, dag: DAG, record: InstanceRecord) -> Context:
@@ -47,3 +81,72 @@ def run_context(notice: Notice, dag: DAG) -> Context:
     context = task_context(notice, dag, ordered[0]) if ordered else Context(dag=dag, dag_run=run, run_id=run.run_id)
     context["reason"] = notice.reason
     return context
+
+
+def _sla_arguments(notice: Notice, dag: DAG) -> tuple[DAG, str, str, list[SlaMiss], list[TaskInstance]]:
+    assert notice.run is not None and notice.instance is not None
+    run, task_id = DagRun(notice.run, dag), notice.instance.task_id
+    date = run.logical_date or run.run_after
+    blocking = [ti for ti in run.get_task_instances() if ti.state not in SUCCESSES]
+    miss = SlaMiss(dag.dag_id, task_id, date, timezone.utcnow(), notice.reason)
+    listed = "\n".join(f"{ti.task_id} on {date.isoformat()}" for ti in blocking)
+    return dag, f"{task_id} on {date.isoformat()}", listed, [miss], blocking
+
+
+def _deadline(notice: Notice, dag: DAG) -> tuple[Any, Context]:
+    assert notice.run is not None
+    alerts, run = as_list(dag.deadline), DagRun(notice.run, dag)
+    if notice.position >= len(alerts):
+        raise HeadraceError(f'DAG "{dag.dag_id}" no longer has the deadline that was missed')
+    alert = alerts[notice.position]
+    origin = alert.spec.reference
+    due = (getattr(notice.run, origin) if isinstance(origin, str) else origin) + alert.spec.interval
+    # Plain data, as Airflow gives it: callbacks write `context["dag_run"]["dag_id"]`.
+    fields = {name: getattr(run, name) for name in _RUN_FIELDS} | {"dag_run_id": run.run_id}
+    fields |= {name: (date := getattr(run, name)) and date.isoformat() for name in _RUN_DATES}
+    deadline = {"id": f"{run.id}-{notice.position}", "name": alert.name, "deadline_time": timezone.from_timestamp(due)}
+    return alert.callback, Context(dag=dag, dag_run=fields, deadline=deadline)
+
+
+def _name(record: InstanceRecord) -> str:
+    return instance_name(record.task_id, record.index)
+
+
+def _headline(notice: Notice, run: RunRecord) -> str:
+    what = f'Task "{_name(notice.instance)}" of DAG' if notice.instance else "DAG"
+    return f'{what} "{run.dag_id}" {_HAPPENED[notice.occasion]}'
+
+
+def _mail(notice: Notice, dag: DAG) -> None:
+    assert notice.run is not None and notice.instance is not None
+    context = task_context(notice, dag, notice.instance)
+    ti = context["ti"]
+    facts = {"Run": ti.run_id, "Reason": notice.reason or notice.instance.reason}
+    if notice.occasion != "sla_miss":
+        facts |= {"Try": f"{ti.try_number} of {ti.max_tries + 1}", "Log": ti.log_url}
+    rows = (f"<p><b>{name}</b><pre>{html.escape(runtime.redact(str(fact)))}</pre></p>" for name, fact in facts.items())
+    send_email(context["task"].email, f"Headrace: {_headline(notice, notice.run)}", "\n".join(rows))
+
+
+def _alert(notice: Notice) -> None:
+    import apprise
+
+    title, lines = "A DAG file did not load", [notice.reason or ""]
+    if run := notice.run:
+        title, lines = _headline(notice, run), [f"Run: {run.run_id}", *lines]
+        if notice.occasion == "failure":
+            failed = [each for each in runtime.current.call(FindInstances(run.id)) if each.state is TaskState.FAILED]
+            lines += [f"{_name(each)}: {each.reason}" for each in failed[:_MOST_CAUSES]]
+    # Apprise's warnings can quote a URL, and so its token.
+    logging.getLogger(apprise.LOGGER_NAME).disabled = True
+    failures = []
+    for number, url in enumerate(runtime.current.settings.alert_urls, 1):
+        target = apprise.Apprise()
+        if not target.add(url):
+            failures.append(f"URL {number} of alert_urls is not one that Apprise understands")
+        elif not target.notify(
+            "\n".join(lines), f"Headrace: {title}", apprise.NotifyType.FAILURE, apprise.NotifyFormat.TEXT
+        ):
+            failures.append(f"URL {number} of alert_urls ({target[0].service_name}) did not take it")
+    if failures:
+        raise HeadraceError(f"{'; '.join(failures)}; to see why, run: apprise -vv -b test URL")

@@ -1,6 +1,6 @@
 """The names for sensors, assets, other DAGs and alerts."""
 
-from headrace.compat.tables import Table, offer
+from headrace.compat.tables import Table, offer, standard
 
 _ASSETS = offer("sdk.assets", "Asset AssetAlias AssetAll AssetAny AssetRef BaseAsset Metadata")
 _DATASET = offer("compat.old_scheduling", "Dataset")
@@ -10,16 +10,63 @@ _DATASETS = _DATASET | offer(
 _METADATA = offer("sdk.assets", "Metadata")
 _ASSET_DECORATOR = offer("sdk.asset_decorator", "asset")
 _ASSET_TIMETABLES = offer("sdk.timetables", "AssetOrTimeSchedule AssetTriggeredTimetable")
+_NOTIFIER = offer("sdk.alerts", "BaseNotifier")
+_CALLBACKS = offer("sdk.alerts", "AsyncCallback SyncCallback")
+_DEADLINES = _CALLBACKS | offer("sdk.alerts", "DeadlineAlert DeadlineReference")
+_SLA_MISS = offer("sdk.alerts", "SlaMiss")
+_EMAIL = offer("sdk.mail", "EmailOperator")
+_TRIGGER_DAG = offer("sdk.operators.runs", "trigger_dag")
+_ORDERED = offer("compat.old_scheduling", "TriggerDagRunOperator=OrderedTriggerDagRunOperator")
+_RUN_ERRORS = offer("sdk.operators.runs", "DagNotFound DagRunAlreadyExists")
+_POKE_ONLY = offer("sdk.sensor", "poke_mode_only")
+_EXTERNAL = offer("sdk.sensors.external", "ExternalTaskSensor ExternalTaskMarker")
+_WEEKDAY = offer("sdk.sensors.clock", "WeekDay")
+_STANDARD = {
+    "hooks.filesystem": offer("sdk.sensors.local", "FSHook"),
+    "operators.datetime": offer("sdk.sensors.clock", "BranchDateTimeOperator"),
+    "operators.latest_only": offer("sdk.operators.runs", "LatestOnlyOperator"),
+    "operators.trigger_dagrun": offer("sdk.operators.runs", "TriggerDagRunOperator"),
+    "operators.weekday": _WEEKDAY | offer("sdk.sensors.clock", "BranchDayOfWeekOperator"),
+    "sensors.bash": offer("sdk.sensors.local", "BashSensor"),
+    "sensors.date_time": offer("sdk.sensors.clock", "DateTimeSensor DateTimeSensorAsync"),
+    "sensors.external_task": _EXTERNAL,
+    "sensors.filesystem": offer("sdk.sensors.local", "FileSensor"),
+    "sensors.time_delta": offer("sdk.sensors.clock", "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"),
+    "sensors.weekday": _WEEKDAY | offer("sdk.sensors.clock", "DayOfWeekSensor"),
+    "triggers.file": offer("sdk.sensors.local", "FileTrigger"),
+    "triggers.temporal": offer("sdk.triggers", "DateTimeTrigger TimeDeltaTrigger"),
+    "utils.weekday": _WEEKDAY,
+}
+_TIME = offer("sdk.sensors.clock", "TimeSensor TimeSensorAsync")
+_OLD_SENSORS = _EXTERNAL | _TIME | _STANDARD["sensors.time_delta"]
 
 MODULES: Table = {
     "airflow": _DATASET | offer("sdk.assets", "Asset"),
+    "airflow.api.common.trigger_dag": _TRIGGER_DAG,
     "airflow.datasets": _DATASETS,
     "airflow.datasets.metadata": _METADATA,
+    "airflow.exceptions": _RUN_ERRORS,
+    "airflow.models": _SLA_MISS,
     "airflow.models.dataset": _DATASET | offer("sdk.asset_events", "DatasetEvent=AssetEvent"),
-    "airflow.sdk": _ASSETS | _ASSET_DECORATOR | _ASSET_TIMETABLES,
+    "airflow.models.slamiss": _SLA_MISS,
+    "airflow.notifications.basenotifier": _NOTIFIER,
+    "airflow.operators": _EMAIL | _ORDERED,
+    "airflow.operators.email": _EMAIL,
+    "airflow.providers.standard.exceptions": offer(
+        "sdk.sensors.external",
+        """DuplicateStateError ExternalDagNotFoundError ExternalTaskFailedError
+        ExternalDagFailedError=ExternalTaskFailedError ExternalTaskGroupFailedError=ExternalTaskFailedError
+        ExternalTaskNotFoundError=ExternalDagNotFoundError ExternalTaskGroupNotFoundError=ExternalDagNotFoundError""",
+    ),
+    "airflow.providers.standard.sensors.time": _TIME,
+    "airflow.sdk": _ASSETS | _ASSET_DECORATOR | _ASSET_TIMETABLES | _NOTIFIER | _DEADLINES,
+    "airflow.sdk.bases.notifier": _NOTIFIER,
+    "airflow.sdk.bases.sensor": _POKE_ONLY,
     "airflow.sdk.definitions.asset": _ASSETS | _DATASET,
     "airflow.sdk.definitions.asset.decorators": _ASSET_DECORATOR,
     "airflow.sdk.definitions.asset.metadata": _METADATA,
+    "airflow.sdk.definitions.callback": _CALLBACKS,
+    "airflow.sdk.definitions.deadline": _DEADLINES,
     "airflow.sdk.definitions.timetables.assets": _ASSET_TIMETABLES,
     "airflow.sdk.execution_time.comms": offer(
         "sdk.asset_events", "AssetEventResult=AssetEvent AssetEventDagRunReferenceResult=AssetEvent"
@@ -29,13 +76,38 @@ MODULES: Table = {
         """TriggeringAssetEventsAccessor=TriggeringEvents InletEventsAccessors=InletEvents
         OutletEventAccessors=OutletEvents OutletEventAccessor=OutletEvent""",
     ),
+    "airflow.sensors": _OLD_SENSORS,
+    "airflow.sensors.base": _POKE_ONLY,
+    "airflow.sensors.time_sensor": _TIME,
     "airflow.timetables.assets": _ASSET_TIMETABLES,
     "airflow.timetables.datasets": offer("compat.old_scheduling", "DatasetOrTimeSchedule"),
     "airflow.timetables.simple": offer(
         "sdk.timetables", "AssetTriggeredTimetable DatasetTriggeredTimetable=AssetTriggeredTimetable"
     ),
+    "airflow.triggers.base": offer(
+        "sdk.triggers",
+        "BaseEventTrigger StartTriggerArgs BaseTaskEndEvent TaskSuccessEvent TaskFailedEvent TaskSkippedEvent",
+    ),
+    "airflow.utils.email": offer(
+        "sdk.mail", "send_email send_email_smtp=send_email send_mime_email build_mime_message get_email_address_list"
+    ),
+    **standard(_STANDARD),
 }
-OLD_PATHS: Table = {}
+OLD_PATHS: Table = {
+    "airflow.api.common.experimental.trigger_dag": _TRIGGER_DAG,
+    "airflow.contrib.hooks.fs_hook": _STANDARD["hooks.filesystem"],
+    "airflow.contrib.sensors.bash_sensor": _STANDARD["sensors.bash"],
+    "airflow.contrib.sensors.file_sensor": _STANDARD["sensors.filesystem"],
+    "airflow.contrib.sensors.weekday_sensor": _STANDARD["sensors.weekday"],
+    "airflow.contrib.utils.weekday": _WEEKDAY,
+    "airflow.operators.dagrun_operator": _ORDERED,
+    "airflow.operators.email_operator": _EMAIL,
+    "airflow.operators.latest_only_operator": _STANDARD["operators.latest_only"],
+    "airflow.operators.sensors": _OLD_SENSORS,
+    "airflow.sensors.date_time_sensor": _STANDARD["sensors.date_time"],
+    "airflow.sensors.external_task_sensor": _EXTERNAL,
+    "airflow.sensors.time_delta_sensor": _STANDARD["sensors.time_delta"],
+}
 
 _NO_WATCHERS = (
     'Headrace has no asset watchers; run a deferrable sensor in a DAG with schedule="@continuous", '
@@ -43,6 +115,7 @@ _NO_WATCHERS = (
 )
 _NO_PARTITIONS = "Headrace has no asset partitions; put the partition in the event's extra, and read it in the consumer"
 _NO_AND_TIME = "Headrace has no such schedule; use a time schedule whose first task is a sensor, or AssetOrTimeSchedule"
+_NO_OWN_DEADLINES = "Headrace works deadlines out as the file loads; use a DeadlineReference and a timedelta"
 _PARTITIONS = """AllowedKeyMapper ChainMapper CronPartitionTimetable DayWindow FanOutMapper FixedKeyMapper HourWindow
     IdentityMapper MinimumCount MonthWindow PartitionMapper PartitionedAssetTimetable PartitionedAtRuntime ProductMapper
     QuarterWindow RollupMapper SegmentWindow StartOfDayMapper StartOfHourMapper StartOfMonthMapper StartOfQuarterMapper
@@ -52,5 +125,11 @@ UNSUPPORTED: dict[str, str] = {
     "airflow.sdk.definitions.asset.AssetWatcher": _NO_WATCHERS,
     "airflow.sdk.AssetAndTimeSchedule": _NO_AND_TIME,
     "airflow.timetables.assets.AssetAndTimeSchedule": _NO_AND_TIME,
+    "airflow.sdk.AssetAccessControl": "Headrace has no teams, so every DAG sees every asset; remove it",
+    **{
+        f"{module}.{name}": _NO_OWN_DEADLINES
+        for module in ("airflow.sdk", "airflow.sdk.definitions.deadline")
+        for name in ("BaseDeadlineReference", "deadline_reference", "VariableInterval")
+    },
     **{f"airflow.sdk.{name}": _NO_PARTITIONS for name in _PARTITIONS.split()},
 }

@@ -1,0 +1,191 @@
+"""Operators that act on runs: starting one of another DAG, and skipping all but the latest."""
+
+import json
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from headrace.model.calls import FindRuns, TriggerRun
+from headrace.model.errors import ConflictError, NotFoundError
+from headrace.model.moments import iso
+from headrace.model.records import RunRecord, Watch
+from headrace.model.schedules import Tick, Window
+from headrace.model.states import RunState, RunType
+from headrace.sdk import runtime, timezone
+from headrace.sdk.exceptions import AirflowBadRequest, AirflowException, AirflowNotFoundException, AirflowSkipException
+from headrace.sdk.instances import DagRun
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.operators.flow import SkipMixin
+from headrace.sdk.params import NOTSET
+from headrace.sdk.sensor import can_give_up_process
+from headrace.sdk.sensors.external import checked_states, run_dated
+from headrace.sdk.triggers import Pause
+
+if TYPE_CHECKING:
+    from headrace.sdk.context import Context
+
+#: The longest between looks, for a wait inside a callable, which the engine cannot wake.
+_LONGEST_POLL = 1.0
+
+
+class DagNotFound(AirflowNotFoundException):
+    """There is no such DAG to trigger."""
+
+
+class DagRunAlreadyExists(AirflowBadRequest):
+    """The DAG has a run of this id."""
+
+
+def _as_json(conf: Any) -> str:
+    try:
+        given = (json.loads(conf) if isinstance(conf, str) and conf else conf) or {}
+        if not isinstance(given, Mapping):
+            raise TypeError(f"it is a {type(given).__name__}")
+        return json.dumps(dict(given), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise AirflowException(f"conf must be a dict of JSON values, or its JSON text: {error}") from None
+
+
+def _moment(given: Any) -> float | None:
+    return timezone.coerce_datetime(given).timestamp() if given and given is not NOTSET else None
+
+
+def _start(request: TriggerRun) -> RunRecord:
+    try:
+        return runtime.current.call(request)
+    except ConflictError as error:
+        raise DagRunAlreadyExists(f"{error}; to run it again, pass reset_dag_run=True") from None
+    except NotFoundError as error:
+        raise DagNotFound(str(error)) from None
+
+
+def trigger_dag(
+    dag_id: str,
+    run_id: str | None = None,
+    conf: Any = None,
+    execution_date: Any = None,
+    replace_microseconds: bool = True,
+    *,
+    logical_date: Any = None,
+    run_after: Any = None,
+    triggered_by: Any = None,
+) -> DagRun:
+    """Start a run of a DAG, from inside a task."""
+    date = _moment(logical_date or execution_date)
+    if date is not None and replace_microseconds:
+        date //= 1
+    return DagRun(_start(TriggerRun(dag_id, run_id, date, _as_json(conf), _moment(run_after))))
+
+
+def _find(dag_id: str, run_id: str) -> RunRecord | None:
+    return next(iter(runtime.current.call(FindRuns((dag_id,), (run_id,)))), None)
+
+
+def _is_true(value: Any) -> bool:
+    """A flag that may have been a template, and so be text."""
+    return value.strip().lower() in ("true", "1", "yes") if isinstance(value, str) else bool(value)
+
+
+class TriggerDagRunOperator(BaseOperator):
+    """Starts a run of another DAG. With `wait_for_completion` it waits for the run, holding no process."""
+
+    template_fields: Collection[str] = (
+        "trigger_dag_id",
+        "trigger_run_id",
+        "logical_date",
+        "run_after",
+        "conf",
+        "wait_for_completion",
+        "skip_when_already_exists",
+    )
+    ui_color = "#ffefeb"
+
+    def __init__(
+        self,
+        *,
+        trigger_dag_id: str,
+        trigger_run_id: str | None = None,
+        conf: Any = None,
+        logical_date: Any = NOTSET,
+        run_after: Any = NOTSET,
+        reset_dag_run: bool = False,
+        wait_for_completion: bool = False,
+        poke_interval: float = 60,
+        allowed_states: Iterable[str] | None = None,
+        failed_states: Iterable[str] | None = None,
+        skip_when_already_exists: bool = False,
+        fail_when_dag_is_paused: bool = False,
+        note: str | None = None,
+        deferrable: bool = False,
+        durable: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.trigger_dag_id, self.trigger_run_id, self.conf, self.note = trigger_dag_id, trigger_run_id, conf, note
+        self.logical_date, self.run_after = logical_date, run_after
+        self.reset_dag_run, self.skip_when_already_exists = reset_dag_run, skip_when_already_exists
+        self.fail_when_dag_is_paused, self.durable = fail_when_dag_is_paused, durable
+        self.wait_for_completion, self.deferrable = wait_for_completion, deferrable
+        self.poke_interval = timezone.seconds(poke_interval)
+        self.allowed_states = checked_states(allowed_states or [RunState.SUCCESS], RunState)
+        self.failed_states = checked_states([RunState.FAILED] if failed_states is None else failed_states, RunState)
+
+    def execute(self, context: "Context") -> None:
+        """Start the run, and wait for it if that is asked."""
+        run = self._trigger(context)
+        self.log.info('Triggered run "%s" of DAG "%s". %s', run.run_id, run.dag_id, self.note or "")
+        if ti := context.get("ti") or context.get("task_instance"):
+            ti.xcom_push("trigger_run_id", run.run_id)
+            if run.logical_date is not None and ti.task.dag.meaning.always_dated:
+                ti.xcom_push("trigger_execution_date_iso", iso(run.logical_date))
+                ti.xcom_push("trigger_logical_date_iso", iso(run.logical_date))
+        if _is_true(self.wait_for_completion):
+            self.await_run(context, run.dag_id, run.run_id)
+
+    def await_run(self, context: "Context", dag_id: str, run_id: str, event: Any = None) -> None:
+        """Return once the run is in an allowed state, and raise once it is in a failed one."""
+        while (run := _find(dag_id, run_id)) and run.state not in (*self.allowed_states, *self.failed_states):
+            if can_give_up_process(self, context, "execute"):
+                pause = Pause(time.time() + self.poke_interval, Watch(dag_id, (run_id,)))
+                self.defer(trigger=pause, method_name="await_run", kwargs={"dag_id": dag_id, "run_id": run_id})
+            time.sleep(min(self.poke_interval, _LONGEST_POLL))
+        if run is None:
+            raise AirflowException(f'run "{run_id}" of DAG "{dag_id}" has been deleted')
+        if run.state in self.failed_states:
+            why = f" ({run.reason})" if run.reason else ""
+            raise AirflowException(f'run "{run_id}" of DAG "{dag_id}" is in the state {run.state}{why}')
+
+    def _trigger(self, context: "Context") -> RunRecord:
+        dag_id, run_id = self.trigger_dag_id, str(self.trigger_run_id) if self.trigger_run_id else None
+        date, run_after = _moment(self.logical_date), _moment(self.run_after)
+        skips = _is_true(self.skip_when_already_exists) and not self.reset_dag_run
+        if date is not None and (skips or self.reset_dag_run) and (same_date := run_dated(dag_id, date)):
+            if skips:
+                raise AirflowSkipException(f'DAG "{dag_id}" already has a run dated {iso(date)}')
+            run_id = run_id or same_date.run_id
+        if self.logical_date is NOTSET and run_after is None:
+            date = round(time.time(), 6)
+        options = (_as_json(self.conf), run_after, self.reset_dag_run, self.fail_when_dag_is_paused)
+        try:
+            return _start(TriggerRun(dag_id, run_id, date, *options))
+        except DagRunAlreadyExists:
+            if skips:
+                raise AirflowSkipException(f'DAG "{dag_id}" already has a run "{run_id}"') from None
+            raise
+
+
+class LatestOnlyOperator(BaseOperator, SkipMixin):
+    """Skips the tasks directly after it in a scheduled or backfilled run, if the run after that one is already due."""
+
+    ui_color = "#e9ffdb"
+
+    def execute(self, context: "Context") -> None:
+        """Skip, unless this is the latest run."""
+        run = context["ti"].run
+        if run.run_type not in (RunType.SCHEDULED, RunType.BACKFILL_JOB):
+            return
+        own = Tick(run.run_after, run.interval_start, run.interval_end)
+        following = self.dag.timetable.next_tick(own, Window(None, None, True))
+        if following and following.run_after <= time.time():
+            self.log.info("This is not the latest run: the next was due at %s", iso(following.run_after))
+            self.skip(tasks=[task for task in self.downstream_list if not task.is_teardown])

@@ -1,0 +1,172 @@
+"""Callbacks, notifiers, SLAs, deadlines and Apprise alerts, through `headrace run`."""
+
+import pytest
+
+NOTES = """
+    import os, time
+
+    def note(text):
+        with open(os.environ["SCRATCH"] + "/notes", "a") as file:
+            file.write(f"{text}\\n")
+
+    def wait_for(*texts):
+        path = os.environ["SCRATCH"] + "/notes"
+        while not (os.path.exists(path) and all(text in open(path).read() for text in texts)):
+            time.sleep(0.01)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _notes(home):
+    home.write(NOTES, "notes.py")
+
+
+def test_notifiers_render_afresh_for_each_occasion_and_one_that_fails_is_reported(home):
+    run = home.run("""
+        from airflow.sdk import DAG, BaseNotifier, task
+        from notes import note
+
+        class Says(BaseNotifier):
+            template_fields = ("text",)
+            def __init__(self, text):
+                self.text = text
+            def notify(self, context):
+                note(self.text)
+
+        class SaysLater(BaseNotifier):
+            async def async_notify(self, context):
+                note("async " + context["ti"].task_id)
+
+        def broken(context):
+            raise RuntimeError("no route")
+
+        says = Says("{{ ti.task_id }} {{ ti.state }}")
+        with DAG("d", on_failure_callback=[broken, Says("run {{ dag_run.state }} at {{ ti.task_id }}: {{ exception }}")]):
+            good = task(lambda: 1, task_id="good", on_execute_callback=says, on_success_callback=[says, SaysLater()])
+            good() >> task(lambda: 1 / 0, task_id="bad", on_failure_callback=says)()
+    """)
+    assert home.lines("notes") == [
+        "good running",
+        "good success",
+        "async good",
+        "bad failed",
+        "run failed at bad: ZeroDivisionError: division by zero",
+    ]
+    assert "broken raised RuntimeError: no route" in run.stderr
+
+
+def test_a_missed_sla_calls_back_mails_and_alerts_once_while_the_task_is_still_held_up(home, mail_server, receiver):
+    server = mail_server("plain")
+    run = home.run(
+        """
+        from datetime import timedelta
+        from airflow import DAG
+        from airflow.decorators import task
+        from notes import note, wait_for
+
+        def missed(dag, task_list, blocking_task_list, slas, blocking_tis):
+            note(f"{dag.dag_id} | {task_list} | {[each.task_id for each in slas + blocking_tis]}")
+
+        with DAG("d", sla_miss_callback=missed):
+            a = task(lambda: wait_for("|"), task_id="a", sla=timedelta(hours=1))
+            a() >> task(lambda: 1, task_id="b", sla=timedelta(seconds=0.2), email="a@example.com")()
+        """,
+        *("--logical-date", "2024-03-15"),
+        HEADRACE_ALERT_URLS=receiver.url,
+        **server.env,
+    )
+    assert run.state == "success"
+    assert home.lines("notes") == ["d | b on 2024-03-15T00:00:00+00:00 | ['b', 'a', 'b']"]
+    titles = [mail["Subject"] for mail in server.mails] + [alert["title"] for alert in receiver.alerts]
+    assert titles == ['Headrace: Task "b" of DAG "d" missed its SLA'] * 2
+
+
+def test_only_the_deadlines_that_pass_call_back(home):
+    run = home.run(
+        """
+        from datetime import datetime, timedelta
+        from airflow.sdk import DAG, AsyncCallback, BaseNotifier, DeadlineAlert, DeadlineReference, SyncCallback, task
+        from notes import note, wait_for
+
+        async def late(context, who):
+            note(f"{who} {context['dag_run']['dag_id']} {context['deadline']['deadline_time'].isoformat()}")
+
+        class Says(BaseNotifier):
+            template_fields = ("text",)
+            def __init__(self, text):
+                self.text = text
+            def notify(self, context):
+                note(self.text)
+
+        HOUR, From = timedelta(hours=1), DeadlineReference
+        with DAG("d", deadline=[
+            DeadlineAlert(From.DAGRUN_QUEUED_AT, HOUR, SyncCallback(note, {"text": "not due"})),
+            DeadlineAlert(From.DAGRUN_LOGICAL_DATE, HOUR, AsyncCallback(late, {"who": "dated"})),
+            DeadlineAlert(From.DAGRUN_QUEUED_AT, HOUR / 36000, AsyncCallback(Says, {"text": "queued {{ dag_run.dag_id }}"})),
+            DeadlineAlert(From.FIXED_DATETIME(datetime(2020, 1, 1)), -HOUR, SyncCallback("notes.note", {"text": "fixed"})),
+        ]):
+            task(lambda: wait_for("dated", "queued", "fixed"), task_id="t")()
+        """,
+        *("--logical-date", "2024-03-15"),
+    )
+    assert run.state == "success"
+    assert sorted(home.lines("notes")) == ["dated d 2024-03-15T01:00:00+00:00", "fixed", "queued d"]
+
+
+def test_a_failed_run_alerts_every_url_that_works_and_reports_the_rest_without_their_tokens(home, receiver):
+    refusing = receiver.url.replace("/hook", "/t0ken-one")
+    run = home.run(
+        """
+        from airflow.sdk import DAG, task
+        with DAG("d"):
+            task(lambda: 1 / 0, task_id="加载")()
+        """,
+        HEADRACE_ALERT_URLS=f"nonsense://t0ken-two {refusing} {receiver.url}",
+    )
+    (alert,) = receiver.alerts
+    assert (alert["title"], alert["type"]) == ('Headrace: DAG "d" failed', "failure")
+    assert run.run_id in alert["message"] and "加载: ZeroDivisionError" in alert["message"]
+    assert "URL 1 of alert_urls is not one" in run.stderr and "URL 2 of alert_urls (JSON) did not" in run.stderr
+    assert "t0ken" not in run.stderr
+
+
+def test_a_run_that_times_out_fails_its_running_task_and_calls_each_callback_once(home):
+    home.write("""
+        import time
+        from datetime import timedelta
+        from airflow.sdk import DAG, task
+        from notes import note
+
+        def says(word):
+            return lambda context: note(f"{word} {context['ti'].task_id}: {context.get('exception')}")
+
+        with DAG("d", dagrun_timeout=timedelta(seconds=1), on_failure_callback=says("run"), default_args={
+            "retries": 2, "on_failure_callback": says("failure"), "on_retry_callback": says("retry"),
+        }):
+            task(lambda: time.sleep(3600), task_id="a")() >> task(lambda: 1, task_id="b")()
+    """)
+    run = home.run(home.dags / "dag.py")
+    assert (run.state, run.states, run.tasks["a"]["try_number"]) == ("failed", {"a": "failed", "b": "skipped"}, 1)
+    reason = "the run passed its dagrun_timeout of 1 s"
+    assert sorted(home.lines("notes")) == [f"failure a: {reason}", f"run a: {reason}"]
+
+
+def test_a_killed_try_gets_one_retry_callback_however_slow_and_no_failure_callback(home):
+    run = home.run("""
+        import os, signal
+        from airflow.sdk import DAG, task
+        from notes import note, wait_for
+
+        def slow(context):
+            wait_for("try 2")
+            note(f"retry after try {context['ti'].try_number}")
+
+        with DAG("d"):
+            @task(retries=1, retry_delay=0, on_retry_callback=slow, on_failure_callback=lambda _: note("failure"))
+            def t(ti):
+                if ti.try_number == 1:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                note("try 2")
+            t()
+    """)
+    assert (run.state, home.lines("notes")) == ("success", ["try 2", "retry after try 1"])
