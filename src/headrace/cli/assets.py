@@ -15,7 +15,7 @@ from headrace.model.commands import EmitAssetEvent
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.moments import iso, iso_or_none
 from headrace.scheduler.client import Client
-from headrace.store import assets, dags
+from headrace.store import assets
 
 app = typer.Typer(help="List assets and their events, and say that one has changed.", no_args_is_help=True)
 
@@ -26,9 +26,7 @@ class _Assets:
     """Every asset that a DAG names or that has had an event."""
 
     def __init__(self, client: Client) -> None:
-        if not (stored := dags.find_dags(client.connection)) and client.load_folder():
-            stored = dags.find_dags(client.connection)
-        specs = [dag.spec for dag in stored if dag.in_folder]
+        specs = [dag.spec for dag in client.folder_dags()]
         outlets = [(key, spec.dag_id) for spec in specs for task in spec.tasks for key in task.outlets]
         awaited = [(key, spec.dag_id) for spec in specs if spec.assets for key in asset_keys(spec.assets)]
         self.updated = assets.latest_updates(client.connection)

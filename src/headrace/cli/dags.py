@@ -29,10 +29,7 @@ AsRegex = Annotated[bool, typer.Option("--treat-dag-id-as-regex", help="Every DA
 def list_dags(output: Output = Format.TABLE) -> None:
     """List the DAGs in the DAG folder."""
     with lookup.connect() as client:
-        found = _in_folder(client)
-        if not found and client.load_folder():
-            found = _in_folder(client)
-        print_rows(map(_dag_row, found), output, f"No DAGs in {client.settings.dags_path}")
+        print_rows(map(_dag_row, client.folder_dags()), output, f"No DAGs in {client.settings.dags_path}")
         if errors := dags.load_errors(client.connection):
             lookup.note(f"{len(errors)} files do not load; run: headrace dags list-import-errors")
 
@@ -53,7 +50,7 @@ def reserialize() -> None:
     with lookup.connect() as client:
         if not client.load_folder():
             lookup.note("the scheduler is running, and loads each file when it is saved")
-        print(f"{len(_in_folder(client))} DAGs, {len(dags.load_errors(client.connection))} import errors")
+        print(f"{len(client.folder_dags())} DAGs, {len(dags.load_errors(client.connection))} import errors")
 
 
 @app.command("list-runs")
@@ -215,15 +212,11 @@ def delete(dag_id: DagId, yes: Yes = False) -> None:
         print(f'Deleted DAG "{dag_id}" and its {client.submit(commands.DeleteDag(dag_id))} runs')
 
 
-def _in_folder(client: Client) -> list[dags.StoredDag]:
-    return [dag for dag in dags.find_dags(client.connection) if dag.in_folder]
-
-
 def _chosen(client: Client, dag_id: str, as_regex: bool, yes: bool, verb: str) -> list[dags.StoredDag]:
     if not as_regex:
         return [client.dag(dag_id)]
     wanted = inputs.pattern(dag_id)
-    if not (found := [dag for dag in _in_folder(client) if wanted.search(dag.spec.dag_id)]):
+    if not (found := [dag for dag in client.folder_dags() if wanted.search(dag.spec.dag_id)]):
         raise NotFoundError(f'no DAG\'s id matches "{dag_id}"')
     inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes)
     return found

@@ -1,13 +1,17 @@
 """Giving commands: what the command line, and any other front end, uses to change runs and schedules."""
 
+import os
 import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from math import inf
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from msgspec.structs import replace
+from sqlalchemy.exc import OperationalError
 
 from headrace.executors.locks import Lock
 from headrace.model import commands, jobs, schedules
@@ -21,6 +25,7 @@ from headrace.scheduler import health, inbox
 from headrace.settings import Settings
 from headrace.store import Database, dags, runs
 from headrace.store import commands as posted
+from headrace.store.dags import StoredDag
 
 if TYPE_CHECKING:
     from headrace.scheduler.desk import Desk
@@ -32,6 +37,8 @@ T = TypeVar("T")
 _PATIENCE = 120.0
 #: How often a client that waits looks whether the owner has died.
 _LOOK_EVERY = 0.1
+#: How long after loading the folder a client does not do so again by itself.
+_FRESH_FOR = 5.0
 
 
 class Client:
@@ -41,6 +48,7 @@ class Client:
         self.settings = settings
         self.database = Database(settings.database)
         self.connection = self.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        self._loaded_at = -inf
 
     def __enter__(self) -> Self:
         return self
@@ -51,8 +59,11 @@ class Client:
 
     def submit(self, command: Call[T], owner: str = SCHEDULER) -> T:
         """Have a command applied durably, and give its result or raise its refusal."""
-        with self.database.writing() as connection:
-            command_id = posted.post(connection, owner, cast(commands.Command, command), time.time())
+        try:
+            with self.database.writing() as connection:
+                command_id = posted.post(connection, owner, cast(commands.Command, command), time.time())
+        except OperationalError as error:
+            raise HeadraceError(f"the database cannot be written: {error.orig}") from None
         deadline = time.monotonic() + _PATIENCE
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
             bell.bind("")
@@ -79,13 +90,23 @@ class Client:
         run = runs.need_run(self.connection, dag_id, run_id)
         return runs.owner_of(self.connection, run) if run.state in ACTIVE_RUNS else SCHEDULER
 
-    def dag(self, dag_id: str) -> dags.StoredDag:
-        """A DAG. If it is not known and no scheduler is watching the folder, the folder is loaded first."""
+    def dag(self, dag_id: str) -> StoredDag:
+        """A DAG. If it is unknown or edited, and no scheduler is watching, the folder is loaded first."""
         found = dags.find_dags(self.connection, dag_id)
-        if found:
-            return found[0]
-        self.load_folder()
-        return dags.get_dag(self.connection, dag_id)
+        if self._is_unwatched() and (not found or _is_edited(found[0])) and self.load_folder():
+            found = []
+        return found[0] if found else dags.get_dag(self.connection, dag_id)
+
+    def folder_dags(self) -> list[StoredDag]:
+        """The DAGs in the folder. If no scheduler is watching it, and it has changed, it is loaded first."""
+        found = dags.find_dags(self.connection)
+        if (
+            self._is_unwatched()
+            and (any(map(_is_edited, found)) or self._has_other_files(found))
+            and self.load_folder()
+        ):
+            found = dags.find_dags(self.connection)
+        return [dag for dag in found if dag.in_folder]
 
     def load_folder(self) -> bool:
         """Load the DAG folder and store what it holds, unless a scheduler is doing that. Says whether it did."""
@@ -98,6 +119,7 @@ class Client:
                 Folder(interim, errands, self.settings, dags.find_dags(self.connection)).start()
                 errands.finish(interim.desk.answer)
             interim.flush()
+        self._loaded_at = time.monotonic()
         return True
 
     def trigger(self, call: TriggerRun) -> RunRecord:
@@ -126,6 +148,17 @@ class Client:
 
             return ticks_of(spec.dag_id, self._ask(jobs.AskTimetable(0, jobs.DagRef.of(spec), last, window, count)))
         return schedules.ticks(spec.schedule, last, window, time.time(), count) if spec.schedule else []
+
+    def _is_unwatched(self) -> bool:
+        return time.monotonic() - self._loaded_at > _FRESH_FOR and not health.is_running(self.settings)
+
+    def _has_other_files(self, found: list[StoredDag]) -> bool:
+        from headrace.scheduler import files
+
+        others = {*files.python_files(self.settings.dags_path, self.settings.airflow_version)}
+        return any(
+            files.may_define_dags(Path(file)) for file in others - {dag.spec.file for dag in found if dag.in_folder}
+        )
 
     def _ask(self, question: jobs.AskTimetable) -> jobs.Ticks | jobs.Broke:
         answers: list[Any] = []
@@ -158,6 +191,13 @@ class Client:
         from headrace.scheduler.desk import Desk
 
         return closing(Desk(self.database, self.settings.home))
+
+
+def _is_edited(dag: StoredDag) -> bool:
+    try:
+        return dag.in_folder and os.stat(dag.spec.file).st_ctime > dag.loaded_at
+    except OSError:
+        return True
 
 
 def pools_changed(settings: Settings) -> None:

@@ -110,8 +110,10 @@ class Folder:
         modules = {path for path in changed if path.endswith(".py")}
         data = [(os.path.splitext(path)[1], stamp[0] / 1e9) for path in changed - modules if (stamp := _stamp(path))]
         dependent = [file for file, it in self._files.items() if _depends_on(it, modules, data)]
-        # A file may have failed for want of a module that is new.
-        self._load(dict.fromkeys([*edited, *dependent, *(self._errors if edited or gone else ())]))
+        self._load(dict.fromkeys([*edited, *dependent]))
+        if edited or gone:
+            # A file may have failed for want of a module that is new, or for an id that is now free.
+            self._load(self._errors.keys() - {*edited, *dependent}, at_once=False)
 
     def reload(self) -> None:
         """Load every file again, since files may read outside data."""
