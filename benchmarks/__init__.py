@@ -1,0 +1,1 @@
+"""Headrace against tuned Airflow and Prefect, in one run: `python -m benchmarks`. See docs/benchmarks.md."""

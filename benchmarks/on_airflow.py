@@ -1,0 +1,133 @@
+"""Airflow 3 on PostgreSQL with the LocalExecutor, tuned for short tasks and triggered over REST."""
+
+import json
+import secrets
+import time
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+from benchmarks import dags
+from benchmarks.processes import PATIENCE, Argv, free_port, listening
+from benchmarks.system import Figures, Scheduler
+from benchmarks.workbench import Workbench
+
+#: On its defaults Airflow sleeps a second between the tasks of a chain.
+TUNING = {
+    "CORE__EXECUTOR": "LocalExecutor",
+    "CORE__PARALLELISM": "10",
+    "CORE__MAX_ACTIVE_TASKS_PER_DAG": "64",
+    "CORE__MAX_ACTIVE_RUNS_PER_DAG": "64",
+    "CORE__LOAD_EXAMPLES": "false",
+    "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.01",
+    "SCHEDULER__MAX_TIS_PER_QUERY": "0",
+    "WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+    "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
+    "DATABASE__SQL_ALCHEMY_POOL_PRE_PING": "false",
+    "LOGGING__LOGGING_LEVEL": "WARNING",
+    "API__WORKERS": "1",
+}
+
+
+def _variables(settings: dict[str, str]) -> dict[str, str]:
+    return {f"AIRFLOW__{name}": value for name, value in settings.items()}
+
+
+class Airflow(Scheduler):
+    """Its services start once, and again only after a row has failed."""
+
+    POLL = 0.5
+    RUNS = (
+        "SELECT state, extract(epoch FROM queued_at), extract(epoch FROM end_date) "
+        "FROM dag_run WHERE dag_id = '{dag_id}' ORDER BY id"
+    )
+
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(bench, _variables(TUNING))
+        self._python = bench.python("airflow")
+        self._database = self._token = ""
+        self._port = 0
+
+    def version(self) -> str:
+        ask = "from importlib.metadata import version; print(version('apache-airflow'))"
+        return self.processes.run([self._python, "-c", ask]).strip()
+
+    def command(self, *args: str | Path) -> Argv:
+        return [self._python, "-m", "airflow", *args]
+
+    def query(self, sql: str) -> list[Any]:
+        return self.bench.postgres.query(sql, self._database)
+
+    def stop(self) -> None:
+        super().stop()
+        self._token = ""
+
+    def serve(self, providers: bool = False) -> None:
+        if self._token:
+            return
+        home, password = self._prepare(), secrets.token_hex()
+        (home / "simple_auth_manager_passwords.json.generated").write_text(json.dumps({"bench": password}))
+        files = dags.resident(self.sizes, with_providers=True)
+        dags.write(home / "dags", files)
+        self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self._port)))
+        self.processes.start(self.command("scheduler", "--skip-serve-logs"))
+        self.processes.start(self.command("dag-processor"))
+        # Where a provider is not installed its file is an import error, and only its row fails.
+        seen = "SELECT (SELECT count(*) FROM serialized_dag) + (SELECT count(*) FROM import_error)"
+        self.processes.wait(lambda: int(self.query(seen)[0][0]) >= len(files), "the DAGs to load", self.POLL)
+        self.processes.wait(lambda: listening(self._port), "the API server", self.POLL)
+        self._token = self._post("auth/token", {"username": "bench", "password": password})["access_token"]
+        self.triggered("one")
+
+    def start_run(self, dag_id: str) -> None:
+        self._post(f"api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
+
+    def span(self, dag_id: str) -> float:
+        self.serve()
+        return self.triggered(dag_id)
+
+    def from_nothing(self, dag_id: str) -> float:
+        """Its shortest way: SQLite, and `dags test`, which starts no service."""
+        home = self.new_folder()
+        folder = dags.write(self.new_folder(), {dag_id: dags.shapes(self.sizes)[dag_id]})
+        sqlite = f"sqlite:///{home}/airflow.db"
+        env = {"AIRFLOW_HOME": str(home)}
+        env |= _variables({"CORE__DAGS_FOLDER": str(folder), "DATABASE__SQL_ALCHEMY_CONN": sqlite})
+        began = time.monotonic()
+        self.processes.run(self.command("db", "migrate"), env)
+        self.processes.run(self.command("dags", "test", dag_id), env)
+        return time.monotonic() - began
+
+    def load(self) -> Figures:
+        """From the DAG processor's start until every DAG is stored. It has the machine to itself."""
+        self.stop()
+        if not self._database:
+            self._prepare()
+        prefix = f"load{secrets.token_hex(4)}"
+        folder = dags.write(self.new_folder(), dags.fillers(self.sizes.files, prefix))
+        stored = f"SELECT count(*) FROM serialized_dag WHERE dag_id LIKE '{prefix}%'"
+        began = time.monotonic()
+        self.processes.start(self.command("dag-processor"), _variables({"CORE__DAGS_FOLDER": str(folder)}))
+        self.processes.wait(lambda: int(self.query(stored)[0][0]) == self.sizes.files, "the DAGs to load", self.POLL)
+        return {"load": time.monotonic() - began}
+
+    def _prepare(self) -> Path:
+        home, self._port, self._database = self.new_folder(), free_port(), self.bench.postgres.new_database()
+        settings = {
+            "DATABASE__SQL_ALCHEMY_CONN": self.bench.postgres.url(self._database, "postgresql+psycopg2"),
+            "API__BASE_URL": f"http://127.0.0.1:{self._port}",
+            "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{self._port}/execution/",
+            "CORE__SIMPLE_AUTH_MANAGER_USERS": "bench:admin",
+            "API_AUTH__JWT_SECRET": secrets.token_hex(64),
+        }
+        self.processes.env |= {"AIRFLOW_HOME": str(home)} | _variables(settings) | self.bench.connections()
+        self.processes.run(self.command("db", "migrate"))
+        return home
+
+    def _post(self, path: str, body: dict[str, Any]) -> Any:
+        headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        )
+        request = urllib.request.Request(f"http://127.0.0.1:{self._port}/{path}", json.dumps(body).encode(), headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+            return json.load(response)

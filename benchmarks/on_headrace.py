@@ -1,0 +1,174 @@
+"""Headrace on its defaults: SQLite with durable commits, and a process for each task."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import dags
+from benchmarks.processes import Argv, BenchmarkError
+from benchmarks.system import Figures, Scheduler, expect
+from benchmarks.workbench import PROJECT, Workbench
+from headrace import __version__
+from headrace.model.calls import TriggerRun
+from headrace.scheduler.client import Client
+from headrace.settings import Settings
+
+#: Seconds between samples of memory. Each takes processor time from the run that it watches.
+_SAMPLE_EVERY = 0.5
+
+
+class Headrace(Scheduler):
+    """Single runs go through `headrace run`, and all else through `headrace standalone`."""
+
+    POLL = 0.05
+    RUNS = "SELECT state, queued_at, ended_at FROM run WHERE dag_id = '{dag_id}' ORDER BY queued_at"
+
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(bench, {"PYTHONPATH": str(PROJECT / "src")})
+        self._python = Path(sys.executable)
+        self._client: Client | None = None
+        self._home = self.folder
+        #: What the current home was set up for.
+        self._purpose = ""
+
+    def version(self) -> str:
+        return __version__
+
+    def command(self, *args: str | Path) -> Argv:
+        return [self._python, "-m", "headrace", *args]
+
+    @property
+    def client(self) -> Client:
+        """What the command line uses to reach the home."""
+        self._client = self._client or Client(Settings(home=str(self._home)))
+        return self._client
+
+    def query(self, sql: str) -> list[Any]:
+        return list(self.client.connection.exec_driver_sql(sql))
+
+    def stop(self) -> None:
+        super().stop()
+        if self._client:
+            self._client.__exit__()
+        self._client, self._purpose, self._python = None, "", Path(sys.executable)
+
+    def serve(self, providers: bool = False) -> None:
+        purpose = "providers" if providers else "service"
+        if self._purpose == purpose:
+            return
+        files = dags.resident(self.sizes, providers)
+        self._move(purpose, files)
+        if providers:
+            self._python = self.bench.python("providers")
+            self.processes.env |= self.bench.connections()
+        self._stand_alone(len(files))
+        self.triggered("one")
+
+    def start_run(self, dag_id: str) -> None:
+        self.client.trigger(TriggerRun(dag_id))
+
+    def span(self, dag_id: str) -> float:
+        return self._run(dag_id)
+
+    def from_nothing(self, dag_id: str) -> float:
+        self._move("nothing", {})
+        folder = dags.write(self.new_folder(), {dag_id: dags.shapes(self.sizes)[dag_id]})
+        began = time.monotonic()
+        self.processes.run(self.command("run", dags.path(folder, dag_id)))
+        return time.monotonic() - began
+
+    def fork(self) -> Figures:
+        """The least that a process for each task can cost."""
+        self._move("fork", {})
+        return {"fork": float(self.processes.run([self._python, "-P", Path(__file__).with_name("bare_fork.py")]))}
+
+    def big_map(self) -> Figures:
+        """A wide map, and the most memory that all processes held at once."""
+        memory: list[float] = []
+
+        def work(dag_id: str) -> float:
+            return self._run(dag_id, lambda: memory.append(self.processes.megabytes()))
+
+        seconds = self.checked("big_map", self.sizes.big_map + 2, work)
+        return {"big_map": seconds, "big_map_memory": max(memory)}
+
+    def load(self) -> Figures:
+        """From the service's start until every DAG is stored. Then, from saving one file until its new version is."""
+        files = dags.fillers(self.sizes.files)
+        self._move("load", files)
+        began = time.monotonic()
+        self._stand_alone(len(files))
+        loaded = time.monotonic() - began
+        dag_id = next(iter(files))
+        version = f"SELECT version FROM dag WHERE dag_id = '{dag_id}'"
+        before, began = self.query(version), time.monotonic()
+        dags.write(self._home / "dags", {dag_id: files[dag_id] + '    step("added")\n'})
+        self.processes.wait(lambda: self.query(version) != before, "the edit to be loaded", 0.005)
+        return {"load": loaded, "edit": time.monotonic() - began}
+
+    def deferred(self) -> Figures:
+        """Sensors whose triggers are all running."""
+        return self._waiting("deferred", "deferred")
+
+    def rescheduled(self) -> Figures:
+        """Sensors that have each poked once."""
+        return self._waiting("rescheduled", "up_for_reschedule")
+
+    def engine(self) -> Figures:
+        """The engine and the store with simulated workers, in a process of their own."""
+        self.stop()
+        code = f"import json, benchmarks.engine_store as it; print(json.dumps(it.measure({self.bench.scale})))"
+        printed = self.processes.run([self._python, "-c", code], {"PYTHONPATH": f"{PROJECT / 'src'}:{PROJECT}"})
+        figures: Figures = json.loads(printed.splitlines()[-1])
+        return figures
+
+    def _move(self, purpose: str, files: dict[str, str]) -> None:
+        """Leave the current home for a new one."""
+        self.stop()
+        self._home, self._purpose = self.new_folder(), purpose
+        self.processes.env["HEADRACE_HOME"] = str(self._home)
+        if files:
+            dags.write(self._home / "dags", files)
+
+    def _stand_alone(self, count: int) -> None:
+        self.processes.start(self.command("standalone"))
+        log = self._home / "scheduler.log"
+        self.processes.wait(lambda: log.exists() and "Ready, with" in log.read_text(), "the DAGs to load", 0.02)
+        for (message,) in self.query("SELECT message FROM load_error"):
+            raise BenchmarkError(f"a DAG file did not load: {message}")
+        expect("DAGs loaded", self.query("SELECT count(*) FROM dag")[0][0], count)
+
+    def _run(self, dag_id: str, meanwhile: Callable[[], None] = lambda: None) -> float:
+        if self._purpose != "run":
+            self._move("run", dags.shapes(self.sizes) | dags.large(self.sizes))
+        before = len(self.runs_of(dag_id))
+        process = self.processes.start(self.command("run", dags.path(self._home / "dags", dag_id)))
+
+        def ended() -> bool:
+            meanwhile()
+            return process.poll() == 0
+
+        self.processes.wait(ended, f"the run of {dag_id}", _SAMPLE_EVERY)
+        return self.await_runs(dag_id, before)
+
+    def _waiting(self, dag_id: str, state: str) -> Figures:
+        count, before = self.sizes.sensors, len(self.lines(dag_id))
+        self._move(dag_id, {dag_id: dags.large(self.sizes)[dag_id], "one": dags.shapes(self.sizes)["one"]})
+        (self._home / "dags" / "long_wait.py").write_text(dags.TRIGGER_MODULE)
+        self._stand_alone(2)
+        self.start_run(dag_id)
+
+        def all_wait() -> bool:
+            states = dict(self.query("SELECT state, count(*) FROM instance GROUP BY state"))
+            expect(f"failed sensors under {self._home}", states.get("failed", 0), 0)
+            return states.get(state) == count and len(self.lines(dag_id)) - before >= count
+
+        self.processes.wait(all_wait, f"every sensor to be {state}", 0.5)
+        # With more sensors than slots, this run ends only if they have given theirs back.
+        self.checked("one", 1, self.triggered)
+        expect(f"lines written by {dag_id}", len(self.lines(dag_id)) - before, count)
+        held = self.query("SELECT count(*) FROM instance WHERE state IN ('queued', 'running')")[0][0]
+        return {f"{dag_id}_slots": held, f"{dag_id}_memory": self.processes.megabytes()}

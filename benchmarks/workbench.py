@@ -1,0 +1,73 @@
+"""What every system is measured with: the sizes, the Python environments and the shared servers."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks import services
+from benchmarks.dags import Sizes
+from benchmarks.processes import BenchmarkError
+
+PROJECT = Path(__file__).resolve().parent.parent
+_PACKAGES = {
+    "airflow": ["apache-airflow[postgres,http]>=3,<4"],
+    "prefect": ["prefect>=3,<4"],
+    "providers": ["--editable", str(PROJECT)],
+}
+
+
+@dataclass
+class Workbench:
+    """Each part is made when a row first needs it, and lasts until `stack` closes."""
+
+    sizes: Sizes
+    scale: float
+    folder: Path
+    cache: Path
+    #: The environments that the user named.
+    environments: dict[str, Path]
+    postgres_binaries: Path
+    stack: ExitStack
+
+    @cached_property
+    def postgres(self) -> services.Postgres:
+        """The database server."""
+        return self.stack.enter_context(services.postgres(self.postgres_binaries))
+
+    @cached_property
+    def web(self) -> services.Web:
+        """The web server."""
+        return self.stack.enter_context(services.web())
+
+    def connections(self) -> dict[str, str]:
+        """The environment variables that lead the provider tasks to those servers."""
+        return {
+            "AIRFLOW_CONN_MARKS": self.postgres.url("postgres", "postgres"),
+            "AIRFLOW_CONN_WEB": f"http://127.0.0.1:{self.web.server_port}",
+        }
+
+    def python(self, name: str) -> Path:
+        """The interpreter of `airflow`, `prefect`, or `providers`: Headrace with the official providers."""
+        if name not in self.environments:
+            self.environments[name] = self._install(name)
+        python = self.environments[name] / "bin" / "python"
+        if not python.exists():
+            raise BenchmarkError(f"{self.environments[name]} is not a virtual environment: it has no bin/python")
+        return python
+
+    def _install(self, name: str) -> Path:
+        folder = self.cache / name
+        python, uv = str(folder / "bin" / "python"), [sys.executable, "-m", "uv", "--quiet"]
+        print(f"Checking the environment {folder}", file=sys.stderr)
+        steps = [
+            [*uv, "venv", "--allow-existing", "--python", sys.executable, str(folder)],
+            [*uv, "pip", "install", "--compile-bytecode", "--python", python, *_PACKAGES[name]],
+        ]
+        if name == "providers":
+            steps.append([python, "-m", "headrace", "providers", "add", "postgres", "http"])
+        for argv in steps:
+            subprocess.run(argv, check=True, stdout=sys.stderr)
+        return folder
