@@ -8,6 +8,7 @@ import traceback
 import zlib
 from types import CodeType, ModuleType
 
+from headrace.model.providers import package
 from headrace.model.spec import LoadError
 from headrace.sdk import DAG, execution, loading, runtime
 from headrace.worker.channel import Channel
@@ -18,6 +19,13 @@ HEAVY = frozenset({
     "aiohttp", "asyncio", "boto3", "botocore.session", "httpx", "numpy", "numpy.random", "pandas", "paramiko",
     "psycopg", "psycopg2", "pyarrow", "pydantic", "pymysql", "requests", "scipy", "sqlalchemy", "urllib3", "yaml",
 })  # fmt: skip
+#: The providers whose modules it may hold: importing them starts no thread and opens no connection.
+FORKABLE_PROVIDERS = frozenset({
+    "amazon", "apache-spark", "cncf-kubernetes", "common-compat", "common-io", "common-sql", "databricks", "dingding",
+    "docker", "ftp", "google", "hashicorp", "http", "mysql", "openai", "postgres", "redis", "sftp", "slack", "smtp",
+    "snowflake", "sqlite", "ssh",
+})  # fmt: skip
+_HOSTED = ("headrace.compat.hosting.", "headrace.sdk.providers", *(f"{package(name)}." for name in FORKABLE_PROVIDERS))
 
 
 class LoadTimeout(BaseException):
@@ -92,5 +100,6 @@ def helpers(dag_file: str) -> tuple[str, ...]:
 
 
 def heavy_modules() -> set[str]:
-    """The heavy libraries that have been imported, leaving out a user's module of the same name."""
-    return {name for name in HEAVY if name in sys.modules and not is_users_file(sys.modules[name].__file__ or "<", "")}
+    """The heavy libraries and providers that have been imported, leaving out a user's module of the same name."""
+    found = (name for name in list(sys.modules) if name in HEAVY or name.startswith(_HOSTED))
+    return {name for name in found if not is_users_file(getattr(sys.modules[name], "__file__", None) or "<", "")}
