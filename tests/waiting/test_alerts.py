@@ -1,6 +1,10 @@
-"""Callbacks, notifiers, SLAs, deadlines and Apprise alerts, through `headrace run`."""
+"""Callbacks, notifiers, SLAs, deadlines and Apprise alerts."""
 
 import pytest
+
+from headrace.model.records import SCHEDULER
+from headrace.store import runs
+from tests.service.serving import Service
 
 NOTES = """
     import os, time
@@ -55,10 +59,9 @@ def test_notifiers_render_afresh_for_each_occasion_and_one_that_fails_is_reporte
     assert "broken raised RuntimeError: no route" in run.stderr
 
 
-def test_a_missed_sla_calls_back_mails_and_alerts_once_while_the_task_is_still_held_up(home, mail_server, receiver):
+def test_a_missed_sla_is_told_once_while_the_task_is_held_up_and_not_again_after_a_restart(home, mail_server, receiver):
     server = mail_server("plain")
-    run = home.run(
-        """
+    home.write("""
         from datetime import timedelta
         from airflow import DAG
         from airflow.decorators import task
@@ -67,16 +70,22 @@ def test_a_missed_sla_calls_back_mails_and_alerts_once_while_the_task_is_still_h
         def missed(dag, task_list, blocking_task_list, slas, blocking_tis):
             note(f"{dag.dag_id} | {task_list} | {[each.task_id for each in slas + blocking_tis]}")
 
-        with DAG("d", sla_miss_callback=missed):
-            a = task(lambda: wait_for("|"), task_id="a", sla=timedelta(hours=1))
+        with DAG("d", sla_miss_callback=missed, is_paused_upon_creation=False):
+            a = task(lambda: wait_for("go on"), task_id="a", sla=timedelta(hours=1))
             a() >> task(lambda: 1, task_id="b", sla=timedelta(seconds=0.2), email="a@example.com")()
-        """,
-        *("--logical-date", "2024-03-15"),
-        HEADRACE_ALERT_URLS=receiver.url,
-        **server.env,
-    )
-    assert run.state == "success"
-    assert home.lines("notes") == ["d | b on 2024-03-15T00:00:00+00:00 | ['b', 'a', 'b']"]
+    """)
+    env = server.env | {"HEADRACE_ALERT_URLS": receiver.url}
+    service = Service(home).start(**env)
+    run_id = service.trigger("d", logical_date=1710460800)
+    service.wait(lambda: home.lines("notes") and server.mails and receiver.alerts)
+    service.wait(lambda: not runs.owed_notices(service.db, SCHEDULER))
+    service.kill()
+    service.start(**env)
+    with (home.scratch / "notes").open("a") as file:
+        file.write("go on")
+    assert service.wait_for_run("d", run_id).state == "success"
+    service.wait(lambda: not runs.owed_notices(service.db, SCHEDULER))
+    assert home.lines("notes") == ["d | b on 2024-03-15T00:00:00+00:00 | ['b', 'a', 'b']", "go on"]
     titles = [mail["Subject"] for mail in server.mails] + [alert["title"] for alert in receiver.alerts]
     assert titles == ['Headrace: Task "b" of DAG "d" missed its SLA'] * 2
 
@@ -113,21 +122,24 @@ def test_only_the_deadlines_that_pass_call_back(home):
     assert sorted(home.lines("notes")) == ["dated d 2024-03-15T01:00:00+00:00", "fixed", "queued d"]
 
 
-def test_a_failed_run_alerts_every_url_that_works_and_reports_the_rest_without_their_tokens(home, receiver):
-    refusing = receiver.url.replace("/hook", "/t0ken-one")
-    run = home.run(
-        """
+def test_failed_runs_and_broken_files_alert_each_url_that_works_and_the_rest_are_reported_untold(home, receiver):
+    home.write("""
         from airflow.sdk import DAG, task
-        with DAG("d"):
+        with DAG("d", is_paused_upon_creation=False):
             task(lambda: 1 / 0, task_id="加载")()
-        """,
-        HEADRACE_ALERT_URLS=f"nonsense://t0ken-two {refusing} {receiver.url}",
-    )
-    (alert,) = receiver.alerts
-    assert (alert["title"], alert["type"]) == ('Headrace: DAG "d" failed', "failure")
-    assert run.run_id in alert["message"] and "加载: ZeroDivisionError" in alert["message"]
-    assert "URL 1 of alert_urls is not one" in run.stderr and "URL 2 of alert_urls (JSON) did not" in run.stderr
-    assert "t0ken" not in run.stderr
+    """)
+    refusing = receiver.url.replace("/hook", "/t0ken-one")
+    service = Service(home).start(HEADRACE_ALERT_URLS=f"nonsense://t0ken-two {refusing} {receiver.url}")
+    run_id = service.trigger("d")
+    home.write("from airflow.sdk import DAG\nDAG(nameless)", "broken_dag.py")
+    service.wait(lambda: len({alert["title"] for alert in receiver.alerts}) == 2)
+    messages = {alert["title"]: alert["message"] for alert in receiver.alerts}
+    failed = messages['Headrace: DAG "d" failed']
+    assert run_id in failed and "加载: ZeroDivisionError" in failed
+    assert "broken_dag.py:2: NameError" in messages["Headrace: A DAG file did not load"]
+    service.wait(lambda: "URL 1 of alert_urls is not one" in service.output)
+    assert "URL 2 of alert_urls (JSON) did not" in service.output
+    assert not any(b"t0ken" in path.read_bytes() for path in [service.process.output, *home.path.rglob("*.log")])
 
 
 def test_a_run_that_times_out_fails_its_running_task_and_calls_each_callback_once(home):

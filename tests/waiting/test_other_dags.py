@@ -158,3 +158,22 @@ def test_a_sensor_that_could_never_be_right_is_refused_as_it_is_made(arguments, 
 def test_a_state_that_no_run_has_is_refused_by_the_trigger_operator():
     with pytest.raises(ValueError, match="not a state of a run"):
         TriggerDagRunOperator(task_id="t", trigger_dag_id="d", failed_states=["upstream_failed"])
+
+
+def test_a_retry_rejoins_the_run_that_it_triggered_unless_that_failed_or_it_is_not_durable(home):
+    home.write(CHILD, "child_dag.py")
+    run = home.run("""
+        from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+        from airflow.sdk import DAG
+
+        def fails_once(context, result):
+            assert context["ti"].try_number > 1
+
+        with DAG("parent", default_args={"retries": 1, "retry_delay": 0, "post_execute": fails_once,
+                                         "trigger_dag_id": "child", "wait_for_completion": True}):
+            TriggerDagRunOperator(task_id="durable", conf={"name": "durable"})
+            TriggerDagRunOperator(task_id="anew", conf={"name": "anew"}, durable=False)
+            TriggerDagRunOperator(task_id="failed", conf={"name": "failed", "fail": True})
+    """)
+    assert run.states == {"durable": "success", "anew": "success", "failed": "failed"}
+    assert sorted(line.split()[0] for line in home.lines("child")) == ["anew", "anew", "durable", "failed", "failed"]

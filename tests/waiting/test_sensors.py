@@ -160,3 +160,40 @@ def test_calendar_branches_judge_in_the_zone_of_the_dag(operator, arguments, cho
     branches = {"follow_task_ids_if_true": "yes", "follow_task_ids_if_false": "no"}
     task = operator(task_id="t", use_task_logical_date=True, **branches, **arguments)
     assert task.choose_branch({"dag": dag, "logical_date": dt.datetime(2024, 3, 15, 17, tzinfo=dt.UTC)}) == chosen
+
+
+def test_a_users_own_trigger_is_hosted_and_can_end_or_fail_its_task(home):
+    run = home.run("""
+        import asyncio
+        from airflow.sdk import DAG, BaseOperator
+        from airflow.triggers.base import BaseTrigger, TaskFailedEvent, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
+
+        class Own(BaseTrigger):
+            def __init__(self, how):
+                self.how = how
+            def serialize(self):
+                return f"{__name__}.Own", {"how": self.how}
+            async def run(self):
+                await asyncio.sleep(3600 if self.how == "hangs" else 0)
+                yield {
+                    "fires": TriggerEvent({"rows": 3}),
+                    "succeeds": TaskSuccessEvent(xcoms={"return_value": "from the trigger"}),
+                    "skips": TaskSkippedEvent(),
+                    "fails": TaskFailedEvent(),
+                }[self.how]
+
+        class Defers(BaseOperator):
+            def execute(self, context):
+                limit = 0.2 if self.task_id == "hangs" else None
+                self.defer(trigger=Own(self.task_id), method_name="done", timeout=limit)
+            def done(self, context, event):
+                return event
+
+        with DAG("d"):
+            for how in ("fires", "succeeds", "skips", "fails", "raises", "hangs"):
+                Defers(task_id=how)
+    """)
+    failed = dict.fromkeys(["fails", "raises", "hangs"], "failed")
+    assert run.states == {"fires": "success", "succeeds": "success", "skips": "skipped"} | failed
+    assert (run.values["fires"], run.values["succeeds"]) == ({"rows": 3}, "from the trigger")
+    assert "KeyError: 'raises'" in home.log("raises")

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace.sdk.asset_events import AssetEvent, TriggeringEvents
 from headrace.sdk.assets import Asset
+from headrace.sdk.configuration import conf
 from headrace.sdk.context import Context
 from headrace.sdk.loading import Old, Unsupported
 from headrace.sdk.operators.runs import TriggerDagRunOperator
@@ -63,6 +64,7 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
     clock.BranchDateTimeOperator: {**_USE_DATE},
 }
 CONTEXT_KEYS: dict[str, Callable[[Context], Any]] = {
+    "conf": lambda _: conf,
     "triggering_dataset_events": lambda context: TriggeringEvents(context.ti.run, lambda asset: asset.uri),
 }
 ATTRIBUTES: dict[type, dict[str, Any]] = {

@@ -27,6 +27,7 @@ from headrace.sdk.sensor import BaseSensorOperator, PokeReturnValue, PythonSenso
 from headrace.sdk.sensors.clock import DateTimeSensor, DayOfWeekSensor, TimeDeltaSensor, TimeSensor, WaitSensor
 from headrace.sdk.sensors.external import ExternalTaskMarker, ExternalTaskSensor
 from headrace.sdk.sensors.local import BashSensor, FileSensor
+from headrace.sdk.state import ResumableJobMixin
 from headrace.sdk.templates import literal
 from headrace.sdk.timetables import (
     AssetOrTimeSchedule,
@@ -88,6 +89,7 @@ __all__ = [
     "PokeReturnValue",
     "PythonOperator",
     "PythonSensor",
+    "ResumableJobMixin",
     "ShortCircuitOperator",
     "SkipMixin",
     "SyncCallback",

@@ -9,6 +9,7 @@ from headrace.sdk.asset_events import InletEvents, OutletEvents, TriggeringEvent
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.params import NOTSET
+from headrace.sdk.state import TaskStateStore
 from headrace.sdk.variables import Variable
 
 if TYPE_CHECKING:
@@ -140,6 +141,7 @@ KEYS: Keys = {
     "map_index_template": lambda context: context.ti.task.map_index_template,
     "task_instance_key_str": _key_text,
     "task_reschedule_count": lambda context: context.ti.record.notes.reschedules,
+    "task_state_store": lambda _: TaskStateStore(),
     "test_mode": lambda context: context.ti.test_mode,
     "prev_data_interval_start_success": of_last_success("data_interval_start"),
     "prev_data_interval_end_success": of_last_success("data_interval_end"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import ConflictError, NotFoundError
 from headrace.model.moments import iso
-from headrace.model.records import RunRecord, Watch
+from headrace.model.records import RunRecord, Watch, default_run_id
 from headrace.model.schedules import Tick, Window
 from headrace.model.states import RunState, RunType
 from headrace.sdk import runtime, timezone
@@ -17,7 +17,7 @@ from headrace.sdk.instances import DagRun
 from headrace.sdk.operator import BaseOperator
 from headrace.sdk.operators.flow import SkipMixin
 from headrace.sdk.params import NOTSET
-from headrace.sdk.sensor import can_give_up_process
+from headrace.sdk.sensor import can_give_up_process, is_built_in
 from headrace.sdk.sensors.external import checked_states, run_dated
 from headrace.sdk.triggers import Pause
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 #: The longest between looks, for a wait inside a callable, which the engine cannot wake.
 _LONGEST_POLL = 1.0
+_RUN_ID = "trigger_run_id"
 
 
 class DagNotFound(AirflowNotFoundException):
@@ -135,7 +136,7 @@ class TriggerDagRunOperator(BaseOperator):
         run = self._trigger(context)
         self.log.info('Triggered run "%s" of DAG "%s". %s', run.run_id, run.dag_id, self.note or "")
         if ti := context.get("ti") or context.get("task_instance"):
-            ti.xcom_push("trigger_run_id", run.run_id)
+            ti.xcom_push(_RUN_ID, run.run_id)
             if run.logical_date is not None and ti.task.dag.meaning.always_dated:
                 ti.xcom_push("trigger_execution_date_iso", iso(run.logical_date))
                 ti.xcom_push("trigger_logical_date_iso", iso(run.logical_date))
@@ -163,8 +164,13 @@ class TriggerDagRunOperator(BaseOperator):
             if skips:
                 raise AirflowSkipException(f'DAG "{dag_id}" already has a run dated {iso(date)}')
             run_id = run_id or same_date.run_id
+        is_fixed, now = run_id is not None or date is not None, round(time.time(), 6)
         if self.logical_date is NOTSET and run_after is None:
-            date = round(time.time(), 6)
+            date = now
+        if not is_fixed and self._is_durable(context):
+            if earlier := self._run_to_rejoin(context):
+                return earlier
+            context["task_state_store"].set(_RUN_ID, run_id := default_run_id(RunType.MANUAL, now))
         options = (_as_json(self.conf), run_after, self.reset_dag_run, self.fail_when_dag_is_paused)
         try:
             return _start(TriggerRun(dag_id, run_id, date, *options))
@@ -172,6 +178,17 @@ class TriggerDagRunOperator(BaseOperator):
             if skips:
                 raise AirflowSkipException(f'DAG "{dag_id}" already has a run "{run_id}"') from None
             raise
+
+    def _is_durable(self, context: "Context") -> bool:
+        """Whether a retry rejoins the run. Not where users' code calls `execute`, perhaps for several runs."""
+        if context.get("task") is not self or not is_built_in(self, "execute"):
+            return False
+        return self.dag.airflow_version == 3 if self.durable is None else self.durable
+
+    def _run_to_rejoin(self, context: "Context") -> RunRecord | None:
+        run_id = context["task_state_store"].get(_RUN_ID)
+        run = _find(self.trigger_dag_id, run_id) if run_id else None
+        return None if run and _is_true(self.wait_for_completion) and run.state in self.failed_states else run
 
 
 class LatestOnlyOperator(BaseOperator, SkipMixin):
