@@ -1,11 +1,21 @@
 """The authoring API outside a worker, under `headrace python`: it reads and writes the home's database itself."""
 
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from headrace import compat
 from headrace.model.calls import Call
-from headrace.sdk import runtime
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import parse_moment
+from headrace.model.outcomes import Failed
+from headrace.model.records import RunRecord
+from headrace.model.spec import LoadError
+from headrace.sdk import DAG, runtime
 from headrace.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -29,6 +39,45 @@ class Direct:
     def mask(self, secrets: list[str]) -> None:
         """There is no log to mask."""
 
+    def load_dags(self, path: Path) -> "Iterator[DAG | LoadError]":
+        """See `Bench`."""
+        from headrace.cli import inprocess
+
+        return inprocess.load_dags(path)
+
+    def run_dag(
+        self,
+        dag: "DAG",
+        date: float | None,
+        conf: str,
+        *,
+        passed_over: Any = None,
+        connections: Any = None,
+        variables: Any = None,
+    ) -> RunRecord:
+        """See `Bench`."""
+        from unittest.mock import patch
+
+        from headrace.cli import inprocess
+
+        with patch.dict(os.environ, _as_environment("CONN", connections) | _as_environment("VAR", variables)):
+            return inprocess.run_dag(self.settings, dag, date, conf, passed_over)
+
+    def run_command(self, dag: "DAG", arguments: Sequence[str]) -> NoReturn:
+        """See `Bench`."""
+        match arguments:
+            case ["dags", "test", *date] if len(date) < 2:
+                sys.exit(dag.test(*date).state != "success")
+            case ["tasks", "list"]:
+                print(*sorted(dag.task_ids), sep="\n")
+                sys.exit()
+            case ["tasks", "test", task_id, *date] if len(date) < 2:
+                from headrace.cli.trial import try_task
+
+                when = parse_moment(date[0], self.settings.default_timezone) if date else None
+                sys.exit(isinstance(try_task(dag, task_id, when), Failed))
+        sys.exit("dag.cli() takes: dags test [DATE], tasks test TASK [DATE], or tasks list; for the rest, use headrace")
+
     @cached_property
     def _desk(self) -> "Desk":
         from headrace.scheduler.desk import Desk
@@ -37,7 +86,24 @@ class Direct:
         return Desk(Database(self.settings.database), self.settings.home)
 
 
+def _as_environment(kind: str, file: Any) -> dict[str, str]:
+    if file is None:
+        return {}
+    import yaml
+
+    # JSON is YAML too.
+    found = yaml.safe_load(Path(file).read_bytes())
+    if not isinstance(found, dict):
+        raise HeadraceError(f"{file} must be JSON or YAML that gives a value for each name")
+    return {
+        f"AIRFLOW_{kind}_{name.upper()}": value if isinstance(value, str) else json.dumps(value, default=str)
+        for name, value in found.items()
+    }
+
+
 def install() -> None:
     """Turn the import hook on, and connect it to the home."""
     compat.install()
     runtime.current = Direct()
+    settings = runtime.current.settings
+    sys.path += [str(settings.dags_path), str(settings.path("plugins"))]

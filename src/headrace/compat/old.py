@@ -1,6 +1,7 @@
 """What Airflow 1.10 and 2 had and 3 does not: arguments, context keys and a few small functions."""
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -8,13 +9,16 @@ from typing import Any, TypeVar
 from headrace import sdk
 from headrace.compat import old_scheduling
 from headrace.model import schedules
+from headrace.model.records import InstanceRecord
 from headrace.model.states import FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
-from headrace.sdk import loading, timezone
+from headrace.sdk import loading, runtime, timezone
 from headrace.sdk.context import Context, of_last_success
 from headrace.sdk.dags import dag_decorator
-from headrace.sdk.instances import DagRun, TaskInstance
+from headrace.sdk.instances import DagRun, TaskInstance, find_run, made_up_run
 from headrace.sdk.loading import Old, Unsupported
+from headrace.sdk.operator import as_list
 from headrace.sdk.params import NOTSET
+from headrace.sdk.timetables import DataInterval
 
 T = TypeVar("T")
 
@@ -30,12 +34,15 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
         "default_view": Old(None),
         "orientation": Old(None),
         "full_filepath": Old(None),
+        "allowed_run_types": Unsupported("remove it; a first task can check dag_run.run_type"),
         "access_control": Unsupported("remove it, and give users roles, which hold for every DAG"),
     },
     sdk.BaseOperator: {
         "provide_context": Old(None, removed_in_3=True),
         "task_concurrency": Old("max_active_tis_per_dag", removed_in_3=True),
         "xcom_push": Old("do_xcom_push", removed_in_3=True),
+        "executor": Unsupported("remove it, and choose workers with queue="),
+        "wait_for_past_depends_before_skipping": Unsupported("put a task with depends_on_past before the branch"),
         "run_as_user": Unsupported("run the command through `sudo -u`"),
     },
     sdk.BashOperator: {"skip_exit_code": Old("skip_on_exit_code", removed_in_3=True)},
@@ -43,18 +50,39 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
 TRIGGER_RULES = {"none_failed_or_skipped": TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, "dummy": TriggerRule.ALWAYS}
 
 
-class _AnyDag(type):
+class _Any(type):
+    """For a class that only spells its base another way: every instance of the base counts as one of its own."""
+
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, sdk.DAG) if cls is DAG else super().__instancecheck__(instance)
+        is_spelling = cls.__module__ == __name__
+        return isinstance(instance, cls.__mro__[1]) if is_spelling else super().__instancecheck__(instance)
 
 
-class DAG(sdk.DAG, metaclass=_AnyDag):
+class DAG(sdk.DAG, metaclass=_Any):
     """`DAG` from a path that both Airflow 2 and 3 have, and that therefore shows no version."""
 
     declared_version = None
 
 
 dag = dag_decorator(DAG)
+
+
+class AnyTaskInstance(TaskInstance, metaclass=_Any):
+    """`TaskInstance(task, date)`: the task's instance in the run of that date, or in a made-up run."""
+
+    def __init__(
+        self,
+        task: sdk.BaseOperator,
+        execution_date: Any = None,
+        run_id: str | None = None,
+        state: TaskState | None = None,
+        map_index: int = -1,
+    ) -> None:
+        date = timezone.coerce_datetime(execution_date or timezone.utcnow()).timestamp()
+        run = find_run(task.dag_id, run_id or date) or made_up_run(task.dag_id, task.get_dag(), date)
+        stored = DagRun(run).get_task_instance(task.task_id, map_index=map_index)
+        index = (map_index,) * (map_index >= 0)
+        super().__init__(run, stored.record if stored else InstanceRecord(run.id, task.task_id, index, state), task)
 
 
 class Variable(sdk.Variable):
@@ -92,6 +120,38 @@ def days_ago(n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecon
 def apply_defaults(init: T) -> T:
     """Does nothing: every operator takes `default_args`."""
     return init
+
+
+def as_flattened_list(iterable: Iterable[Iterable[T]]) -> list[T]:
+    """The items of each, one after another."""
+    return [item for each in iterable for item in each]
+
+
+def is_container(value: object) -> bool:
+    """Whether it has items, and is not text."""
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+TemporaryDirectory = tempfile.TemporaryDirectory
+branch_task, python_task, short_circuit_task = (sdk.task.kinds[kind] for kind in ("branch", "python", "short_circuit"))
+
+
+def __getattr__(name: str) -> Any:
+    if name == "TIMEZONE":
+        return timezone.default_timezone()
+    if name == "PLUGINS_FOLDER":
+        return str(runtime.current.settings.path("plugins"))
+    raise AttributeError(name)
+
+
+def _add_to_dag(dag: sdk.DAG, tasks: Any) -> Any:
+    loading.shows_version_2 = True
+    dag.add_tasks(as_list(tasks))
+    return tasks
+
+
+def _latest_date(dag: sdk.DAG, session: Any = None) -> Any:
+    return getattr(dag.get_last_dagrun(include_externally_triggered=True), "logical_date", None)
 
 
 def _neighbour(owner: sdk.DAG, date: datetime, later: bool) -> datetime | None:
@@ -132,11 +192,28 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
     sdk.DAG: {
         "schedule_interval": sdk.DAG.schedule,
         "concurrency": property(lambda self: self.max_active_tasks),
+        "__rshift__": _add_to_dag,
+        "task_count": property(lambda self: len(self.task_dict)),
+        "filepath": sdk.DAG.relative_fileloc,
+        "full_filepath": property(lambda self: self.fileloc),
+        "safe_dag_id": property(lambda self: self.dag_id.replace(".", "__dot__")),
+        "is_subdag": False,
+        "get_latest_execution_date": _latest_date,
+        "latest_execution_date": property(_latest_date),
+        "get_run_data_interval": lambda self, run: DataInterval(run.data_interval_start, run.data_interval_end),
+        "get_active_runs": lambda self: [run.logical_date for run in DagRun.find(self.dag_id, state="running")],
+        "get_dagruns_between": lambda self, start_date, end_date, session=None: DagRun.find(
+            self.dag_id, logical_start_date=start_date, logical_end_date=end_date
+        ),
         "following_schedule": lambda self, dttm: _neighbour(self, dttm, later=True),
         "previous_schedule": lambda self, dttm: _neighbour(self, dttm, later=False),
     },
     DagRun: {"execution_date": DagRun.logical_date},
-    TaskInstance: {"execution_date": TaskInstance.logical_date},
+    TaskInstance: {
+        "execution_date": TaskInstance.logical_date,
+        "previous_ti": property(TaskInstance.get_previous_ti),
+        "prev_attempted_tries": property(lambda self: self.try_number),
+    },
     sdk.Connection: {"get_connection_from_secrets": sdk.Connection.get},
     TriggerRule: {name.upper(): rule for name, rule in TRIGGER_RULES.items()},
     RunType: {"DATASET_TRIGGERED": RunType.ASSET_TRIGGERED},

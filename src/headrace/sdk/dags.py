@@ -1,10 +1,13 @@
 """`DAG` and `@dag`."""
 
 import inspect
+import json
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta, tzinfo
 from functools import cached_property, wraps
+from graphlib import TopologicalSorter
 from typing import Any, Literal, Self
 
 import jinja2
@@ -14,9 +17,11 @@ from headrace.model.versions import MEANINGS, Meaning
 from headrace.sdk import loading, runtime, templates, timetables, timezone
 from headrace.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
 from headrace.sdk.groups import TaskGroup
+from headrace.sdk.instances import DagRun, find_run, get_last_dagrun
 from headrace.sdk.operator import BaseOperator, Callbacks, as_list
 from headrace.sdk.params import NOTSET, DagParam, ParamsDict
 from headrace.sdk.runtime import LoggingMixin
+from headrace.sdk.testing import bench
 
 #: As in Airflow, whose API clients rely on it.
 LONGEST_ID = 250
@@ -51,7 +56,6 @@ class DagOptions:
     sla_miss_callback: Callbacks = None
     is_paused_upon_creation: bool | None = None
     auto_register: bool = True
-    tags: Collection[str] = ()
     doc_md: str | None = None
     dag_display_name: str | None = None
     owner_links: dict[str, str] | None = None
@@ -75,7 +79,9 @@ class DAG(DagOptions, LoggingMixin):
         self._schedule = options.pop("schedule", NOTSET)
         self._catchup: bool | None = options.pop("catchup", None)
         self.default_args: dict[str, Any] = dict(options.pop("default_args", None) or {})
-        self.params = ParamsDict(options.pop("params", None))
+        self.params = options.pop("params", None)
+        tags = as_list(options.pop("tags", None))
+        self.tags: Collection[str] = set(tags) if self.declared_version == 3 else tags
         self.params.update(self.default_args.pop("params", None) or {})
         self._start_date = options.pop("start_date", None) or self.default_args.get("start_date")
         self._end_date = options.pop("end_date", None) or self.default_args.get("end_date")
@@ -88,7 +94,7 @@ class DAG(DagOptions, LoggingMixin):
             if value is not None:
                 setattr(self, name, value)
         self.place = loading.caller()
-        self.fileloc = loading.file or self.place[0]
+        self.fileloc = loading.file or os.path.abspath(self.place[0])
         self.task_dict: dict[str, BaseOperator] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
         self.edge_labels: dict[tuple[str, str], str] = {}
@@ -121,6 +127,19 @@ class DAG(DagOptions, LoggingMixin):
             return self._schedule
         return timedelta(days=1) if self.meaning.daily_by_default and self.start_date else None
 
+    @schedule.setter
+    def schedule(self, value: Any) -> None:
+        self._schedule = value
+
+    @property
+    def params(self) -> ParamsDict:
+        """Its parameters."""
+        return self._params
+
+    @params.setter
+    def params(self, value: Mapping[str, Any] | None) -> None:
+        self._params = ParamsDict(value)
+
     @property
     def timetable(self) -> timetables.Timetable:
         """The schedule as a timetable."""
@@ -129,7 +148,8 @@ class DAG(DagOptions, LoggingMixin):
     @property
     def catchup(self) -> bool:
         """Whether runs that are past are made up."""
-        return self.meaning.catchup if self._catchup is None else self._catchup
+        choices = (self._catchup, runtime.current.settings.catchup_by_default, self.meaning.catchup)
+        return next(choice for choice in choices if choice is not None)
 
     @catchup.setter
     def catchup(self, value: bool) -> None:
@@ -179,6 +199,72 @@ class DAG(DagOptions, LoggingMixin):
     def leaves(self) -> list[BaseOperator]:
         """The tasks that no other follows."""
         return [task for task in self.tasks if not task.downstream_task_ids]
+
+    @property
+    def teardowns(self) -> list[BaseOperator]:
+        """Its teardown tasks."""
+        return [task for task in self.tasks if task.is_teardown]
+
+    @property
+    def relative_fileloc(self) -> str:
+        """Its file, from the DAG folder."""
+        return os.path.relpath(self.fileloc, runtime.current.settings.dags_path)
+
+    def topological_sort(self) -> tuple[BaseOperator, ...]:
+        """Its tasks, each after those that it follows."""
+        order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids) for task in self.tasks})
+        return tuple(self.task_dict[task_id] for task_id in order.static_order())
+
+    def validate(self) -> None:
+        """Raise if it has a cycle, or anything else that would keep it from loading."""
+        from headrace.sdk.describe import describe_dag
+
+        describe_dag(self)
+
+    check_cycle = validate
+
+    def test(
+        self,
+        logical_date: Any = None,
+        run_conf: dict[str, Any] | None = None,
+        conn_file_path: Any = None,
+        variable_file_path: Any = None,
+        use_executor: bool = False,
+        mark_success_pattern: Any = None,
+        *,
+        run_after: Any = None,
+        execution_date: Any = None,
+    ) -> DagRun:
+        """Run it to its end in this process, one task at a time, so that debuggers and mocks work."""
+        if use_executor:
+            raise TypeError(f"dag.test() always runs in this process; to use workers: headrace run {self.fileloc}")
+        date = timezone.coerce_datetime(logical_date or execution_date or run_after)
+        record = bench("dag.test()").run_dag(
+            self,
+            date.timestamp() if date else None,
+            json.dumps(run_conf or {}),
+            passed_over=mark_success_pattern,
+            connections=conn_file_path,
+            variables=variable_file_path,
+        )
+        return DagRun(record, self)
+
+    def cli(self) -> None:
+        """Carry out the command line, such as `dags test 2024-03-15`, for this DAG."""
+        bench("dag.cli()").run_command(self, sys.argv[1:])
+
+    def get_dagrun(self, execution_date: Any = None, run_id: str | None = None, session: Any = None) -> DagRun | None:
+        """Its run of this logical date or id."""
+        record = find_run(self.dag_id, run_id or timezone.coerce_datetime(execution_date).timestamp())
+        return record and DagRun(record, self)
+
+    def get_last_dagrun(self, session: Any = None, include_externally_triggered: bool = False) -> DagRun | None:
+        """Its latest run, leaving out those started by hand unless asked."""
+        return get_last_dagrun(self.dag_id, session, include_externally_triggered)
+
+    def has_task_group(self, task_group_id: str) -> bool:
+        """Whether it has this group."""
+        return task_group_id in self.task_group_dict
 
     def has_task(self, task_id: str) -> bool:
         """Whether it has this task."""
@@ -258,7 +344,7 @@ class DAG(DagOptions, LoggingMixin):
         return f"<DAG: {self.dag_id}>"
 
 
-_OTHERS = ("schedule", "catchup", "default_args", "params", "start_date", "end_date", "template_searchpath")
+_OTHERS = ("schedule", "tags", "catchup", "default_args", "params", "start_date", "end_date", "template_searchpath")
 
 
 def dag_decorator(cls: type[DAG]) -> Callable[..., Any]:

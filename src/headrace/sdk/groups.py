@@ -10,7 +10,7 @@ from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException
 from headrace.sdk.mapping import Expansion, MappedArgument
 from headrace.sdk.operator import BaseOperator, find_place
-from headrace.sdk.wiring import Node, add_edge, cross_downstream
+from headrace.sdk.wiring import Node, cross_downstream
 
 if TYPE_CHECKING:
     from headrace.sdk.dags import DAG
@@ -66,14 +66,14 @@ class TaskGroup(Node):
         """The full id of a task or group that is made in this one."""
         return f"{self.group_id}.{label}" if self.prefix_group_id and self.group_id else label
 
-    def add(self, task: BaseOperator) -> BaseOperator:
+    def add(self, node: Node) -> Node:
         """Move a task into the group."""
-        if task.task_group:
+        for task in node.roots:
+            task.dag = self.dag
+            assert task.task_group is not None
             del task.task_group.children[task.task_id]
-        task.dag = self.dag
-        self.dag.task_group.children.pop(task.task_id, None)
-        self.children[task.task_id], task.task_group = task, self
-        return task
+            self.children[task.task_id], task.task_group = task, self
+        return node
 
     @property
     def node_id(self) -> str | None:
@@ -148,6 +148,9 @@ class GroupFactory:
             result = self.function(*args, **kwargs)
         return group if result is None else result
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else GroupFactory(self.function.__get__(instance), self._options, self._fixed)
+
     def override(self, **options: Any) -> "GroupFactory":
         """The same, with other options for the group."""
         return GroupFactory(self.function, self._options | options, self._fixed)
@@ -193,7 +196,8 @@ def task_group(function: Any = None, /, **options: Any) -> Any:
 class SetupScope:
     """`with setup >> teardown:` puts the tasks that are made in the block between the two."""
 
-    def __init__(self, tasks: Sequence[BaseOperator]) -> None:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        tasks = [task for node in nodes for task in node.roots]
         if not all(task.is_setup or task.is_teardown for task in tasks):
             raise AirflowException("only a setup or a teardown task can open a `with` block")
         self._dag = tasks[0].dag
@@ -205,6 +209,7 @@ class SetupScope:
         self._setups = [task for task in near if task.is_setup]
         self._teardowns = [task for task in near if task.is_teardown]
         self._added: list[BaseOperator] = []
+        self._has_inner = False
 
     def add_task(self, task: Node) -> None:
         """Put a task that was made elsewhere into the block."""
@@ -212,13 +217,33 @@ class SetupScope:
 
     def __enter__(self) -> Self:
         self._before = len(self._dag.task_dict)
+        if _open_scopes:
+            outer = _open_scopes[-1]
+            outer._has_inner = True
+            cross_downstream(outer._setups, [task for task in self._setups if task not in outer._setups])
+            cross_downstream([task for task in self._teardowns if task not in outer._teardowns], outer._teardowns)
+        _open_scopes.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
         inside = {task.task_id: task for task in (*self._dag.tasks[self._before :], *self._added)}
-        work = {task_id for task_id, task in inside.items() if not task.is_teardown}
-        cross_downstream(self._setups, [task for task in inside.values() if task.upstream_task_ids.isdisjoint(inside)])
-        for task in inside.values():
-            if task.downstream_task_ids.isdisjoint(inside if task.is_teardown or task.is_setup else work):
-                for teardown in self._teardowns:
-                    add_edge(task, teardown)
+        work = [task for task in inside.values() if not (task.is_setup or task.is_teardown)]
+        first = [task for task in work if task.upstream_task_ids.isdisjoint(inside)]
+        last = [task for task in work if task.downstream_task_ids.isdisjoint(inside)]
+        cross_downstream(self._setups, first or work[:1] * (not self._has_inner))
+        cross_downstream(last or work[-1:] * (not self._has_inner), self._teardowns)
+        _open_scopes.pop()
+
+
+_open_scopes: list[SetupScope] = []
+
+
+class ContextWrapper(list[Node]):
+    """A list of setups or teardowns that can open a block: `with setup >> context_wrapper([first, second]):`."""
+
+    def __enter__(self) -> SetupScope:
+        self._scope = SetupScope(self)
+        return self._scope.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._scope.__exit__(*error)

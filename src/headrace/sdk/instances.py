@@ -1,19 +1,21 @@
 """The running task instance and its run, as a task sees them: `ti` and `dag_run`."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.model.assets import AssetUpdate
-from headrace.model.calls import FindInstances, FindRuns, GetXComs, SetXCom, XComEntry
+from headrace.model.calls import FindInstances, FindRuns, FindTasks, GetXComs, SetXCom, XComEntry
 from headrace.model.places import run_folder
-from headrace.model.records import RETURN_KEY, InstanceRecord, RunRecord, Watch, XComValue, map_index
+from headrace.model.records import RETURN_KEY, InstanceRecord, RunRecord, Watch, XComValue, default_run_id, map_index
 from headrace.model.states import RunState, RunType, TaskState
+from headrace.model.versions import MEANINGS
 from headrace.sdk import runtime, values
+from headrace.sdk.exceptions import AirflowNotFoundException
 from headrace.sdk.runtime import LoggingMixin
-from headrace.sdk.timezone import from_timestamp
+from headrace.sdk.timezone import coerce_datetime, from_timestamp
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
@@ -27,6 +29,39 @@ def _date(record: str, field: str) -> Any:
 
 def _field(record: str, field: str) -> Any:
     return property(lambda self: getattr(getattr(self, record), field))
+
+
+def find_run(dag_id: str, when: float | str) -> RunRecord | None:
+    """A DAG's run of this id, or the newest of this logical date."""
+    wanted = FindRuns((dag_id,), (when,)) if isinstance(when, str) else FindRuns((dag_id,), logical_dates=(when,))
+    return next(iter(runtime.current.call(wanted)), None)
+
+
+def made_up_run(dag_id: str, dag: "DAG | None", date: float) -> RunRecord:
+    """A manual run that is stored nowhere."""
+    moment = from_timestamp(date)
+    start, end = dag.timetable.infer_manual_data_interval(run_after=moment) if dag else (moment, moment)
+    run_id = default_run_id(RunType.MANUAL, date)
+    return RunRecord(0, dag_id, run_id, "", RunType.MANUAL, date, date, date, start.timestamp(), end.timestamp())
+
+
+def get_last_dagrun(dag_id: str, session: Any = None, include_externally_triggered: bool = False) -> "DagRun | None":
+    """A DAG's latest run, leaving out those started by hand unless asked."""
+    for limit in (8, None):
+        for record in runtime.current.call(FindRuns((dag_id,), limit=limit)):
+            if include_externally_triggered or record.run_type is not RunType.MANUAL:
+                return DagRun(record)
+    return None
+
+
+def _several(given: Any, convert: Callable[[Any], Any] = str) -> tuple[Any, ...] | None:
+    if given is None:
+        return None
+    return tuple(map(convert, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+
+
+def _moment(date: Any) -> Any:
+    return None if date is None else coerce_datetime(date).timestamp()
 
 
 class DagRun:
@@ -60,6 +95,45 @@ class DagRun:
         """Whether it was triggered by hand."""
         return self.record.run_type is RunType.MANUAL
 
+    @classmethod
+    def find(
+        cls,
+        dag_id: str | Iterable[str] | None = None,
+        run_id: str | Iterable[str] | None = None,
+        execution_date: Any = None,
+        state: str | Iterable[str] | None = None,
+        external_trigger: bool | None = None,
+        no_backfills: bool = False,
+        run_type: str | None = None,
+        session: Any = None,
+        execution_start_date: Any = None,
+        execution_end_date: Any = None,
+        *,
+        logical_date: Any = None,
+        logical_start_date: Any = None,
+        logical_end_date: Any = None,
+    ) -> list["DagRun"]:
+        """The runs that match every part given, oldest first."""
+        wanted = FindRuns(
+            _several(dag_id),
+            _several(run_id),
+            _several(logical_date or execution_date, _moment),
+            _several(state, RunState),
+            _moment(logical_start_date or execution_start_date),
+            _moment(logical_end_date or execution_end_date),
+        )
+        return [
+            run
+            for run in map(cls, reversed(runtime.current.call(wanted)))
+            if external_trigger in (None, run.external_trigger)
+            and run_type in (None, run.run_type)
+            and not (no_backfills and run.run_type is RunType.BACKFILL_JOB)
+        ]
+
+    def get_dag(self) -> "DAG | None":
+        """Its DAG, if that is the one whose code is running."""
+        return self.dag
+
     def get_state(self) -> RunState:
         """Its state."""
         return self.record.state
@@ -90,7 +164,9 @@ class DagRun:
 
     def _instance(self, record: InstanceRecord) -> "TaskInstance":
         task = self.dag.task_dict.get(record.task_id) if self.dag else None
-        return TaskInstance(self.record, record, task, record.tries_before + ((task and task.retries) or 0))
+        ti = TaskInstance(self.record, record, task, record.tries_before + ((task and task.retries) or 0))
+        ti.dag_run = self
+        return ti
 
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
@@ -199,6 +275,68 @@ class TaskInstance(LoggingMixin):
         stored = runtime.current.call(FindInstances(self.run.id, (self.task_id,)))
         return next((each.state for each in stored if each.index == self.index), None)
 
+    def refresh_from_db(self, session: Any = None) -> None:
+        """Read its state again."""
+        self.state = self.current_state()
+
+    def render_templates(self, context: Any = None, jinja_env: Any = None) -> "BaseOperator":
+        """Render its task's fields in place."""
+        self.task.render_template_fields(context or self.context, jinja_env)
+        return self.task
+
+    def get_previous_dagrun(self, state: Any = None, session: Any = None) -> DagRun | None:
+        """See `DagRun.get_previous_dagrun`."""
+        return self.dag_run.get_previous_dagrun(state)
+
+    def get_previous_ti(self, state: Any = None, session: Any = None) -> "TaskInstance | None":
+        """Its task's instance in the latest earlier run, and if one is given, in this state."""
+        run: DagRun | None = self.dag_run
+        while run and (run := run.get_previous_dagrun()):
+            found = run.get_task_instance(self.task_id, map_index=self.map_index)
+            if found and state in (None, found.state):
+                return found
+        return None
+
+    @staticmethod
+    def get_dr_count(dag_id: str, logical_dates: Any = None, run_ids: Any = None, states: Any = None) -> int:
+        """How many runs match."""
+        return len(DagRun.find(dag_id, run_ids, logical_dates, states))
+
+    @staticmethod
+    def get_dagrun_state(dag_id: str, run_id: str) -> RunState:
+        """The state of a run."""
+        if (run := find_run(dag_id, run_id)) is None:
+            raise AirflowNotFoundException(f'DAG "{dag_id}" has no run "{run_id}"')
+        return run.state
+
+    @staticmethod
+    def get_task_states(
+        dag_id: str,
+        map_index: int | None = None,
+        task_ids: Any = None,
+        task_group_id: str | None = None,
+        logical_dates: Any = None,
+        run_ids: Any = None,
+    ) -> dict[str, dict[str, TaskState | None]]:
+        """For each run that matches, the states of its task instances. A copy is named as in `load_3`."""
+        if task_group_id:
+            groups = runtime.current.call(FindTasks(dag_id)) or {}
+            task_ids = [name for name, around in groups.items() if task_group_id in around]
+        return {
+            run.run_id: {
+                "_".join(map(str, (each.task_id, *each.index))): each.state
+                for each in runtime.current.call(FindInstances(run.id, _several(task_ids)))
+                if map_index is None or map_index == (each.index or (-1,))[-1]
+            }
+            for run in DagRun.find(dag_id, run_ids, logical_dates)
+        }
+
+    @classmethod
+    def get_ti_count(cls, dag_id: str, states: Any = None, **matching: Any) -> int:
+        """How many task instances match. It takes the arguments of `get_task_states`."""
+        found = [state for run in cls.get_task_states(dag_id, **matching).values() for state in run.values()]
+        return sum(not states or state in states for state in found)
+
     def is_eligible_to_retry(self) -> bool:
         """Whether a failure of this try would be retried."""
         return self.try_number <= self.max_tries
@@ -210,6 +348,14 @@ class TaskInstance(LoggingMixin):
     def xcom_push(self, key: str, value: Any, **_: Any) -> None:
         """Store a value under a key. It is durable, and other tasks see it, when this returns."""
         runtime.current.call(SetXCom(key, self.store(value)))
+
+    async def axcom_push(self, key: str, value: Any) -> None:
+        """`xcom_push`, for coroutines."""
+        self.xcom_push(key, value)
+
+    async def axcom_pull(self, *args: Any, **kwargs: Any) -> Any:
+        """`xcom_pull`, for coroutines."""
+        return self.xcom_pull(*args, **kwargs)
 
     def xcom_pull(
         self,
@@ -224,7 +370,7 @@ class TaskInstance(LoggingMixin):
         session: Any = None,
     ) -> Any:
         """An XCom of one task, or a list of them for several tasks or for the copies of a mapped one."""
-        meaning = self.task.dag.meaning
+        meaning = self.task.dag.meaning if self.task and self.task.has_dag() else MEANINGS[2]
         if task_ids is None and not meaning.pulls_from_any_task:
             task_ids = self.task_id
         names = (task_ids,) if isinstance(task_ids, str) else None if task_ids is None else tuple(task_ids)
@@ -236,6 +382,8 @@ class TaskInstance(LoggingMixin):
                 break
         if map_indexes is not None:
             order = [map_indexes] if isinstance(map_indexes, int) else list(map_indexes)
+            if names and not meaning.pull_omits_missing and not isinstance(map_indexes, int):
+                return [self._pull_at(entries, name, position, default) for name in names for position in order]
             entries = [entry for position in order for entry in entries if self._is_at(entry, position)]
         if names is None or isinstance(task_ids, str):
             is_many = map_indexes is None and names and any(entry.index for entry in entries)
@@ -247,6 +395,10 @@ class TaskInstance(LoggingMixin):
             by_task.setdefault(entry.task_id, []).append(values.load(entry.value))
         missing = [] if meaning.pull_omits_missing else [default]
         return [value for name in names for value in by_task.get(name, missing)]
+
+    def _pull_at(self, entries: list[XComEntry], task_id: str, position: int, default: Any) -> Any:
+        found = (entry for entry in entries if entry.task_id == task_id and self._is_at(entry, position))
+        return next((values.load(entry.value) for entry in found), default)
 
     def _is_at(self, entry: XComEntry, position: int) -> bool:
         """Whether an XCom is from that copy of the innermost mapping, within this instance's copy of the outer ones."""
@@ -265,3 +417,34 @@ class TaskInstance(LoggingMixin):
     def __repr__(self) -> str:
         copy = f" map_index={self.map_index}" if self.index else ""
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{copy} [{self.state}]>"
+
+
+class XCom:
+    """Reads any task's XComs."""
+
+    XCOM_RETURN_KEY = RETURN_KEY
+
+    @classmethod
+    def get_one(
+        cls,
+        *,
+        key: str | None = None,
+        dag_id: str,
+        task_id: str | None = None,
+        run_id: str | None = None,
+        execution_date: Any = None,
+        map_index: int | None = None,
+        include_prior_dates: bool = False,
+        session: Any = None,
+    ) -> Any:
+        """The newest XCom that matches, in the run of this id or logical date."""
+        if (run := find_run(dag_id, run_id or _moment(execution_date))) is None:
+            return None
+        reader = TaskInstance(run, InstanceRecord(run.id, ""), None)
+        return reader.xcom_pull(task_id, None, key, include_prior_dates, map_indexes=map_index)
+
+    @classmethod
+    def get_value(cls, *, ti_key: TaskInstanceKey, key: str | None = None, session: Any = None) -> Any:
+        """An XCom of one task instance."""
+        dag_id, task_id, run_id, _, position = ti_key
+        return cls.get_one(key=key, dag_id=dag_id, task_id=task_id, run_id=run_id, map_index=position)

@@ -10,7 +10,7 @@ import jinja2
 
 from headrace.model.spec import DEFAULT_POOL, DEFAULT_QUEUE, ExternalLink
 from headrace.model.states import TriggerRule, WeightRule
-from headrace.sdk import loading, templates, timezone
+from headrace.sdk import callables, loading, templates, timezone
 from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException, TaskDeferralError, TaskDeferralTimeout, TaskDeferred
 from headrace.sdk.params import ParamsDict
@@ -44,7 +44,6 @@ class TaskOptions:
     sla: timedelta | None = None
     depends_on_past: bool = False
     ignore_first_depends_on_past: bool = False
-    wait_for_past_depends_before_skipping: bool = False
     wait_for_downstream: bool = False
     trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
     priority_weight: int = 1
@@ -65,7 +64,6 @@ class TaskOptions:
     render_template_as_native_obj: bool | None = None
     inlets: Any = ()
     outlets: Any = ()
-    executor: str | None = None
     executor_config: Any = None
     resources: Any = None
     task_display_name: str | None = None
@@ -259,6 +257,12 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     def post_execute(self, context: Any, result: Any = None) -> None:
         """Runs just after `execute` has returned."""
 
+    def resolve_template_files(self) -> None:
+        """Replace each template field that names a file with the file's text, unrendered."""
+        for name in self.template_fields:
+            if isinstance(value := getattr(self, name), str) and value.endswith(tuple(self.template_ext)):
+                setattr(self, name, templates.file_source(self.get_template_env(), value))
+
     def on_kill(self) -> None:
         """Runs when the task is stopped or runs out of time, to cancel what it started elsewhere."""
 
@@ -391,8 +395,6 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
         around = self.task_group.scopes if self.task_group else ()
         return (*around, self.task_id) if self.is_mapped else around
 
-    scopes = enclosing_scopes
-
     @property
     def roots(self) -> Sequence["BaseOperator"]:
         """Itself."""
@@ -506,6 +508,20 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
 
 
 BaseOperator.__init__ = _taking_defaults(BaseOperator.__init__, BaseOperator)  # type: ignore[method-assign]
+
+
+class BaseAsyncOperator(BaseOperator):
+    """A task whose work is a coroutine. Subclass it and write `aexecute`."""
+
+    is_async = True
+
+    async def aexecute(self, context: "Context") -> Any:
+        """Do the work."""
+        raise NotImplementedError(f"{type(self).__name__} has no aexecute method")
+
+    def execute(self, context: "Context") -> Any:
+        """Wait for `aexecute`."""
+        return callables.run(self.aexecute, context)
 
 
 class BaseOperatorLink:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 from jinja2.nativetypes import NativeEnvironment
-from jinja2.sandbox import SandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
+
+from headrace.sdk.storage import ObjectStoragePath
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
@@ -49,6 +51,10 @@ def literal(value: Any) -> LiteralValue:
     return LiteralValue(value)
 
 
+def _fields_of(value: Any) -> Any:
+    return None if isinstance(value, type | ObjectStoragePath) else getattr(value, "template_fields", None)
+
+
 def placeholders(value: Any, found: list[Resolvable], seen: set[int] | None = None) -> list[Resolvable]:
     """Add every placeholder within `value` to `found`."""
     if isinstance(value, Resolvable):
@@ -57,7 +63,7 @@ def placeholders(value: Any, found: list[Resolvable], seen: set[int] | None = No
         for item in value.values() if isinstance(value, dict) else value:
             if type(item) is not str and type(item) not in _SCALARS:
                 placeholders(item, found, seen)
-    elif not isinstance(value, type) and isinstance(getattr(value, "template_fields", None), list | tuple | set):
+    elif isinstance(_fields_of(value), list | tuple | set):
         seen = seen or set()
         if id(value) not in seen:
             seen.add(id(value))
@@ -65,7 +71,13 @@ def placeholders(value: Any, found: list[Resolvable], seen: set[int] | None = No
     return found
 
 
-class _NativeSandbox(SandboxedEnvironment, NativeEnvironment):
+class _Sandbox(SandboxedEnvironment):
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # As in Airflow, templates may read attributes that start with one underscore.
+        return not is_internal_attribute(obj, attr)
+
+
+class _NativeSandbox(_Sandbox, NativeEnvironment):
     pass
 
 
@@ -75,7 +87,7 @@ def environment(dag: "DAG | None", native: bool = False) -> jinja2.Environment:
     if dag:
         options["loader"] = jinja2.FileSystemLoader([dag.folder, *(dag.template_searchpath or ())], "utf-8-sig")
         options |= {"undefined": dag.template_undefined, **(dag.jinja_environment_kwargs or {})}
-    made = (_NativeSandbox if native else SandboxedEnvironment)(**options)
+    made = (_NativeSandbox if native else _Sandbox)(**options)
     for name, form in _FILTERS.items():
         made.filters[name] = lambda value, form=form: value and value.strftime(form)
     made.filters["ts"] = lambda value: value and value.isoformat()
@@ -84,6 +96,17 @@ def environment(dag: "DAG | None", native: bool = False) -> jinja2.Environment:
         made.globals.update(dag.user_defined_macros or {})
         made.filters.update(dag.user_defined_filters or {})
     return made
+
+
+def file_source(env: jinja2.Environment, name: str) -> str:
+    """The text of a template file."""
+    try:
+        return (env.loader or jinja2.DictLoader({})).get_source(env, name)[0]
+    except jinja2.TemplateNotFound:
+        places = ", ".join(getattr(env.loader, "searchpath", ()))
+        raise jinja2.TemplateNotFound(name, f'the template file "{name}" is in none of: {places}') from None
+    except UnicodeDecodeError:
+        raise jinja2.TemplateError(f'the template file "{name}" is not in UTF-8; save it as UTF-8') from None
 
 
 class Renderer:
@@ -116,6 +139,8 @@ class Renderer:
             return value
         if isinstance(value, Resolvable):
             return value.resolve(self._context)
+        if isinstance(value, ObjectStoragePath):
+            return ObjectStoragePath(self.value(str(value)), **value.options)
         if isinstance(value, dict):
             return {key: self.value(item) for key, item in value.items()}
         if isinstance(value, list | set):
@@ -123,7 +148,7 @@ class Renderer:
         if isinstance(value, tuple):
             items = [self.value(item) for item in value]
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-        names = None if isinstance(value, type) else getattr(value, "template_fields", None)
+        names = _fields_of(value)
         if isinstance(names, list | tuple | set) and id(value) not in self._seen:
             self._seen.add(id(value))
             self.fields(value, names)
@@ -143,12 +168,12 @@ class Renderer:
     def _file(self, name: str) -> jinja2.Template | None:
         assert self._task is not None
         try:
-            return self._environment().get_template(name)
+            source = file_source(self._environment(), name)
         except jinja2.TemplateNotFound:
             if self._task.template_file_is_optional:
                 return None
-            places = ", ".join(getattr(self._environment().loader, "searchpath", ()))
-            raise jinja2.TemplateNotFound(name, f'the template file "{name}" is in none of: {places}') from None
+            raise
+        return self._environment().from_string(source)
 
     def _environment(self) -> jinja2.Environment:
         assert self._task is not None
@@ -160,4 +185,6 @@ class Renderer:
         self.used_jinja = True
         # `Template.render` would copy the context, and so compute every key of it.
         names: Any = ChainMap({}, self._context, template.globals)
-        return template.environment.concat(template.root_render_func(template.new_context(names, shared=True)))
+        result = template.environment.concat(template.root_render_func(template.new_context(names, shared=True)))
+        # A native template hands on an undefined name, where one that makes text raises.
+        return str(result) if isinstance(result, jinja2.Undefined) else result

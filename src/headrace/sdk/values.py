@@ -7,6 +7,7 @@ import base64
 import dataclasses
 import datetime as dt
 import enum
+import io
 import os
 import struct
 import sys
@@ -159,6 +160,8 @@ def _tagged(value: Any) -> Any:
 def _tagged_object(value: Any) -> Any:
     if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].generic):
         return _tagged(value.item())
+    if "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame):
+        return _write_frame(value)
     if callable(getattr(value, "serialize", None)) and hasattr(value, "deserialize"):
         version = getattr(value, "__version__", 0)
         return _tag("serialized", _tagged(value.serialize()), type=_class_name(value), version=version)
@@ -175,6 +178,22 @@ def _tagged_object(value: Any) -> Any:
         )
     fields = {argument: _tagged(getattr(value, name)) for argument, name in names.items()}
     return _tag("object", fields, type=_class_name(value))
+
+
+def _write_frame(frame: Any) -> dict[str, Any]:
+    try:
+        text = base64.b64encode(frame.to_parquet(engine="pyarrow")).decode()
+    except ImportError:
+        raise TypeError("a data frame can be an XCom only with pyarrow; run: pip install pyarrow") from None
+    if not (back := _read_frame(text)).equals(frame) or not back.columns.equals(frame.columns):
+        raise TypeError(
+            "this data frame would not come back equal from Parquet; write it to a file and return the path"
+        )
+    return _tag("frame", text)
+
+
+def _read_frame(text: str) -> Any:
+    return import_module("pandas").read_parquet(io.BytesIO(base64.b64decode(text)), engine="pyarrow")
 
 
 def _write_datetime(value: dt.datetime) -> dict[str, Any]:
@@ -216,6 +235,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "uuid": uuid.UUID,
     "path": Path,
+    "frame": _read_frame,
 }
 
 

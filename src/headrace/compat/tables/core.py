@@ -8,7 +8,7 @@ _EXCEPTIONS = offer(
     AirflowBadRequest AirflowConfigException AirflowDagCycleException AirflowTimetableInvalid DuplicateTaskIdFound
     TaskNotFound ParamValidationError XComNotFound TaskDeferralError TaskDeferralTimeout AirflowTaskTimeout
     AirflowTaskTerminated AirflowRescheduleException TaskDeferred""",
-)
+) | offer("sdk.policies", "AirflowClusterPolicyViolation AirflowClusterPolicySkipDag")
 _OLD_DAG = offer("compat.old", "DAG dag")
 _WIRING = offer("sdk.wiring", "chain chain_linear cross_downstream")
 _OPERATOR = offer("sdk.operator", "BaseOperator BaseOperatorLink") | _WIRING
@@ -16,10 +16,12 @@ _MAPPING = offer("sdk.mapping", "MappedOperator OperatorPartial")
 _PARAMS = offer("sdk.params", "Param ParamsDict DagParam")
 _NOTSET = offer("sdk.params", "NOTSET ArgNotSet")
 _CONTEXT = offer("sdk.context", "Context get_current_context context_merge context_to_airflow_vars")
-_INSTANCE = offer("sdk.instances", "TaskInstance TaskInstanceKey") | offer("sdk.context", "Context")
+_OLD_INSTANCE = offer("compat.old", "TaskInstance=AnyTaskInstance")
+_INSTANCE = _OLD_INSTANCE | offer("sdk.instances", "TaskInstanceKey") | offer("sdk.context", "Context")
 _XCOM_ARG = offer("sdk.xcom_args", "XComArg PlainXComArg")
 _RETURN_KEY = offer("model.records", "XCOM_RETURN_KEY=RETURN_KEY")
 _GROUPS = offer("sdk.groups", "TaskGroup task_group")
+_WRAPPER = offer("sdk.groups", "context_wrapper=ContextWrapper")
 _LABELS = offer("sdk.wiring", "Label EdgeModifier")
 _DECORATORS = offer("sdk.decorators", "task setup teardown") | offer("sdk.groups", "task_group")
 _DECORATOR_BASE = offer("sdk.decorators", "DecoratedOperator TaskDecorator task_decorator_factory")
@@ -28,13 +30,27 @@ _CONNECTION = offer("sdk.connections", "Connection")
 _SENSOR = offer("sdk.sensor", "BaseSensorOperator PokeReturnValue")
 _SKIPPING = offer("sdk.operators.flow", "SkipMixin BranchMixIn BaseBranchOperator")
 _PYTHON = offer("sdk.operators.python", "PythonOperator BranchPythonOperator ShortCircuitOperator") | _CONTEXT
+_ISOLATED = offer(
+    "sdk.operators.virtualenv",
+    """PythonVirtualenvOperator ExternalPythonOperator BranchPythonVirtualenvOperator BranchExternalPythonOperator
+    is_venv_installed""",
+)
+_RETRIES = offer("sdk.retries", "RetryAction RetryDecision RetryPolicy RetryRule ExceptionRetryPolicy ChainRetryPolicy")
+_PATH = offer("sdk.storage", "ObjectStoragePath")
+_PLUGIN = offer("sdk.plugins", "AirflowPlugin")
+_BAG = offer("sdk.testing", "DagBag")
+_XCOM = offer("sdk.instances", "XCom")
+_ASYNC = offer("sdk.operator", "BaseAsyncOperator")
 _BASH = offer("sdk.operators.bash", "BashOperator")
 _EMPTY = offer("sdk.operators.flow", "EmptyOperator")
 _DUMMY = offer("sdk.operators.flow", "DummyOperator=EmptyOperator EmptyOperator")
 _RULES = offer("model.states", "TriggerRule")
 _STATES = offer("model.states", "TaskInstanceState=TaskState DagRunState=RunState") | offer("compat.old", "State")
 _MASK = offer("sdk.runtime", "mask_secret redact")
-_MACROS = offer("sdk.macros", "ds_add ds_format datetime_diff_for_humans datetime timedelta dateutil random time uuid")
+_MACROS = offer(
+    "sdk.macros",
+    "ds_add ds_format ds_format_locale datetime_diff_for_humans datetime timedelta dateutil random time uuid",
+)
 _TIMEZONE = offer(
     "sdk.timezone",
     """utc UTC utcnow utc_epoch datetime parse parse_timezone is_localized is_naive make_aware make_naive
@@ -46,7 +62,7 @@ _VERSION = offer("compat.old", "version __version__=version")
 
 #: Operators, sensors and hooks that are under `airflow` in 2, and under `airflow.providers.standard` in 3.
 _STANDARD = {
-    "operators.python": _PYTHON | offer("sdk.decorators", "task"),
+    "operators.python": _PYTHON | _ISOLATED | offer("sdk.decorators", "task"),
     "operators.bash": _BASH,
     "operators.empty": _EMPTY,
     "operators.branch": _SKIPPING,
@@ -56,7 +72,7 @@ _STANDARD = {
 
 #: Paths from Airflow 1.10 that 3 no longer has. A file that imports one is for Airflow 2.
 OLD_PATHS = {
-    "airflow.operators.python_operator": _PYTHON,
+    "airflow.operators.python_operator": _PYTHON | _ISOLATED,
     "airflow.operators.bash_operator": _BASH,
     "airflow.operators.dummy_operator": _DUMMY,
     "airflow.operators.dummy": _DUMMY,
@@ -69,7 +85,27 @@ OLD_PATHS = {
 
 MODULES: dict[str, dict[str, str]] = {
     "airflow": offer("compat.old", "DAG __version__=version") | _XCOM_ARG | offer("sdk.exceptions", "AirflowException"),
-    "airflow.decorators": _DECORATORS | offer("compat.old", "dag"),
+    "airflow.decorators": _DECORATORS | offer("compat.old", "dag branch_task python_task short_circuit_task"),
+    "airflow.decorators.setup_teardown": _WRAPPER,
+    "airflow.decorators.task_group": _GROUPS,
+    "airflow.dag_processing.dagbag": _BAG,
+    "airflow.io.path": _PATH,
+    "airflow.models.dagbag": _BAG,
+    "airflow.plugins_manager": _PLUGIN,
+    "airflow.sdk.definitions.decorators.setup_teardown": _WRAPPER,
+    "airflow.sdk.definitions.edges": _LABELS,
+    "airflow.sdk.definitions.retry_policy": _RETRIES,
+    "airflow.sdk.execution_time.task_runner": offer("sdk.instances", "RuntimeTaskInstance=TaskInstance"),
+    "airflow.sdk.execution_time.xcom": _XCOM,
+    "airflow.sdk.io": _PATH,
+    "airflow.sdk.io.path": _PATH,
+    "airflow.sdk.plugins_manager": _PLUGIN,
+    "airflow.sdk.types": offer(
+        "sdk.instances", "TaskInstanceKey RuntimeTaskInstanceProtocol=TaskInstance DagRunProtocol=DagRun"
+    ),
+    "airflow.settings": offer("compat.old", "TIMEZONE PLUGINS_FOLDER"),
+    "airflow.utils.dag_cycle_tester": offer("sdk.testing", "check_cycle test_cycle=check_cycle"),
+    "airflow.utils.file": offer("compat.old", "TemporaryDirectory"),
     "airflow.decorators.base": _DECORATOR_BASE,
     "airflow.exceptions": _EXCEPTIONS,
     "airflow.hooks.base": _HOOK,
@@ -77,7 +113,10 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.models": offer("compat.old", "DAG Variable")
     | _OPERATOR
     | _CONNECTION
-    | offer("sdk.instances", "TaskInstance DagRun")
+    | offer("sdk.instances", "DagRun")
+    | _OLD_INSTANCE
+    | _XCOM
+    | _BAG
     | offer("sdk.params", "Param")
     | offer("sdk.operators.flow", "SkipMixin")
     | offer("sdk.mapping", "MappedOperator"),
@@ -85,7 +124,9 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.models.baseoperator": _OPERATOR,
     "airflow.models.baseoperatorlink": offer("sdk.operator", "BaseOperatorLink"),
     "airflow.models.connection": _CONNECTION,
-    "airflow.models.dag": _OLD_DAG | offer("sdk.operator", "DagStateChangeCallback=Callbacks"),
+    "airflow.models.dag": _OLD_DAG
+    | offer("sdk.operator", "DagStateChangeCallback=Callbacks")
+    | offer("sdk.instances", "get_last_dagrun"),
     "airflow.models.dagrun": offer("sdk.instances", "DagRun"),
     "airflow.models.mappedoperator": _MAPPING,
     "airflow.models.param": _PARAMS,
@@ -94,7 +135,9 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.models.taskinstancekey": _INSTANCE,
     "airflow.models.taskmixin": offer("sdk.wiring", "DAGNode=Node DependencyMixin=Node"),
     "airflow.models.variable": offer("compat.old", "Variable"),
-    "airflow.models.xcom": _RETURN_KEY,
+    "airflow.models.xcom": _RETURN_KEY
+    | _XCOM
+    | offer("sdk.values", "LazyXComAccess=LazySequence LazyXComSelectSequence=LazySequence"),
     "airflow.models.xcom_arg": _XCOM_ARG,
     "airflow.operators": _BASH | offer("sdk.operators.python", "PythonOperator BranchPythonOperator") | _DUMMY,
     "airflow.sdk": offer(
@@ -104,12 +147,16 @@ MODULES: dict[str, dict[str, str]] = {
         TaskInstanceState TriggerRule Variable WeightRule XComArg chain chain_linear cross_downstream dag
         get_current_context get_parsing_context literal macros setup task task_group teardown""",
     )
+    | offer("sdk.instances", "TaskInstance")
+    | _RETRIES
+    | _PATH
+    | _ASYNC
     | _TRIGGER_TIMETABLES
     | _INTERVAL_TIMETABLES,
     "airflow.sdk.bases.branch": _SKIPPING,
     "airflow.sdk.bases.decorator": _DECORATOR_BASE,
     "airflow.sdk.bases.hook": _HOOK,
-    "airflow.sdk.bases.operator": _OPERATOR | _MAPPING,
+    "airflow.sdk.bases.operator": _OPERATOR | _MAPPING | _ASYNC,
     "airflow.sdk.bases.sensor": _SENSOR,
     "airflow.sdk.bases.skipmixin": _SKIPPING,
     "airflow.sdk.definitions._internal.types": _NOTSET,
@@ -139,7 +186,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.utils.dates": offer("compat.old", "days_ago") | offer("model.cron", "cron_presets=PRESETS"),
     "airflow.utils.decorators": offer("compat.old", "apply_defaults"),
     "airflow.utils.edgemodifier": _LABELS,
-    "airflow.utils.helpers": _WIRING,
+    "airflow.utils.helpers": _WIRING | offer("compat.old", "as_flattened_list is_container"),
     "airflow.utils.log.logging_mixin": offer("sdk.runtime", "LoggingMixin"),
     "airflow.utils.log.secrets_masker": _MASK,
     "airflow.utils.operator_helpers": _CONTEXT | offer("sdk.callables", "determine_kwargs"),
@@ -157,11 +204,24 @@ MODULES: dict[str, dict[str, str]] = {
 
 _NO_ORM = "Headrace does not offer Airflow's database session; use Variable, Connection, the context or the REST API"
 _NO_SUBDAGS = "Headrace has no SubDAGs, which Airflow 3 also dropped; use a TaskGroup"
+_NO_BACKENDS = "Headrace has no XCom backends; large values go to files by themselves"
+_TABLES = """DagModel DagTag Pool Log ImportError TaskFail TaskReschedule RenderedTaskInstanceFields
+    dag.DagModel dag.DagTag pool serialized_dag"""
 #: Names that are left out on purpose, with what to use instead.
 UNSUPPORTED = {
-    "airflow.settings": _NO_ORM,
     "airflow.utils.session": _NO_ORM,
     "airflow.utils.db": _NO_ORM,
+    **{f"airflow.models.{name}": _NO_ORM for name in _TABLES.split()},
+    **{f"airflow.settings.{name}": _NO_ORM for name in ("Session", "SASession", "engine")},
+    "airflow.jobs": _NO_ORM,
+    "airflow.www": "Headrace does not have Airflow's web application; remove what uses it",
+    "airflow.listeners": "Headrace has no listeners; use callbacks, or the setting alert_urls",
+    "airflow.security.permissions": "Headrace does not have Airflow's permissions; remove what uses them",
+    "airflow.security.utils": "Headrace does not have Airflow's Kerberos helpers; use socket.getfqdn()",
+    "airflow.task.priority_strategy": "Headrace has no priority strategies; give tasks a priority_weight",
+    "airflow.models.xcom.BaseXCom": _NO_BACKENDS,
+    "airflow.sdk.BaseXCom": _NO_BACKENDS,
+    "airflow.sdk.LoopDecision": "Headrace has no loops of groups; loop inside one task, or give the group retries",
     "airflow.operators.subdag": _NO_SUBDAGS,
     "airflow.operators.subdag_operator": _NO_SUBDAGS,
 }

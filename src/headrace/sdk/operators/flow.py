@@ -39,6 +39,10 @@ class SkipMixin:
         ti = get_current_context()["ti"]
         ti.skips = (*ti.skips, *(getattr(task, "task_id", task) for task in chosen))
 
+    def unless_skipping(self, context: "Context", result: Any) -> Any:
+        """The result to return. In Airflow 3 a task that skips others has none."""
+        return result if context["dag"].meaning.branches_return_choice or not context["ti"].skips else None
+
     def skip_all_except(self, ti: "TaskInstance", branch_task_ids: str | Iterable[str] | None) -> None:
         """Skip the tasks directly after this one, but for those named and those that the named ones lead to."""
         dag = ti.task.dag
@@ -65,8 +69,7 @@ class BranchMixIn(SkipMixin):
     def do_branch(self, context: "Context", branches_to_execute: Any) -> Any:
         """Follow these tasks or groups."""
         self.skip_all_except(context["ti"], branches_to_execute)
-        keeps_choice = context["dag"].meaning.branches_return_choice or not context["ti"].skips
-        return branches_to_execute if keeps_choice else None
+        return self.unless_skipping(context, branches_to_execute)
 
 
 class BaseBranchOperator(BaseOperator, BranchMixIn):

@@ -76,7 +76,8 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     def execute(self, context: "Context") -> Any:
         """Call the function, and skip if it says so."""
         condition = super().execute(context)
-        if not condition:
+        if not condition and self.downstream_task_ids:
             after = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
             self.skip(tasks=[task for task in after if not task.is_teardown])
+            return self.unless_skipping(context, condition)
         return condition

@@ -1,0 +1,99 @@
+"""What an XCom can be."""
+
+import dataclasses
+import datetime as dt
+import math
+import random
+import uuid
+from decimal import Decimal
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pandas as pd
+import pytest
+
+from headrace.model.records import TAG
+from headrace.sdk import values
+
+
+@dataclasses.dataclass
+class Box:
+    content: object
+
+
+def _text(rng):
+    return rng.choice(["", TAG, "value", "数据", '"\\\n\0', "😀", "[1,2]", "{{ x }}", str(rng.random())])
+
+
+def _moment(rng):
+    zone = rng.choice([dt.UTC, ZoneInfo("America/Chicago"), dt.timezone(dt.timedelta(hours=5, minutes=30))])
+    return dt.datetime.fromtimestamp(rng.uniform(-1e9, 4e9), zone)
+
+
+_LEAVES = [
+    lambda rng: rng.choice([None, True, False, math.inf, -math.inf, 0.0, 1e308]),
+    lambda rng: rng.randint(-(10 ** rng.randrange(40)), 10 ** rng.randrange(40)),
+    lambda rng: rng.uniform(-1e9, 1e9),
+    _text,
+    _moment,
+    lambda rng: _moment(rng).replace(tzinfo=None),
+    lambda rng: _moment(rng).date(),
+    lambda rng: _moment(rng).time(),
+    lambda rng: dt.timedelta(microseconds=rng.randint(-(10**15), 10**15)),
+    lambda rng: rng.randbytes(rng.randrange(9)),
+    lambda rng: Decimal(rng.randrange(10**30)).scaleb(-9),
+    lambda rng: uuid.UUID(int=rng.getrandbits(128)),
+    lambda rng: Path("/数据", str(rng.random())),
+]
+
+
+def _value(rng, depth):
+    if depth == 0 or rng.random() < 0.3:
+        return rng.choice(_LEAVES)(rng)
+    kind, size = rng.choice([list, tuple, dict, set, frozenset, Box]), rng.randrange(5)
+    if kind is dict:
+        return {_text(rng): _value(rng, depth - 1) for _ in range(size)}
+    if kind is Box:
+        return Box(_value(rng, depth - 1))
+    return kind(_value(rng, depth - 1 if kind in (list, tuple) else 0) for _ in range(size))
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_HOME", str(tmp_path))
+
+
+def test_random_values_come_back_equal():
+    for seed in range(2000):
+        value = _value(random.Random(seed), 4)
+        back = values.decode(values.encode(value))
+        assert back == value, seed
+        assert isinstance(back, type(value)), seed
+
+
+def test_a_large_list_goes_to_a_file_and_each_item_can_be_read_alone():
+    rng = random.Random(1)
+    items = [_value(rng, 2) for _ in range(600)]
+    stored = values.save(items, lambda: "dag/run", indexed=True)
+    assert (stored.data, bool(stored.file)) == (b"", True)
+    assert values.load(stored) == items
+    assert list(values.load_lazily(stored)) == items
+
+
+def test_a_data_frame_comes_back_equal():
+    frame = pd.DataFrame({"名": ["a", None], "n": [1.5, math.nan], "at": pd.to_datetime(["2024-01-01"] * 2, utc=True)})
+    frame.index = pd.Index([7, 9], name="id")
+    pd.testing.assert_frame_equal(values.decode(values.encode({"rows": frame}))["rows"], frame)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (object(), "cannot be an XCom"),
+        ({1: "a", "1": "b"}, "same once they are text"),
+        (pd.DataFrame({"a": [(1, 2), (3, 4)]}), "would not come back equal"),
+    ],
+)
+def test_what_would_not_come_back_is_refused(value, message):
+    with pytest.raises(TypeError, match=message):
+        values.encode(value)
