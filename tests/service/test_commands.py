@@ -27,7 +27,7 @@ def test_assets_are_listed_emitted_and_materialized(home, service):
         orders, rates = Asset(name="orders", uri="file:///orders.csv"), Asset("汇率")
         with DAG("producer", is_paused_upon_creation=False):
             task(task_id="t", outlets=[orders])(lambda: None)()
-        DAG("consumer", schedule=Asset.ref(name="orders") & rates, is_paused_upon_creation=False)
+        consumer = DAG("consumer", schedule=Asset.ref(name="orders") & rates, is_paused_upon_creation=False)
     """)
     (event,) = service.cli("assets", "emit", "汇率", "--extra", '{"rows": 3}')
     assert event["extra"] == {"rows": 3}
@@ -57,7 +57,7 @@ def test_dags_are_listed_shown_and_tested_without_a_scheduler(home, service):
     assert home.command("dags", "test", "daily_sales", "15 March 2024").returncode == 0
     (row,) = service.cli("dags", "list-runs", "-d", "daily_sales", "--state", "success")
     assert row["logical_date"] == "2024-03-15T00:00:00+00:00"
-    home.write("from airflow.sdk import DAG\nDAG('added')", "added.py")
+    home.write("from airflow.sdk import DAG\ndag = DAG('added')", "added.py")
     assert [row["dag_id"] for row in service.cli("dags", "list")] == ["added", "daily_sales"]
 
 

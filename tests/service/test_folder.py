@@ -118,7 +118,7 @@ def test_a_schedule_that_was_edited_while_the_scheduler_was_down_never_fires(hom
     source = """
         from datetime import datetime
         from airflow.sdk import DAG
-        DAG("d", schedule={}, start_date=datetime(2024, 1, 1), is_paused_upon_creation=False)
+        d = DAG("d", schedule={}, start_date=datetime(2024, 1, 1), is_paused_upon_creation=False)
     """
     home.write(source.format("'@once'"))
     assert [row["schedule"] for row in service.cli("dags", "list")] == ["@once"]

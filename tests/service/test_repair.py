@@ -199,7 +199,7 @@ def test_a_run_in_the_foreground_takes_commands_and_its_asset_events_reach_the_s
         from scratch import gate
         with DAG("d"):
             task(task_id="stuck")(lambda: gate())() >> task(task_id="after", outlets=[Asset("a")])(lambda: None)()
-        DAG("consumer", schedule=[Asset("a")], is_paused_upon_creation=False)
+        consumer = DAG("consumer", schedule=[Asset("a")], is_paused_upon_creation=False)
     """)
     service.start()
     process = home.start("run", file, "--dag", "d", "--run-id", "r")

@@ -32,7 +32,7 @@ def test_unpausing_says_how_many_runs_will_start(home, service):
     home.write(daily("latest", "catchup=False"), "latest.py")
     home.write(daily("all", "end_date=datetime(2024, 1, 20)"), "all.py")
     home.write(
-        "from airflow import DAG\nimport datetime\nDAG('vague', schedule='@daily', start_date=datetime.datetime(2024, 1, 1))"
+        "from airflow import DAG\nimport datetime\ndag = DAG('vague', schedule='@daily', start_date=datetime.datetime(2024, 1, 1))"
     )
     service.start()
     assert not service.runs("all")
@@ -52,7 +52,7 @@ def test_a_manual_run_leaves_the_schedule_alone_and_a_broken_timetable_only_its_
         import pendulum
         from airflow import DAG
         start = pendulum.datetime(2100, 3, 14, tz="America/Chicago")
-        DAG("hourly", schedule_interval="0 * * * *", start_date=start, is_paused_upon_creation=False)
+        hourly = DAG("hourly", schedule_interval="0 * * * *", start_date=start, is_paused_upon_creation=False)
     """)
     home.write(
         """
@@ -72,8 +72,8 @@ def test_a_manual_run_leaves_the_schedule_alone_and_a_broken_timetable_only_its_
                 raise ValueError("no calendar")
 
         dates = {"start_date": datetime(2024, 1, 1), "end_date": datetime(2024, 1, 20), "catchup": True}
-        DAG("weeks", schedule=Weeks(), **dates)
-        DAG("broken", schedule=Broken(), is_paused_upon_creation=False, **dates)
+        weeks = DAG("weeks", schedule=Weeks(), **dates)
+        broken = DAG("broken", schedule=Broken(), is_paused_upon_creation=False, **dates)
         """,
         "custom.py",
     )

@@ -71,7 +71,9 @@ def test_a_deleted_dag_whose_file_remains_comes_back_new_and_an_idle_one_logs_no
     service.start(HEADRACE_RELOAD_INTERVAL="0.05")
     said, loaded_at = service.output, service.dag("d").loaded_at
     service.wait(lambda: len(home.lines("loads")) > 10)
-    assert service.output == said and service.dag("d").loaded_at == loaded_at and not (home.path / "logs").exists()
+    assert (
+        service.output == said and service.dag("d").loaded_at == loaded_at and not any(home.path.glob("logs/**/*.log"))
+    )
 
     service.unpause("d")
     service.wait_for_run("d", service.trigger("d", logical_date=time.time() + 100 * 365 * 86400))

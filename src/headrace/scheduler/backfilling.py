@@ -57,9 +57,8 @@ def start(keeper: Keeper, command: StartBackfill) -> int:
         raise HeadraceError(f'DAG "{dag_id}" has tasks with depends_on_past, so it cannot be backfilled backwards')
     number, most = backfills.next_id(connection), command.max_active_runs or spec.max_active_runs
     keeper.change(BackfillRecord(number, dag_id, ticks[0].start, ticks[-1].start, most, command.backwards, time.time()))
-    # No run starts until all are queued, so they start in order and each finds the one before it.
-    keeper.handle(events.BackfillOpened(dag_id, number, 0, command.backwards))
-    for tick, action, existing in steps:
+    keeper.handle(events.BackfillOpened(dag_id, number, most, command.backwards))
+    for tick, action, existing in reversed(steps) if command.backwards else steps:
         if action == "create":
             run_id, kind = default_run_id(RunType.BACKFILL_JOB, tick.start), RunType.BACKFILL_JOB
             dates = (tick.start, (tick.start, tick.end), tick.run_after)
@@ -68,7 +67,6 @@ def start(keeper: Keeper, command: StartBackfill) -> int:
             )
         elif action == "run again" and existing:
             keeper.clear(replace(existing, backfill=number))
-    keeper.handle(events.BackfillOpened(dag_id, number, most, command.backwards))
     return number
 
 
