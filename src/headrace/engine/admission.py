@@ -28,7 +28,7 @@ class Limit:
         self.used = 0
         self.parked: list[_Place] = []
         #: Lanes that need more than all of it. They hold no slots back.
-        self.oversized: list[_Place] = []
+        self.oversized: dict[_Lane, None] = {}
 
 
 #: The slots that a task needs, in the order in which they are checked.
@@ -46,13 +46,14 @@ class Ticket(Generic[T]):
 
 
 class _Lane:
-    __slots__ = ("needs", "stamp", "waiting")
+    __slots__ = ("blocked_by", "needs", "stamp", "waiting")
 
     def __init__(self, needs: Needs) -> None:
         self.needs = needs
         self.waiting: list[tuple[Rank, int, Ticket[Any]]] = []
         #: Only the place with this stamp is the lane's; others are left to be dropped when they are met.
         self.stamp = 0
+        self.blocked_by: Limit | None = None
 
     def head(self) -> Rank | None:
         while self.waiting and self.waiting[0][2].item is None:
@@ -81,15 +82,13 @@ class Admission(Generic[T]):
         ticket = Ticket(item, needs)
         heappush(lane.waiting, (rank, next(self._serial), ticket))
         if leads:
-            self._put(lane, self._open)
+            self._reopen(lane)
         return ticket
 
     def withdraw(self, ticket: Ticket[T]) -> None:
         """Take a task out of line. Any slots that were held back for it are offered again."""
         ticket.item = None
-        self._put(self._lanes[ticket.needs], self._open)
-        for limit, _ in ticket.needs:
-            self._wake(limit)
+        self._reopen(self._lanes[ticket.needs])
 
     def release(self, held: Needs) -> None:
         """Give slots back."""
@@ -102,9 +101,9 @@ class Admission(Generic[T]):
         """Change a limit's size."""
         if capacity != limit.capacity:
             limit.capacity = capacity
-            for rank, stamp, lane, _ in limit.oversized + limit.parked:
-                heappush(self._open, (rank, stamp, lane, None))
-            limit.oversized, limit.parked = [], []
+            parked, limit.parked = limit.parked, []
+            for lane in [*limit.oversized, *(lane for _, stamp, lane, _ in parked if stamp == lane.stamp)]:
+                self._reopen(lane)
 
     def admit(self) -> Iterator[tuple[T, Needs]]:
         """Take the slots for each task that can start, for as long as the caller asks."""
@@ -115,10 +114,12 @@ class Admission(Generic[T]):
                 blocker = self.blocker(lane.needs, rank, lane)
                 if blocker is None:
                     started = self._take(lane)
+                elif dict(lane.needs)[blocker] > blocker.capacity:
+                    lane.blocked_by, blocker.oversized[lane] = blocker, None
+                    blocker = None
                 else:
-                    oversized = dict(lane.needs)[blocker] > blocker.capacity
-                    self._put(lane, blocker.oversized if oversized else blocker.parked)
-                    blocker = None if oversized else blocker
+                    lane.blocked_by = blocker
+                    heappush(blocker.parked, (rank, stamp, lane, None))
             if waker is not None and waker is not blocker:
                 self._wake(waker)
             if started is not None:
@@ -142,19 +143,24 @@ class Admission(Generic[T]):
         item: T = ticket.item  # type: ignore[assignment]
         for limit, slots in lane.needs:
             limit.used += slots
-        self._put(lane, self._open)
+        self._reopen(lane)
         for limit, _ in lane.needs:
             if limit.parked:
                 self._wake(limit)
         return item
 
-    def _put(self, lane: _Lane, heap: list[_Place]) -> None:
+    def _reopen(self, lane: _Lane) -> None:
         lane.stamp = next(self._serial)
         rank = lane.head()
         if rank is None:
             del self._lanes[lane.needs]
         else:
-            heappush(heap, (rank, lane.stamp, lane, None))
+            heappush(self._open, (rank, lane.stamp, lane, None))
+        if limit := lane.blocked_by:
+            lane.blocked_by = None
+            limit.oversized.pop(lane, None)
+            # Others may have been held back for this lane.
+            self._wake(limit)
 
     def _first_parked(self, limit: Limit) -> _Place | None:
         while limit.parked and limit.parked[0][1] != limit.parked[0][2].stamp:
@@ -162,6 +168,7 @@ class Admission(Generic[T]):
         return limit.parked[0] if limit.parked else None
 
     def _wake(self, limit: Limit) -> None:
-        if limit.used < limit.capacity and self._first_parked(limit):
+        if self._first_parked(limit) and limit.used < limit.capacity:
             rank, stamp, lane, _ = heappop(limit.parked)
+            lane.blocked_by = None
             heappush(self._open, (rank, stamp, lane, limit))

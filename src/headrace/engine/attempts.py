@@ -4,10 +4,10 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from headrace.engine import ledger, mapping, repair, waiting
+from headrace.engine import ledger, repair, waiting
 from headrace.engine.world import Instance, World
 from headrace.model.assets import AssetEvent
-from headrace.model.changes import XComsCleared, XComSet
+from headrace.model.changes import TryArchived, XComsCleared, XComSet
 from headrace.model.effects import StartAttempt
 from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
 from headrace.model.records import NO_NOTES, InstanceNotes, Wait, instance_name, map_index
@@ -29,8 +29,7 @@ def start_all(world: World) -> None:
 
 def _start(world: World, instance: Instance) -> None:
     record, run, attempt = instance.record, instance.run, next(world.ids)
-    wait = record.notes.wait
-    if (record.try_number > 1 or record.started_at is not None) and not (wait and wait.resume):
+    if (record.try_number > 1 or record.started_at is not None) and not waiting.is_deferred(record):
         world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
     world.attempts[attempt] = instance
     ledger.update(world, instance, state=TaskState.RUNNING, attempt=attempt, started_at=record.started_at or world.now)
@@ -51,7 +50,10 @@ def ended(world: World, attempt: int, report: Report) -> None:
         waiting.release(world, instance)
         repair.finish_stopping(world, instance)
         return
-    waiting.release(world, instance, deferred=isinstance(outcome, Waiting) and outcome.wait.resume is not None)
+    if isinstance(outcome, Waiting):
+        waiting.release(world, instance, deferred=outcome.wait.resume is not None)
+    else:
+        waiting.release(world, instance, isinstance(outcome, Interrupted) and waiting.is_deferred(instance.record))
     match outcome:
         case Succeeded():
             _succeed(world, instance, report, outcome)
@@ -74,8 +76,8 @@ def retry_delay(spec: TaskSpec, retries_used: int) -> float:
     """How long to wait before the next try."""
     if spec.retry_backoff <= 1:
         return spec.retry_delay
-    # Backing off from no delay at all starts at a second. The exponent is bounded so that it cannot overflow.
-    return min((spec.retry_delay or 1) * spec.retry_backoff ** min(retries_used, 64), spec.max_retry_delay)
+    # Backing off from no delay at all starts at a second. The power is bounded so that it cannot overflow.
+    return min((spec.retry_delay or 1) * min(spec.retry_backoff, 1e4) ** min(retries_used, 64), spec.max_retry_delay)
 
 
 def _conclude(
@@ -126,18 +128,18 @@ def _fail(world: World, instance: Instance, report: Report, outcome: Failed) -> 
     record, spec = instance.record, instance.task.plan.spec
     retries_used = record.try_number - record.tries_before - 1
     if outcome.may_retry and retries_used < spec.retries:
-        not_before = world.now + retry_delay(spec, retries_used)
+        delay = retry_delay(spec, retries_used) if outcome.retry_delay is None else outcome.retry_delay
+        not_before = world.now + delay
         first = record.notes.first_started_at or record.started_at
         _conclude(world, instance, report, TaskState.UP_FOR_RETRY, outcome.reason, not_before, first_started_at=first)
-        mapping.archive(world, replace(instance.record, state=TaskState.FAILED))
+        world.step.changes.append(TryArchived(replace(instance.record, state=TaskState.FAILED, not_before=None)))
         repair.notify(world, instance, "retry", report.called_back)
         waiting.await_retry(world, instance)
         return
-    _conclude(world, instance, report, TaskState.FAILED, outcome.reason)
+    group_id = repair.group_to_retry(instance) if outcome.may_retry else None
+    _conclude(world, instance, report, TaskState.FAILED, outcome.reason, retries_group=group_id)
     repair.notify(world, instance, "failure", report.called_back)
-    if outcome.may_retry and repair.retry_group(world, instance):
-        return
-    if instance.run.plan.spec.fail_fast:
+    if instance.run.plan.spec.fail_fast and spec.decides_run and group_id is None:
         reason = f'task "{instance_name(record.task_id, record.index)}" failed, and the DAG has fail_fast'
         repair.abort(world, instance.run, reason, spare_teardowns=True)
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from math import inf
 from typing import assert_never
 
-from headrace.engine import attempts, judging, repair, runs, starting, waiting, why
-from headrace.engine.world import Run, RunLine, Step, World
+from headrace.engine import attempts, deadlines, judging, repair, runs, starting, waiting, why
+from headrace.engine.world import Run, Step, World
 from headrace.model import events
-from headrace.model.changes import PauseSet
 from headrace.model.records import InstanceRecord, PoolRecord, RunRecord
 from headrace.model.spec import DEFAULT_POOL
 from headrace.model.states import FINISHED, RunState, TaskState
@@ -17,7 +16,8 @@ class Engine:
     """Decides what runs when.
 
     `ids` gives numbers that nothing stored has used. With `alerts`, every failed run and missed SLA is reported. With
-    `any_pool`, a pool that does not exist is unlimited. Nothing starts until `CapacityChanged` says that it may.
+    `any_pool`, a pool that does not exist is unlimited. No task or run starts, and no schedule makes a run, until
+    `CapacityChanged` says that it may, so what is stored can be restored in any order before that.
     """
 
     def __init__(self, ids: Iterator[int], *, alerts: bool = False, any_pool: bool = False) -> None:
@@ -66,7 +66,7 @@ class Engine:
         """Pairs of a subject and what it waits for, for a DAG, one of its active runs, or a task in that."""
         world = self.world
         if run_id is None:
-            return [(dag_id, reason) for reason in why.of_dag(world, world.dag(dag_id))]
+            return [(dag_id, reason) for reason in why.of_dag(world, world.dags.get(dag_id))]
         run = self._find(dag_id, run_id)
         return why.of_run(world, run, task_id) if run else []
 
@@ -102,7 +102,7 @@ class Engine:
             case events.PauseChanged(dag_id, paused):
                 self._set_paused(dag_id, paused)
             case events.BackfillOpened(dag_id, backfill, most, backwards):
-                world.dag(dag_id).lines.setdefault(backfill, RunLine(most, backwards)).limit = most
+                runs.open_backfill(world, world.dag(dag_id), backfill, most, backwards)
             case events.PoolsChanged(pools):
                 self._set_pools({pool.name: pool for pool in pools})
             case events.CapacityChanged(parallelism, queues):
@@ -111,10 +111,12 @@ class Engine:
                     world.admission.resize(limit, world.queue_capacity(name))
             case events.Cleared(run_key, keys):
                 run = world.runs[run_key]
+                deadlines.close_past(world, run)
                 repair.clear(world, run, repair.select(run, keys), "it was cleared")
                 runs.reopen(world, run)
             case events.Marked(run_key, keys, state, reason):
                 run = world.runs[run_key]
+                deadlines.close_past(world, run)
                 runs.populate(world, run)
                 for instance in repair.select(run, keys):
                     repair.mark(world, instance, state, reason)
@@ -127,7 +129,9 @@ class Engine:
     def _settle(self) -> None:
         world = self.world
         while True:
-            if world.to_judge:
+            if world.ended_groups:
+                repair.retry_group(world, *world.ended_groups.popleft())
+            elif world.to_judge:
                 judging.judge(world, world.to_judge.popleft())
             elif world.ended_tasks:
                 run, task = world.ended_tasks.pop()
@@ -135,9 +139,11 @@ class Engine:
                     waiting.announce(world, run, task.plan.id)
                     if run.dag.past_waiters:
                         judging.recheck_past(world, run, [task.plan.id, *(each.id for each in task.plan.upstream)])
+                if run.dag.past_waiters:
+                    world.to_feed[run.dag] = None
             elif world.to_close:
                 runs.close(world, world.to_close.popitem()[0])
-            elif world.to_feed:
+            elif world.to_feed and world.parallelism:
                 starting.feed(world, world.to_feed.popitem()[0])
             else:
                 return
@@ -149,8 +155,7 @@ class Engine:
     def _set_paused(self, dag_id: str, paused: bool) -> None:
         dag = self.world.dag(dag_id)
         if paused != dag.paused:
-            self.world.admission.resize(dag.gate, 0 if paused else inf)
-            self.world.step.changes.append(PauseSet(dag_id, paused))
+            self.world.set_paused(dag, paused)
             if dag.spec:
                 dag.failures = 0
                 starting.find_tick(self.world, dag)
@@ -158,12 +163,15 @@ class Engine:
 
     def _set_pools(self, pools: dict[str, PoolRecord]) -> None:
         world = self.world
+        counted_deferred = {name for name, limit in world.pools.items() if limit.includes_deferred}
         for name in {*pools, *world.pools}:
             limit, pool = world.pool(name), pools.get(name)
             limit.kind = "pool" if pool or name == DEFAULT_POOL else "unknown pool"
             limit.includes_deferred = pool is not None and pool.include_deferred
             unlimited = pool.slots < 0 if pool else world.any_pool or name == DEFAULT_POOL
             world.admission.resize(limit, inf if unlimited else pool.slots if pool else 0)
+        if counted_deferred != {name for name, pool in pools.items() if pool.include_deferred}:
+            waiting.recount_deferred(world)
 
     def _mark_run(self, run: Run, state: RunState, reason: str) -> None:
         world = self.world

@@ -28,22 +28,26 @@ def judge(world: World, instance: Instance) -> None:
         settle(world, instance, TaskState.SKIPPED, "the run's date is outside the task's start_date and end_date")
     elif mapping.is_unexpanded(instance):
         _expand(world, instance)
+    elif run.restarting and instance.task.plan.feeds and record.tries_before:
+        # The old copies must have gone, and been folded, before their source gives a list of another length.
+        run.held_back[instance] = None
     elif _past_is_clear(world, run, instance.task) and ledger.pass_gates(instance) and _is_due(world, instance):
         _begin(world, instance)
 
 
 def settle(world: World, instance: Instance, state: TaskState, reason: str | None) -> None:
     """Finish an instance that did not run."""
-    ledger.update(world, instance, state=state, reason=reason, ended_at=world.now)
+    world.timers.cancel(instance.timer)
+    ledger.update(world, instance, state=state, reason=reason, ended_at=world.now, not_before=None)
 
 
 def recheck_past(world: World, run: Run, task_ids: list[str] | None) -> None:
-    """These tasks of a run have ended, or with None all have: later runs that wait for them look again."""
-    waiters = run.dag.past_waiters
+    """These tasks of a run have ended, or with None all have: the next run, if it waits for them, looks again."""
+    waiters, date = run.dag.past_waiters, run.record.date
     for task_id in list(waiters) if task_ids is None else [each for each in task_ids if each in waiters]:
-        for later in list(waiters[task_id]):
-            if later is not run:
-                _ask_about_past(world, later, later.tasks[task_id])
+        nearest = min((each.record.date for each in waiters[task_id] if each.record.date > date), default=None)
+        for later in [each for each in waiters[task_id] if each.record.date == nearest]:
+            _ask_about_past(world, later, later.tasks[task_id])
 
 
 def forget_past(world: World, run: Run, task: TaskRun) -> None:
@@ -62,7 +66,8 @@ def _begin(world: World, instance: Instance) -> None:
     try_number = instance.record.try_number + 1
     if instance.task.plan.spec.empty:
         now = world.now
-        ledger.update(world, instance, state=TaskState.SUCCESS, try_number=try_number, started_at=now, ended_at=now)
+        times = {"started_at": now, "ended_at": now, "not_before": None}
+        ledger.update(world, instance, state=TaskState.SUCCESS, try_number=try_number, **times)
     else:
         waiting.make_ready(world, instance, try_number=try_number)
 
@@ -89,9 +94,11 @@ def _expand(world: World, instance: Instance) -> None:
 
 def _is_due(world: World, instance: Instance) -> bool:
     not_before = instance.record.not_before
-    if not_before is None or not_before <= world.now:
+    if not_before is None:
         return True
     world.timers.cancel(instance.timer)
+    if not_before <= world.now:
+        return True
     instance.timer = world.timers.at(not_before, partial(world.to_judge.append, instance))
     return False
 
@@ -109,6 +116,8 @@ def _ask_about_past(world: World, run: Run, task: TaskRun) -> None:
         if obstacle is None:
             forget_past(world, run, task)
             world.to_judge.extend(task.instances.values())
+        else:
+            world.to_feed[run.dag] = None
         task.past = obstacle or True
 
     forget_past(world, run, task)

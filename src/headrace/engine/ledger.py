@@ -8,9 +8,10 @@ from headrace.engine import rules
 from headrace.engine.world import CopyGate, Instance, Run, TaskRun, World, standing_of
 from headrace.model.changes import InstanceDropped
 from headrace.model.records import Index, InstanceRecord
-from headrace.model.states import TaskState
+from headrace.model.states import FINISHED, TaskState
 
 _BUSY = frozenset({TaskState.SCHEDULED, TaskState.RUNNING})
+_RESTARTING = TaskState.RESTARTING
 
 
 def add(world: World, run: Run, record: InstanceRecord, stored: bool = False) -> Instance:
@@ -18,6 +19,7 @@ def add(world: World, run: Run, record: InstanceRecord, stored: bool = False) ->
     task = run.tasks[record.task_id]
     instance = task.instances[record.index] = Instance(run, task, record)
     run.busy += record.state in _BUSY
+    run.restarting += record.state is _RESTARTING
     _count(world, instance, record, instance.standing, 1)
     if record.state is None:
         world.to_judge.append(instance)
@@ -32,10 +34,14 @@ def update(world: World, instance: Instance, **fields: Any) -> None:
     new = instance.record = replace(old, **fields)
     world.step.changes.append(new)
     instance.run.busy += (new.state in _BUSY) - (old.state in _BUSY)
+    if old.state is _RESTARTING or new.state is _RESTARTING:
+        _count_restarting(world, instance.run, (new.state is _RESTARTING) - (old.state is _RESTARTING))
     instance.standing = standing_of(new)
     if instance.standing is not was or (was is not None and new.notes.skips != old.notes.skips):
         _count(world, instance, new, instance.standing, 1)
         _count(world, instance, old, was, -1)
+        if instance.standing is not None:
+            world.ended_tasks.append((instance.run, instance.task))
     if new.state is None:
         world.to_judge.append(instance)
 
@@ -44,6 +50,7 @@ def drop(world: World, instance: Instance) -> None:
     """Remove an instance that holds nothing, after what replaces it has been added."""
     record = instance.record
     del instance.task.instances[record.index]
+    world.timers.cancel(instance.timer)
     _count(world, instance, record, instance.standing, -1)
     world.step.changes.append(InstanceDropped(record.run, record.task_id, record.index))
 
@@ -66,12 +73,11 @@ def facts(instance: Instance) -> int:
 def gates(run: Run, task: TaskRun, index: Index) -> list[tuple[CopyGate, int]]:
     """The gates of the limited groups around an instance, each with the instance's copy."""
     found = []
-    for depth, scope_id in enumerate(task.plan.spec.scopes[: len(index)]):
-        group = run.plan.groups.get(scope_id)
-        if group and group.max_active_copies:
-            key = (scope_id, index[:depth])
+    for depth, most in task.plan.gates:
+        if depth < len(index):
+            key = (task.plan.spec.scopes[depth], index[:depth])
             if key not in run.gates:
-                run.gates[key] = CopyGate(group.max_active_copies)
+                run.gates[key] = CopyGate(most)
             found.append((run.gates[key], index[depth]))
     return found
 
@@ -97,7 +103,7 @@ def _count(world: World, instance: Instance, record: InstanceRecord, standing: T
 def _applies(tie: rules.Tie, record: InstanceRecord, dependant: str, depth: int) -> bool:
     if tie is rules.SKIPPER:
         return dependant in record.notes.skips
-    # A mapped source gives whatever its successful copies returned.
+    # A mapped task gives whatever its successful copies returned.
     return tie is not rules.SOURCE or len(record.index) <= depth
 
 
@@ -105,15 +111,27 @@ def _count_unfinished(world: World, instance: Instance, change: int) -> None:
     run, task = instance.run, instance.task
     task.unfinished += change
     run.unfinished += change
-    if task.unfinished == 0:
-        world.ended_tasks.append((run, task))
-        if run.unfinished == 0:
-            world.to_close[run] = None
-    for gate, copy in gates(run, task, instance.record.index) if instance.record.index else ():
+    if run.unfinished == 0:
+        world.to_close[run] = None
+    index = instance.record.index
+    for group, depth in task.plan.retry_groups:
+        key = (group.group_id, index[:depth])
+        run.group_work[key] = run.group_work.get(key, 0) + change
+        if run.group_work[key] == 0:
+            del run.group_work[key]
+            world.ended_groups.append((run, *key))
+    for gate, copy in gates(run, task, index) if task.plan.gates else ():
         gate.unfinished[copy] += change
         if gate.unfinished[copy] == 0:
             gate.open.discard(copy)
             _open_next(world, gate)
+
+
+def _count_restarting(world: World, run: Run, change: int) -> None:
+    run.restarting += change
+    if run.restarting == 0:
+        world.to_judge.extend(run.held_back)
+        run.held_back.clear()
 
 
 def _open_next(world: World, gate: CopyGate) -> None:
@@ -123,6 +141,18 @@ def _open_next(world: World, gate: CopyGate) -> None:
         if gate.unfinished[copy]:
             gate.open.add(copy)
             world.to_judge.extend(waiting)
+
+
+def restore_gates(instances: list[Instance]) -> None:
+    """Work out which copies are in flight: those with a task under way, then those part done, while there is room."""
+    under_way = [each for each in instances if each.record.state not in (None, _RESTARTING, *FINISHED)]
+    part_done = [each for each in instances if each.record.started_at is not None]
+    for chosen in (under_way, part_done):
+        for instance in chosen:
+            for gate, copy in gates(instance.run, instance.task, instance.record.index):
+                if not gate.unfinished[copy] or (chosen is part_done and len(gate.open) >= gate.limit):
+                    continue
+                gate.open.add(copy)
 
 
 def pass_gates(instance: Instance) -> bool:
@@ -135,6 +165,6 @@ def pass_gates(instance: Instance) -> bool:
             continue
         if copy not in gate.waiting:
             gate.line.append(copy)
-        gate.waiting.setdefault(copy, []).append(instance)
+        gate.waiting.setdefault(copy, {})[instance] = None
         return False
     return True

@@ -1,14 +1,14 @@
 """Expanding a mapping into its copies, and folding it back."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
 from headrace.engine import ledger
 from headrace.engine.world import Instance, Run, TaskRun, World
-from headrace.model.changes import TryArchived, XComsCleared
 from headrace.model.effects import MeasureScope
-from headrace.model.records import Index, InstanceNotes, InstanceRecord
+from headrace.model.records import Index, InstanceRecord
 
 
 def is_unexpanded(instance: Instance) -> bool:
@@ -46,36 +46,37 @@ def forget_size(world: World, run: Run, key: tuple[str, Index]) -> None:
     asked = run.measuring.pop(key, None)
     if isinstance(asked, int):
         world.questions.pop(asked, None)
-    if run.sizes.get(key) == 0 and run.plan.scopes[key[0]].size is None:
+    if run.sizes.get(key) == 0:
         del run.sizes[key]
+
+
+def keys_within(run: Run, scope_id: str, prefix: Index) -> Iterator[tuple[str, Index]]:
+    """Each occurrence of a mapping that exists within this copy of the mappings around it."""
+    outer = run.plan.members[scope_id][0].spec.scopes[len(prefix)]
+    if outer == scope_id:
+        yield scope_id, prefix
+    else:
+        for position in range(run.sizes.get((outer, prefix), 0)):
+            yield from keys_within(run, scope_id, (*prefix, position))
 
 
 def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
     """Replace the copies of a mapping, which are all idle, by one instance for each task."""
     scope_id, prefix = key
-    for plan in run.plan.members[scope_id]:
-        task = run.tasks[plan.id]
-        copies = list(run.within(task, prefix))
+    members = run.plan.members[scope_id]
+    inner = dict.fromkeys(scope for plan in members for scope in plan.spec.scopes[len(prefix) :])
+    stale = [each for scope in inner for each in keys_within(run, scope, prefix)]
+    for plan in members:
+        copies = list(run.within(run.tasks[plan.id], prefix))
         # The next copies number their tries on from the highest, so that no log is written over.
         tries = max(copy.record.try_number for copy in copies)
-        notes = InstanceNotes(group_retries=copies[0].record.notes.group_retries)
-        ledger.add(world, run, InstanceRecord(run.record.id, plan.id, prefix, None, tries, tries, notes=notes))
+        ledger.add(world, run, replace(copies[0].record, index=prefix, try_number=tries, tries_before=tries))
         for copy in copies:
             ledger.drop(world, copy)
-            world.step.changes.append(XComsCleared(run.record.id, plan.id, copy.record.index))
-    inner = {scope for plan in run.plan.members[scope_id] for scope in plan.spec.scopes[len(prefix) :]}
-    for each in [
-        each for each in [*run.sizes, *run.measuring] if each[0] in inner and each[1][: len(prefix)] == prefix
-    ]:
+    for each in stale:
         forget_size(world, run, each)
         run.sizes.pop(each, None)
         run.gates.pop(each, None)
-
-
-def archive(world: World, record: InstanceRecord) -> None:
-    """Keep the record of a try that ran."""
-    if record.started_at is not None:
-        world.step.changes.append(TryArchived(record))
 
 
 def _measured(world: World, run: Run, key: tuple[str, Index], size: int | str) -> None:

@@ -1,11 +1,12 @@
 """A DAG's structure, worked out once for all its runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from headrace.engine import rules
+from headrace.model.groups import groups_from
 from headrace.model.spec import DagSpec, GroupSpec, TaskSpec
 from headrace.model.states import TriggerRule, WeightRule
 
@@ -21,7 +22,7 @@ class Dependant(NamedTuple):
 class TaskPlan:
     """One task, and those that depend on it."""
 
-    __slots__ = ("dependants", "id", "is_leaf", "priority", "retry_groups", "spec", "upstream")
+    __slots__ = ("dependants", "feeds", "gates", "id", "is_leaf", "priority", "retry_groups", "spec", "upstream")
 
     def __init__(self, spec: TaskSpec) -> None:
         self.id = spec.task_id
@@ -31,8 +32,12 @@ class TaskPlan:
         self.priority = spec.priority_weight
         #: Whether its failure fails the run.
         self.is_leaf = False
-        #: The groups around it that have retries, innermost first.
-        self.retry_groups: list[GroupSpec] = []
+        #: The groups around it that have retries, innermost first, each with the number of mappings around its tasks.
+        self.retry_groups: list[tuple[GroupSpec, int]] = []
+        #: The mapped groups around it that limit their copies: the place of each among its scopes, and the limit.
+        self.gates: list[tuple[int, int]] = []
+        #: The mappings over its output.
+        self.feeds: list[str] = []
 
     def shared_depth(self, other: "TaskPlan") -> int:
         """How many mappings lie around both tasks."""
@@ -51,6 +56,8 @@ class Plan:
         self.tasks = {task.task_id: TaskPlan(task) for task in spec.tasks}
         self.scopes = {scope.scope_id: scope for scope in spec.scopes}
         self.groups = {group.group_id: group for group in spec.groups}
+        self.slas = {task.task_id: task.sla for task in spec.tasks if task.sla is not None}
+        self.depends_on_past = any(task.depends_on_past for task in spec.tasks)
         #: The tasks inside each mapping and each group.
         self.members: dict[str, list[TaskPlan]] = defaultdict(list)
         for task in self.tasks.values():
@@ -59,15 +66,12 @@ class Plan:
         for task in self.tasks.values():
             self._tie_distant(task, reach)
             task.priority += reach.inherited_weight(task)
-
-    def group_depth(self, group_id: str) -> int:
-        """How many mappings there are around a group's tasks, from the group outwards."""
-        return sum(group.group_id in self.scopes for group in self._groups_from(group_id))
-
-    def _groups_from(self, group_id: str | None) -> Iterator[GroupSpec]:
-        while group_id is not None:
-            yield self.groups[group_id]
-            group_id = self.groups[group_id].parent
+        for scope in spec.scopes:
+            for source in scope.sources if self.members[scope.scope_id] else ():
+                self.tasks[source].feeds.append(scope.scope_id)
+        for group in spec.groups:
+            if group.retries:
+                self._tie_group(self.members[group.group_id])
 
     def _place(self, task: TaskPlan) -> None:
         downstream = [self.tasks[task_id] for task_id in task.spec.downstream]
@@ -75,12 +79,27 @@ class Plan:
         for each in downstream:
             each.upstream.append(task)
             task.add_dependant(each, rules.UPSTREAM)
-        groups = list(self._groups_from(task.spec.group))
-        task.retry_groups = [group for group in groups if group.retries]
+        groups = list(groups_from(self.groups, task.spec.group))
+        for position, group in enumerate(groups):
+            depth = sum(each.group_id in self.scopes for each in groups[position:])
+            if group.retries:
+                task.retry_groups.append((group, depth))
+            if group.max_active_copies and group.group_id in self.scopes:
+                task.gates.insert(0, (depth - 1, group.max_active_copies))
         for container in {*task.spec.scopes, *(group.group_id for group in groups)}:
             self.members[container].append(task)
-        for source in {source for scope in task.spec.scopes for source in self.scopes[scope].sources}:
-            self.tasks[source].add_dependant(task, rules.SOURCE)
+        for source_id in sorted({source for scope in task.spec.scopes for source in self.scopes[scope].sources}):
+            source = self.tasks[source_id]
+            is_grouped = any(scope != source_id for scope in source.spec.scopes[source.shared_depth(task) :])
+            source.add_dependant(task, rules.GROUPED_SOURCE if is_grouped else rules.SOURCE)
+
+    def _tie_group(self, members: list[TaskPlan]) -> None:
+        inside = set(members)
+        followers = {each.task: None for task in members for each in task.dependants if each.task not in inside}
+        for follower in followers:
+            if follower.spec.trigger_rule is not TriggerRule.ALWAYS:
+                for task in members:
+                    task.add_dependant(follower, rules.GROUP)
 
     def _tie_distant(self, task: TaskPlan, reach: "_Reach") -> None:
         if task.spec.skips is None and task.spec.role != "setup":
@@ -100,6 +119,8 @@ class Plan:
             for each in downstream:
                 if each.spec.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
                     task.add_dependant(each, rules.SETUP)
+                    for between in reach.tasks_in(reach.below[task.id] & reach.above_any([each])):
+                        between.add_dependant(each, rules.SCOPE)
 
 
 class _Reach:

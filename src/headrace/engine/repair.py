@@ -1,16 +1,16 @@
 """Overriding the course of a run: clearing, marking, aborting, and retrying a whole group."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec.structs import replace
 
-from headrace.engine import judging, ledger, mapping, waiting
+from headrace.engine import ledger, mapping, waiting
 from headrace.engine.world import Instance, Run, World
-from headrace.model.changes import XComsCleared
+from headrace.model.changes import TryArchived, XComsCleared
 from headrace.model.effects import StopAttempt
+from headrace.model.groups import groups_from
 from headrace.model.records import NO_NOTES, Index, InstanceNotes
-from headrace.model.states import FINISHED, TaskState
+from headrace.model.states import ACTIVE_RUNS, FINISHED, TaskState
 
 
 def notify(world: World, instance: Instance, occasion: str, called_back: bool = False) -> None:
@@ -30,68 +30,94 @@ def select(run: Run, keys: Iterable[tuple[str, Index]]) -> list[Instance]:
 
 def mark(world: World, instance: Instance, state: TaskState, reason: str) -> None:
     """Give an instance a final state. If it is running, what follows it still waits until its process has gone."""
-    was_running = instance.record.state is TaskState.RUNNING
+    was_under_way = is_under_way(instance)
     _interrupt(world, instance, reason)
-    notes = replace(instance.record.notes, wait=None)
+    notes = replace(instance.record.notes, wait=None, retries_group=None)
     ledger.update(world, instance, state=state, reason=reason, ended_at=world.now, not_before=None, notes=notes)
-    if was_running and state is TaskState.FAILED:
+    if was_under_way and state is TaskState.FAILED:
         notify(world, instance, "failure")
 
 
+def is_under_way(instance: Instance) -> bool:
+    """Whether it has begun and not finished: it is running, waiting in mid-try, or between tries."""
+    record = instance.record
+    if record.state is TaskState.SCHEDULED:
+        return record.notes.wait is not None or record.try_number > record.tries_before + 1
+    return record.state not in (None, TaskState.RESTARTING, *FINISHED)
+
+
 def abort(world: World, run: Run, reason: str, spare_teardowns: bool = False) -> None:
-    """Fail what has started and skip what has not."""
-    started = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE, TaskState.UP_FOR_RETRY)
+    """Fail what has started and skip what has not. No group is retried for a failure so far."""
     for instance in run.instances():
-        state = instance.record.state
-        if state not in FINISHED and not (spare_teardowns and instance.task.plan.spec.role == "teardown"):
-            mark(world, instance, TaskState.FAILED if state in started else TaskState.SKIPPED, reason)
-
-
-def clear(world: World, run: Run, instances: list[Instance], reason: str, **fields: Any) -> None:
-    """Have these instances run again. A mapping that is cleared whole, with its source, is measured anew."""
-    for instance in instances:
         record = instance.record
-        _interrupt(world, instance, reason)
-        if record.state not in (TaskState.UP_FOR_RETRY, TaskState.RESTARTING):
-            mapping.archive(world, record)
-        # A try that never began keeps its number.
-        tries = record.try_number - (record.state is TaskState.SCHEDULED and record.started_at is None)
-        world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
-        judging.forget_past(world, run, instance.task)
-        blank = {"scheduled_at": None, "started_at": None, "ended_at": None, "not_before": None, "notes": NO_NOTES}
-        state = None if record.attempt is None else TaskState.RESTARTING
-        ledger.update(world, instance, state=state, try_number=tries, tries_before=tries, reason=None, **blank | fields)
-    for key in _mappings_fed_by(run, instances):
-        mapping.forget_size(world, run, key)
-        _fold_if_idle(world, run, key)
+        if record.notes.retries_group:
+            ledger.update(world, instance, notes=replace(record.notes, retries_group=None))
+        elif record.state not in FINISHED and not (spare_teardowns and instance.task.plan.spec.role == "teardown"):
+            mark(world, instance, TaskState.FAILED if is_under_way(instance) else TaskState.SKIPPED, reason)
+
+
+def clear(world: World, run: Run, instances: list[Instance], reason: str) -> None:
+    """Have these instances run again. A mapping of which no copy is left standing is measured anew."""
+    for instance in instances:
+        _reset(world, instance, reason, NO_NOTES, None)
+    _refold(world, run, instances, 0)
 
 
 def finish_stopping(world: World, instance: Instance) -> None:
     """The process of an instance that was marked or cleared has gone."""
-    restarting = instance.record.state is TaskState.RESTARTING
-    ledger.update(world, instance, attempt=None, state=None if restarting else instance.record.state)
-    for depth, scope_id in enumerate(
-        instance.task.plan.spec.scopes[: len(instance.record.index)] if restarting else ()
-    ):
-        key = (scope_id, instance.record.index[:depth])
-        if any(source.standing is None for source in _sources(instance.run, key)):
-            _fold_if_idle(world, instance.run, key)
+    if instance.record.state is not TaskState.RESTARTING:
+        ledger.update(world, instance, attempt=None)
+        return
+    ledger.update(world, instance, attempt=None, state=None)
+    _refold(world, instance.run, [instance], 0)
 
 
-def retry_group(world: World, failed: Instance) -> bool:
-    """Run again the innermost group around a failed instance that has retries left, if there is one."""
-    run, used = failed.run, failed.record.notes.group_retries
-    groups = failed.task.plan.retry_groups
-    for position, group in enumerate(groups):
-        if used.get(group.group_id, 0) < group.retries:
-            prefix = failed.record.index[: run.plan.group_depth(group.group_id)]
-            members = select(run, [(task.id, prefix) for task in run.plan.members[group.group_id]])
-            counts = {outer.group_id: used.get(outer.group_id, 0) for outer in groups[position:]}
-            counts[group.group_id] += 1
-            fields = {"notes": InstanceNotes(group_retries=counts), "not_before": world.now + group.retry_delay}
-            clear(world, run, members, f'group "{group.group_id}" is being retried', **fields)
-            return True
-    return False
+def group_to_retry(failed: Instance) -> str | None:
+    """The innermost group around an instance that has retries left."""
+    used = failed.record.notes.group_retries
+    groups = (group for group, _ in failed.task.plan.retry_groups)
+    return next((group.group_id for group in groups if used.get(group.group_id, 0) < group.retries), None)
+
+
+def retry_group(world: World, run: Run, group_id: str, prefix: Index) -> None:
+    """A copy of a group has finished, teardowns and all: run it again if a failure in it asked for that."""
+    if (group_id, prefix) in run.group_work or run.record.state not in ACTIVE_RUNS:
+        return
+    members = select(run, [(task.id, prefix) for task in run.plan.members[group_id]])
+    failed = next((each for each in members if each.record.notes.retries_group == group_id), None)
+    if failed is None:
+        return
+    around = {group.group_id for group in groups_from(run.plan.groups, group_id)}
+    counts = {each: count for each, count in failed.record.notes.group_retries.items() if each in around}
+    notes = InstanceNotes(group_retries=counts | {group_id: counts.get(group_id, 0) + 1})
+    not_before = world.now + run.plan.groups[group_id].retry_delay
+    for instance in members:
+        _reset(world, instance, f'group "{group_id}" is being retried', notes, not_before)
+    _refold(world, run, members, len(prefix))
+
+
+def _reset(world: World, instance: Instance, reason: str, notes: InstanceNotes, not_before: float | None) -> None:
+    record = instance.record
+    _interrupt(world, instance, reason)
+    if record.started_at is not None and record.state is not TaskState.UP_FOR_RETRY:
+        cut_short = {"state": TaskState.FAILED, "ended_at": world.now, "reason": reason}
+        ending = {} if record.state in FINISHED else cut_short
+        world.step.changes.append(TryArchived(replace(record, attempt=None, **ending)))
+    # A try that never began keeps its number.
+    tries = record.try_number - (record.state is TaskState.SCHEDULED and record.started_at is None)
+    world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
+    if instance.task.past is True:
+        instance.task.past = None
+    ledger.update(
+        world,
+        instance,
+        state=None if record.attempt is None else TaskState.RESTARTING,
+        try_number=tries,
+        tries_before=tries,
+        not_before=not_before,
+        notes=notes,
+        **dict.fromkeys(("scheduled_at", "started_at", "ended_at", "reason")),
+    )
 
 
 def _interrupt(world: World, instance: Instance, reason: str) -> None:
@@ -103,31 +129,23 @@ def _interrupt(world: World, instance: Instance, reason: str) -> None:
         world.step.effects.append(StopAttempt(instance.record.attempt, reason))
 
 
-def _sources(run: Run, key: tuple[str, Index]) -> list[Instance]:
-    scope_id, prefix = key
-    member = run.plan.members[scope_id][0]
-    sources = [run.tasks[source] for source in run.plan.scopes[scope_id].sources]
-    return [each for task in sources for each in run.within(task, prefix[: task.plan.shared_depth(member)])]
-
-
-def _mappings_fed_by(run: Run, cleared: list[Instance]) -> list[tuple[str, Index]]:
-    """Outermost first: the mappings whose source is among `cleared`, or that have a stand-in there."""
-    chosen = set(cleared)
-    task_ids = {instance.record.task_id for instance in cleared}
-    stand_ins = {mapping.next_scope(instance) for instance in cleared if mapping.is_unexpanded(instance)}
-    fed = [
-        key
-        for key in [*run.sizes, *run.measuring]
-        if key in stand_ins
-        or (not task_ids.isdisjoint(run.plan.scopes[key[0]].sources) and not chosen.isdisjoint(_sources(run, key)))
-    ]
-    return sorted(fed, key=lambda key: len(key[1]))
-
-
-def _fold_if_idle(world: World, run: Run, key: tuple[str, Index]) -> None:
-    members = select(run, [(task.id, key[1]) for task in run.plan.members[key[0]]])
-    if not run.sizes.get(key):
-        # Its question may have been withdrawn, so each stand-in asks again.
-        world.to_judge.extend(members)
-    elif all(member.record.state is None for member in members):
-        mapping.fold(world, run, key)
+def _refold(world: World, run: Run, cleared: list[Instance], least_depth: int) -> None:
+    """Have the mappings around these instances, and those over their output, measured anew where they can be."""
+    keys: dict[tuple[str, Index], None] = {}
+    fed: dict[tuple[str, Index], None] = {}
+    for instance in cleared:
+        plan, index = instance.task.plan, instance.record.index
+        for depth, scope_id in enumerate(plan.spec.scopes[: len(index) + 1]):
+            if depth >= least_depth:
+                keys[scope_id, index[:depth]] = None
+        for scope_id in plan.feeds:
+            fed[scope_id, index[: plan.shared_depth(run.plan.members[scope_id][0])]] = None
+    keys |= {key: None for scope_id, prefix in fed for key in mapping.keys_within(run, scope_id, prefix)}
+    for key in sorted(keys, key=lambda key: len(key[1])):
+        members = (each for task in run.plan.members[key[0]] for each in run.within(run.tasks[task.id], key[1]))
+        if not run.sizes.get(key):
+            mapping.forget_size(world, run, key)
+            # Its question may have been withdrawn, so each stand-in asks again.
+            world.to_judge.extend(members)
+        elif run.plan.scopes[key[0]].size is None and all(each.record.state is None for each in members):
+            mapping.fold(world, run, key)

@@ -29,6 +29,8 @@ class Fact(IntEnum):
     SOURCE_SKIPPED = auto()
     SKIPPER_PENDING = auto()
     TOLD_TO_SKIP = auto()
+    GROUP_PENDING = auto()
+    SCOPE_PENDING = auto()
 
 
 #: A kind of dependency: the fact that each standing of the other task makes. None stands for "unfinished".
@@ -56,8 +58,14 @@ SOURCE: Tie = {
     TaskState.REMOVED: Fact.SOURCE_FAILED,
     TaskState.SKIPPED: Fact.SOURCE_SKIPPED,
 }
+#: The task's output is mapped over, and is whatever its successful copies in a mapped group returned.
+GROUPED_SOURCE: Tie = {None: Fact.SOURCE_PENDING}
 #: The task may order a skip. Its order counts only where it names the dependent task.
 SKIPPER: Tie = {None: Fact.SKIPPER_PENDING, TaskState.SUCCESS: Fact.TOLD_TO_SKIP}
+#: The task is in a group with retries, of which no outcome counts outside until the whole group has finished.
+GROUP: Tie = {None: Fact.GROUP_PENDING}
+#: The task lies between a setup and its teardown, which waits for it even if the tasks after it have been decided.
+SCOPE: Tie = {None: Fact.SCOPE_PENDING}
 
 
 class Act(Enum):
@@ -106,12 +114,14 @@ EAGER_RULES = frozenset({TriggerRule.ONE_SUCCESS, TriggerRule.ONE_FAILED, Trigge
 def verdict(rule: TriggerRule, present: int, unexpanded: bool) -> Verdict:
     """The verdict for a task with this rule. Bit `n` of `present` says that `Fact(n)` holds."""
     facts = frozenset(fact for fact in Fact if present >> fact & 1)
+    if Fact.GROUP_PENDING in facts:
+        return Verdict(Act.WAIT, "a group upstream has retries, and has not finished")
     if Fact.TOLD_TO_SKIP in facts:
         return Verdict(Act.SKIP, "a branch or short circuit upstream skipped it")
     checks: list[Callable[[TriggerRule, _Facts], Verdict]] = [_by_setups, _by_rule]
     if rule is TriggerRule.ALL_DONE_SETUP_SUCCESS:
         checks = [_by_rule, _as_teardown]
-    for check in [*checks, *[_by_sources] * unexpanded]:
+    for check in [*checks, _by_sources if unexpanded else _by_cleared_sources]:
         found = check(rule, facts)
         if found.act is Act.RUN:
             continue
@@ -150,6 +160,8 @@ def _by_setups(rule: TriggerRule, facts: _Facts) -> Verdict:
 
 
 def _as_teardown(rule: TriggerRule, facts: _Facts) -> Verdict:
+    if Fact.SCOPE_PENDING in facts:
+        return Verdict(Act.WAIT, "the tasks between its setup and it have not finished")
     if Fact.SETUP_SUCCESS in facts:
         return _RUN
     if Fact.SETUP_FAILED in facts:
@@ -163,3 +175,7 @@ def _by_sources(rule: TriggerRule, facts: _Facts) -> Verdict:
     if Fact.SOURCE_PENDING in facts:
         return Verdict(Act.WAIT, "the task that it maps over has not finished")
     return Verdict(Act.SKIP, "the task that it maps over was skipped") if Fact.SOURCE_SKIPPED in facts else _RUN
+
+
+def _by_cleared_sources(rule: TriggerRule, facts: _Facts) -> Verdict:
+    return _by_sources(rule, facts & {Fact.SOURCE_PENDING})

@@ -1,20 +1,15 @@
 """A run's life: queued, started, restored after a restart, reopened, ended."""
 
 from functools import partial
-from heapq import heapify, heappop, heappush
-from typing import Any
+from math import inf
 
-from msgspec.structs import replace
-
-from headrace.engine import judging, ledger, mapping, repair, waiting
+from headrace.engine import deadlines, judging, ledger, mapping, repair, waiting
 from headrace.engine.plan import Plan
 from headrace.engine.world import Dag, Instance, Run, RunLine, TaskRun, World
-from headrace.model.changes import PauseSet
 from headrace.model.events import RunRequested, RunRestored
-from headrace.model.moments import iso
 from headrace.model.records import InstanceRecord, RunRecord, instance_name
 from headrace.model.spec import DagSpec
-from headrace.model.states import ACTIVE_RUNS, FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState
+from headrace.model.states import ACTIVE_RUNS, FAILURES, RunState, TaskState
 
 
 def create(world: World, request: RunRequested) -> Run:
@@ -37,8 +32,9 @@ def create(world: World, request: RunRequested) -> Run:
     )
     world.step.changes.append(record)
     run = _enter(world, request.spec, record)
-    if request.backfill is not None and request.logical_date is not None:
-        run.dag.covered.add(request.logical_date)
+    dag, date = run.dag, request.logical_date
+    if request.backfill is not None and date is not None and dag.spec and dag.spec.schedule:
+        dag.covered |= {date} if dag.last_tick is None or date > dag.last_tick.start else set()
     _queue(world, run)
     return run
 
@@ -53,8 +49,11 @@ def restore(world: World, event: RunRestored) -> None:
         for depth, position in enumerate(record.index):
             key = (scopes[depth], record.index[:depth])
             run.sizes[key] = max(run.sizes.get(key, 0), position + 1)
-    for instance in [ledger.add(world, run, record, stored=True) for record in event.instances]:
+    instances = [ledger.add(world, run, record, stored=True) for record in event.instances]
+    for instance in instances:
         _take_up(world, instance)
+    if run.gates:
+        ledger.restore_gates(instances)
     if event.run.state is RunState.RUNNING:
         _admit(world, run)
         world.to_close[run] = None
@@ -64,24 +63,44 @@ def restore(world: World, event: RunRestored) -> None:
 
 def reopen(world: World, run: Run) -> None:
     """After a run's instances were changed by hand, let a finished run go on from there."""
-    if run.record.state not in ACTIVE_RUNS:
-        _update(world, run, state=RunState.QUEUED, queued_at=world.now, started_at=None, ended_at=None, reason=None)
-        _leave_line(world, run)
-        _queue(world, run)
+    if run.record.state in ACTIVE_RUNS:
+        return
+    if run.unfinished or not run.tasks:
+        _requeue(world, run, queued_at=world.now)
+    else:
+        # Nothing is left to run, so it needs no place in line, and a paused DAG is no obstacle.
+        _conclude(world, run)
+        world.to_close[run] = None
+
+
+def open_backfill(world: World, dag: Dag, backfill: int, most: int, backwards: bool) -> None:
+    """Set the limit and the order of a backfill's runs, before or after they have been restored."""
+    dag.backfills[backfill] = (most, backwards)
+    if old := dag.lines.get(backfill):
+        line = dag.lines[backfill] = RunLine(most, backwards)
+        line.running = old.running
+        for run in old.queued:
+            line.join(run)
+        world.to_feed[dag] = None
 
 
 def start_queued(world: World, dag: Dag) -> None:
     """Start each queued run of the DAG for which there is room."""
-    for backfill, line in dag.lines.items():
-        while line.queued and line.running < line.limit and (backfill is not None or not dag.paused):
-            _start(world, heappop(line.queued)[2])
+    for backfill, line in list(dag.lines.items()):
+        while line.queued and (backfill is not None or not dag.paused):
+            if line.running >= line.limit and not _make_way(world, line):
+                break
+            _start(world, line.first())
+        if backfill is not None and not line.queued and not line.running:
+            del dag.lines[backfill]
 
 
 def end(world: World, run: Run, state: RunState, reason: str | None) -> None:
     """Give a run its final state. It stays in memory until its last process has gone."""
-    _unqueue(run)
+    deadlines.check_due(world, run)
+    line_of(run).leave(run)
     _disarm(world, run)
-    _update(world, run, state=state, ended_at=world.now, reason=reason)
+    world.update_run(run, state=state, ended_at=world.now, reason=reason)
     world.to_close[run] = None
     occasion = "success" if state is RunState.SUCCESS else "failure"
     if occasion in run.plan.spec.callbacks:
@@ -91,8 +110,7 @@ def end(world: World, run: Run, state: RunState, reason: str | None) -> None:
     dag, most = run.dag, run.plan.spec.max_consecutive_failed_runs
     dag.failures = dag.failures + 1 if state is RunState.FAILED else 0
     if 0 < most <= dag.failures and dag.spec and not dag.paused:
-        world.admission.resize(dag.gate, 0)
-        world.step.changes.append(PauseSet(dag.id, True))
+        world.set_paused(dag, True)
     waiting.announce(world, run, None)
 
 
@@ -101,12 +119,7 @@ def close(world: World, run: Run) -> None:
     if run.unfinished or run.record.state is RunState.QUEUED or run.record.id not in world.runs:
         return
     if run.record.state is RunState.RUNNING:
-        failed = [each for each in run.instances() if each.record.state in FAILURES]
-        fatal = run.plan.spec.fail_fast and any(each.task.plan.spec.decides_run for each in failed)
-        if fatal or any(each.task.plan.is_leaf for each in failed):
-            end(world, run, RunState.FAILED, _name_failures(failed))
-        else:
-            end(world, run, RunState.SUCCESS, None)
+        _conclude(world, run)
     for task in run.tasks.values():
         judging.forget_past(world, run, task)
     for key in list(run.measuring):
@@ -141,37 +154,65 @@ def set_limits(world: World, dag: Dag, spec: DagSpec) -> None:
     """Take the limits that span a DAG's runs from this version."""
     dag.lines[None].limit = spec.max_active_runs
     world.admission.resize(dag.limit, spec.max_active_tasks)
+    for task in spec.tasks:
+        most = task.max_active_tis_per_dag
+        if most is not None or task.task_id in dag.task_limits:
+            world.admission.resize(waiting.task_limit(dag, task.task_id, 0), inf if most is None else most)
 
 
 def line_of(run: Run) -> RunLine:
     """The runs with which this one shares a `max_active_runs`."""
-    return run.dag.lines.setdefault(run.record.backfill, RunLine(run.plan.spec.max_active_runs))
+    dag, backfill = run.dag, run.record.backfill
+    if backfill is not None and backfill not in dag.lines:
+        dag.lines[backfill] = RunLine(*dag.backfills.get(backfill, (run.plan.spec.max_active_runs, False)))
+    return dag.lines[backfill]
 
 
-def _update(world: World, run: Run, **fields: Any) -> None:
-    run.record = replace(run.record, **fields)
-    world.step.changes.append(run.record)
+def _conclude(world: World, run: Run) -> None:
+    failed = [each for each in run.instances() if each.record.state in FAILURES]
+    fatal = run.plan.spec.fail_fast and any(each.task.plan.spec.decides_run for each in failed)
+    state = RunState.FAILED if fatal or any(each.task.plan.is_leaf for each in failed) else RunState.SUCCESS
+    if state is not run.record.state:
+        end(world, run, state, _name_failures(failed) if state is RunState.FAILED else None)
 
 
 def _queue(world: World, run: Run) -> None:
     def join_line() -> None:
-        line, record = line_of(run), run.record
-        date = record.logical_date or record.run_after
-        heappush(line.queued, (-date if line.backwards else date, record.id, run))
+        line_of(run).join(run)
         world.to_feed[run.dag] = None
 
     if run.record.run_after > world.now:
         run.timers.append(world.timers.at(run.record.run_after, join_line))
     else:
         join_line()
-    _arm_deadlines(world, run)
+    deadlines.arm(world, run)
 
 
-def _unqueue(run: Run) -> None:
-    if run.record.state is RunState.QUEUED:
-        line = line_of(run)
-        line.queued = [entry for entry in line.queued if entry[2] is not run]
-        heapify(line.queued)
+def _requeue(world: World, run: Run, queued_at: float) -> None:
+    world.update_run(run, state=RunState.QUEUED, queued_at=queued_at, started_at=None, ended_at=None, reason=None)
+    _disarm(world, run)
+    _leave_line(world, run)
+    _queue(world, run)
+
+
+def _make_way(world: World, line: RunLine) -> bool:
+    """Queue again a run that can do nothing until an earlier one has run, if it has the place that one needs."""
+    first = line.first()
+    for task_id, waiters in first.dag.past_waiters.items():
+        for run in waiters:
+            if (
+                isinstance(run.tasks[task_id].past, str)
+                and run.record.state is RunState.RUNNING
+                and line_of(run) is line
+                and run.record.date > first.record.date
+                and not run.busy
+                and all(each.standing or each.record.state is None for each in run.instances())
+            ):
+                for task in run.tasks.values():
+                    judging.forget_past(world, run, task)
+                _requeue(world, run, run.record.queued_at)
+                return line.running < line.limit
+    return False
 
 
 def _leave_line(world: World, run: Run) -> None:
@@ -181,7 +222,8 @@ def _leave_line(world: World, run: Run) -> None:
 
 
 def _start(world: World, run: Run) -> None:
-    _update(world, run, state=RunState.RUNNING, started_at=world.now)
+    line_of(run).leave(run)
+    world.update_run(run, state=RunState.RUNNING, started_at=world.now)
     if run.tasks:
         world.to_judge.extend(run.instances())
     populate(world, run)
@@ -193,7 +235,7 @@ def _admit(world: World, run: Run) -> None:
     run.admitted = True
     line_of(run).running += 1
     _disarm(world, run)
-    _arm_deadlines(world, run)
+    deadlines.arm(world, run)
     if (timeout := run.plan.spec.dagrun_timeout) is not None:
         moment = (run.record.started_at or world.now) + timeout
         run.timers.append(world.timers.at(moment, partial(_time_out, world, run)))
@@ -201,16 +243,7 @@ def _admit(world: World, run: Run) -> None:
 
 def _take_up(world: World, instance: Instance) -> None:
     record = instance.record
-    if record.started_at is not None or record.state is TaskState.SCHEDULED:
-        for gate, copy in ledger.gates(instance.run, instance.task, record.index):
-            if gate.unfinished[copy]:
-                gate.open.add(copy)
-    resumes = record.notes.wait is not None and record.notes.wait.resume is not None and record.state not in FINISHED
-    if record.attempt is not None or resumes:
-        wanted = waiting.needs(world, instance)
-        instance.held = tuple(need for need in wanted if record.attempt is not None or need[0].includes_deferred)
-        for limit, slots in instance.held:
-            limit.used += slots
+    waiting.take_slots(world, instance)
     if record.attempt is not None:
         world.attempts[record.attempt] = instance
     elif record.state is TaskState.SCHEDULED:
@@ -237,41 +270,3 @@ def _disarm(world: World, run: Run) -> None:
     for timer in run.timers:
         world.timers.cancel(timer)
     run.timers.clear()
-
-
-def _arm_deadlines(world: World, run: Run) -> None:
-    record, spec = run.record, run.plan.spec
-    # A backfill is late on purpose, so its SLAs count from when each run starts.
-    due_from = record.started_at if record.run_type is RunType.BACKFILL_JOB else record.run_after
-    for task in spec.tasks if due_from is not None else ():
-        if task.sla is not None and f"sla:{task.task_id}" not in record.alerted:
-            moment = (due_from or 0) + task.sla
-            run.timers.append(world.timers.at(moment, partial(_check_sla, world, run, task.task_id, moment)))
-    references = {"logical_date": record.logical_date, "queued_at": record.queued_at}
-    for position, deadline in enumerate(spec.deadlines):
-        reference = references[deadline.reference] if isinstance(deadline.reference, str) else deadline.reference
-        if reference is not None and f"deadline:{position}" not in record.alerted:
-            moment = reference + deadline.interval
-            run.timers.append(world.timers.at(moment, partial(_miss_deadline, world, run, position, moment)))
-
-
-def _check_sla(world: World, run: Run, task_id: str, moment: float) -> None:
-    instances = [each.record for each in run.tasks[task_id].instances.values()] if run.tasks else []
-    late = [each for each in instances or [InstanceRecord(run.record.id, task_id)] if each.state not in SUCCESSES]
-    if late:
-        _update(world, run, alerted=(*run.record.alerted, f"sla:{task_id}"))
-        reason = f'task "{task_id}" had not succeeded by {iso(moment)}'
-        if "sla_miss" in run.plan.spec.callbacks:
-            world.owe("callback", "sla_miss", run, late[0], reason)
-        if "sla_miss" in run.plan.tasks[task_id].spec.mails:
-            world.owe("mail", "sla_miss", run, late[0], reason)
-        if world.alerts:
-            world.owe("alert", "sla_miss", run, late[0], reason)
-
-
-def _miss_deadline(world: World, run: Run, position: int, moment: float) -> None:
-    _update(world, run, alerted=(*run.record.alerted, f"deadline:{position}"))
-    reason = f"the run had not finished by {iso(moment)}"
-    world.owe("callback", "deadline", run, None, reason, position)
-    if world.alerts:
-        world.owe("alert", "deadline", run, None, reason, position)

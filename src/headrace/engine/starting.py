@@ -11,6 +11,7 @@ from headrace.model.effects import FindTick
 from headrace.model.events import DagLoaded, RunRequested
 from headrace.model.records import ScheduleRecord, default_run_id
 from headrace.model.schedules import Continuous, Custom, Tick
+from headrace.model.spec import DagSpec
 from headrace.model.states import RunType
 from headrace.model.versions import MEANINGS
 
@@ -21,20 +22,23 @@ _TIMETABLE_RETRY = 60.0
 def load(world: World, event: DagLoaded) -> None:
     """Take a new version of a DAG."""
     dag = world.dag(event.spec.dag_id)
-    if dag.spec is None:
-        dag.last_tick, dag.covered, dag.failures = event.last_tick, set(event.covered), event.failures
-    if not any(run.record.version == dag.version for run in dag.runs.values()):
-        dag.plans.pop(dag.version, None)
-    dag.spec, dag.version = event.spec, event.version
+    old, spec = dag.spec, event.spec
+    if old is None:
+        # After a withdrawal, memory may be ahead of what the caller read.
+        dag.last_tick = dag.last_tick or event.last_tick
+        dag.covered, dag.failures = set(event.covered), event.failures
+    _set_version(dag, spec, event.version)
     runs.set_limits(world, dag, event.spec)
     waiting, dag.asset_events, dag.updated_assets = dag.asset_events, {}, set()
     queue_events(world, dag, tuple(waiting.values()))
-    find_tick(world, dag)
+    # Loading an unchanged schedule again must not lose a first run that has just come due.
+    if old is None or isinstance(spec.schedule, Custom) or _timing(old) != _timing(spec):
+        find_tick(world, dag)
 
 
 def withdraw(world: World, dag: Dag) -> None:
     """Start no more runs of a DAG."""
-    dag.spec = None
+    _set_version(dag, None, "")
     find_tick(world, dag)
 
 
@@ -77,14 +81,25 @@ def find_tick(world: World, dag: Dag) -> None:
         _found(world, dag, schedules.next_tick(spec.schedule, dag.last_tick, spec.window, world.now))
 
 
+def _set_version(dag: Dag, spec: DagSpec | None, version: str) -> None:
+    if version != dag.version and not any(run.record.version == dag.version for run in dag.runs.values()):
+        dag.plans.pop(dag.version, None)
+    dag.spec, dag.version = spec, version
+
+
+def _timing(spec: DagSpec) -> object:
+    return spec.schedule, spec.window, spec.version_assumed
+
+
+def _named_for(spec: DagSpec, tick: Tick) -> float:
+    by_start = MEANINGS[spec.airflow_version].runs_cover_intervals and not isinstance(spec.schedule, Continuous)
+    return tick.start if by_start else tick.run_after
+
+
 def _found(world: World, dag: Dag, tick: Tick | str | None) -> None:
     dag.question = None
-    if (
-        isinstance(tick, Tick)
-        and dag.last_tick
-        and tick.run_after <= dag.last_tick.run_after
-        and tick.start <= dag.last_tick.start
-    ):
+    spec, last = dag.spec, dag.last_tick
+    if spec and last and isinstance(tick, Tick) and _named_for(spec, tick) <= _named_for(spec, last):
         tick = "it gave a run that is not later than the last"
     if isinstance(tick, str):
         dag.timetable_fault, tick = tick, None
@@ -110,12 +125,12 @@ def _run_for_tick(world: World, dag: Dag, tick: Tick) -> None:
         # The tick may have waited so long that a later one is due, and without catch-up only that one runs.
         latest = schedules.next_tick(spec.schedule, dag.last_tick, spec.window, world.now)
         tick = latest if latest and latest.run_after <= world.now else tick
+        dag.covered = {date for date in dag.covered if date >= tick.start}
     dag.last_tick = tick
     if tick.start in dag.covered:
         dag.covered.discard(tick.start)
     else:
-        named_for = tick.start if MEANINGS[spec.airflow_version].runs_cover_intervals else tick.run_after
-        run_id = default_run_id(RunType.SCHEDULED, named_for)
+        run_id = default_run_id(RunType.SCHEDULED, _named_for(spec, tick))
         interval = (tick.start, tick.end)
         runs.create(
             world, RunRequested(spec, dag.version, run_id, RunType.SCHEDULED, tick.start, interval, tick.run_after)

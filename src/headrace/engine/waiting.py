@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from headrace.engine import ledger
 from headrace.engine.admission import Limit, Needs, Rank
-from headrace.engine.world import Instance, Run, WatchKey, World
+from headrace.engine.world import Dag, Instance, Run, WatchKey, World
 from headrace.model.effects import DropTrigger, HostTrigger
 from headrace.model.events import TriggerEnded
-from headrace.model.records import Watch
+from headrace.model.records import InstanceRecord, Watch
 from headrace.model.states import TaskState
 from headrace.model.versions import MEANINGS
 
@@ -18,27 +18,55 @@ from headrace.model.versions import MEANINGS
 def needs(world: World, instance: Instance) -> Needs:
     """The slots that an instance needs to run. The pool is last, so that it holds slots only for a task that can go."""
     run, task = instance.run, instance.task
+    if task.needs:
+        return task.needs
     spec, dag = task.plan.spec, run.dag
     limits = [world.queue(spec.queue)]
     if run.record.backfill is None:
         limits.append(dag.gate)
     if spec.max_active_tis_per_dagrun is not None:
-        task.limit = task.limit or Limit(
-            "max_active_tis_per_dagrun", spec.task_id, spec.max_active_tis_per_dagrun, True
-        )
-        limits.append(task.limit)
+        limits.append(Limit("max_active_tis_per_dagrun", spec.task_id, spec.max_active_tis_per_dagrun, True))
     if spec.max_active_tis_per_dag is not None:
-        limit = dag.task_limits.setdefault(spec.task_id, Limit("max_active_tis_per_dag", spec.task_id, 0, True))
-        world.admission.resize(limit, spec.max_active_tis_per_dag)
-        limits.append(limit)
+        limits.append(task_limit(dag, spec.task_id, spec.max_active_tis_per_dag))
     limits.append(dag.limit if MEANINGS[run.plan.spec.airflow_version].task_limit_spans_runs else run.limit)
-    return (*[(limit, 1) for limit in limits], (world.pool(spec.pool), spec.pool_slots))
+    task.needs = (*[(limit, 1) for limit in limits], (world.pool(spec.pool), spec.pool_slots))
+    return task.needs
+
+
+def task_limit(dag: Dag, task_id: str, most: int) -> Limit:
+    """A task's `max_active_tis_per_dag`, made with this size if it is new."""
+    return dag.task_limits.setdefault(task_id, Limit("max_active_tis_per_dag", task_id, most, True))
+
+
+def is_deferred(record: InstanceRecord) -> bool:
+    """Whether it has deferred in this try. It may be in line to resume, or have resumed."""
+    return record.notes.wait is not None and record.notes.wait.resume is not None
+
+
+def take_slots(world: World, instance: Instance) -> None:
+    """Count the slots that an instance's record shows it to have, whether or not they are free."""
+    record = instance.record
+    if record.attempt is not None or is_deferred(record):
+        wanted = needs(world, instance)
+        instance.held = tuple(need for need in wanted if record.attempt is not None or need[0].includes_deferred)
+        for limit, slots in instance.held:
+            limit.used += slots
+
+
+def recount_deferred(world: World) -> None:
+    """A pool has begun or ceased to count deferred tasks."""
+    for instance in [each for run in world.runs.values() for each in run.instances()]:
+        if instance.record.attempt is None and is_deferred(instance.record):
+            release(world, instance)
+            take_slots(world, instance)
+            if instance.ticket:
+                world.admission.withdraw(instance.ticket)
+                line_up(world, instance)
 
 
 def rank(instance: Instance) -> Rank:
     """Higher priority first, then the older run, then the lower index."""
-    run = instance.run.record
-    return -instance.task.plan.priority, run.logical_date or run.run_after, instance.record.index
+    return -instance.task.plan.priority, instance.run.record.date, instance.record.index
 
 
 def make_ready(world: World, instance: Instance, **fields: object) -> None:
@@ -109,7 +137,7 @@ def announce(world: World, run: Run, task_id: str | None) -> None:
 
 def stop_watching(world: World, instance: Instance) -> None:
     """Forget what the instance's last wait watched."""
-    wait = instance.record.notes.wait
+    wait, instance.woken = instance.record.notes.wait, False
     for key in _watch_keys(wait.watch) if wait else ():
         watchers = world.watchers.get(key, {})
         watchers.pop(instance, None)

@@ -11,13 +11,14 @@ from headrace.model.states import RunState, TaskState
 
 _NAMES_SHOWN = 5
 _INSTANCES_SHOWN = 50
+_NO_SCHEDULER = "no scheduler is starting tasks; run: headrace standalone"
 
 
-def of_dag(world: World, dag: Dag) -> list[str]:
+def of_dag(world: World, dag: Dag | None) -> list[str]:
     """Why no new run is starting."""
-    spec, line = dag.spec, dag.lines[None]
-    if spec is None:
+    if dag is None or dag.spec is None:
         return ["no file in the DAG folder has it now, so it starts no runs"]
+    spec, line = dag.spec, dag.lines[None]
     reasons = [_paused(dag.id)] if dag.paused else []
     if spec.schedule and spec.version_assumed:
         reasons.append(
@@ -62,6 +63,8 @@ def of_queued_run(world: World, run: Run) -> str:
         return f"it is queued until {iso(run.record.run_after, run.plan.spec.zone)}"
     if run.dag.paused and run.record.backfill is None:
         return _paused(run.dag.id)
+    if world.parallelism == 0:
+        return f"it is queued, but {_NO_SCHEDULER}"
     line = runs.line_of(run)
     return f"it is queued until one of {line.running} active runs ends, since max_active_runs is {line.limit}"
 
@@ -89,7 +92,9 @@ def of_instance(world: World, instance: Instance) -> str:
 
 def of_finished(record: InstanceRecord) -> str:
     """How an instance ended."""
-    return f"it ended as {record.state}" + (f": {record.reason}" if record.reason else "")
+    ended = f"it ended as {record.state}" + (f": {record.reason}" if record.reason else "")
+    group_id = record.notes.retries_group
+    return f'{ended}; group "{group_id}" is retried once its other tasks have finished' if group_id else ended
 
 
 def _paused(dag_id: str) -> str:
@@ -114,6 +119,8 @@ def _unscheduled(instance: Instance) -> str:
         return f"{reason}: {_some(pending)}" if pending else reason
     if mapping.is_unexpanded(instance):
         return "a worker is counting what it maps over"
+    if instance in run.held_back:
+        return "it was cleared, and waits until the run's other cleared tasks have been stopped"
     if isinstance(task.past, str):
         return f"it has depends_on_past, and {task.past}; clear that task or mark it as a success"
     for gate, copy in ledger.gates(run, task, record.index):
@@ -130,7 +137,7 @@ def _unadmitted(world: World, instance: Instance) -> str:
     if limit is not None:
         return _limited(limit, instance)
     if world.parallelism == 0:
-        return "it is ready, but no scheduler is starting tasks; run: headrace standalone"
+        return f"it is ready, but {_NO_SCHEDULER}"
     return f"all {world.parallelism} slots of the setting parallelism are in use"
 
 

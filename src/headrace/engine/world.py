@@ -2,20 +2,25 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
 from math import inf
 from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from headrace.engine.admission import Admission, Limit, Needs, Ticket
 from headrace.engine.plan import Plan, TaskPlan
 from headrace.engine.rules import Fact
 from headrace.engine.timers import Timer, Timers
 from headrace.model.assets import AssetEvent, AssetKey
-from headrace.model.changes import Change
+from headrace.model.changes import Change, PauseSet
 from headrace.model.effects import Deliver, Effect
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord
 from headrace.model.schedules import Tick
 from headrace.model.spec import DEFAULT_POOL, DagSpec
 from headrace.model.states import FINISHED, TaskState
+
+_FACTS = len(Fact)
 
 
 class Step(NamedTuple):
@@ -56,14 +61,14 @@ class Tally:
     __slots__ = ("counts", "present")
 
     def __init__(self) -> None:
-        self.counts = [0] * len(Fact)
+        self.counts = [0] * _FACTS
         self.present = 0
 
 
 class TaskRun:
     """One task within one run."""
 
-    __slots__ = ("instances", "limit", "past", "plan", "tallies", "unfinished")
+    __slots__ = ("instances", "needs", "past", "plan", "tallies", "unfinished")
 
     def __init__(self, plan: TaskPlan) -> None:
         self.plan = plan
@@ -71,7 +76,8 @@ class TaskRun:
         #: An instance's facts are those at every prefix of its index.
         self.tallies: dict[Index, Tally] = defaultdict(Tally)
         self.unfinished = 0
-        self.limit: Limit | None = None
+        #: The slots that each instance needs, once one has been ready.
+        self.needs: Needs = ()
         #: For `depends_on_past`: not asked, the open question, the obstacle, or True.
         self.past: int | str | Literal[True] | None = None
 
@@ -83,7 +89,7 @@ class CopyGate:
         self.limit = limit
         self.unfinished: Counter[int] = Counter()
         self.open: set[int] = set()
-        self.waiting: dict[int, list[Instance]] = {}
+        self.waiting: dict[int, dict[Instance, None]] = {}
         self.line: deque[int] = deque()
 
 
@@ -99,6 +105,11 @@ class Run:
         self.sizes: dict[tuple[str, Index], int] = {}
         self.measuring: dict[tuple[str, Index], int | str] = {}
         self.gates: dict[tuple[str, Index], CopyGate] = {}
+        #: The unfinished instances in each copy of a group that has retries.
+        self.group_work: dict[tuple[str, Index], int] = {}
+        #: Cleared instances whose process is still there, and the sources of mappings that wait for them to go.
+        self.restarting = 0
+        self.held_back: dict[Instance, None] = {}
         self.unfinished = 0
         #: Instances that are ready or running.
         self.busy = 0
@@ -127,7 +138,27 @@ class RunLine:
         self.limit = limit
         self.backwards = backwards
         self.running = 0
-        self.queued: list[tuple[float, int, Run]] = []
+        self.queued: set[Run] = set()
+        #: May also hold runs that have left `queued`.
+        self._order: list[tuple[float, int, int, Run]] = []
+        self._joined = 0
+
+    def join(self, run: Run) -> None:
+        """Queue a run. One that needs the run before it is never put ahead of that."""
+        sign = -1 if self.backwards and not run.plan.depends_on_past else 1
+        self._joined += 1
+        self.queued.add(run)
+        heappush(self._order, (sign * run.record.date, run.record.id, self._joined, run))
+
+    def leave(self, run: Run) -> None:
+        """Take a run out of the queue, if it is there."""
+        self.queued.discard(run)
+        while self._order and self._order[0][3] not in self.queued:
+            heappop(self._order)
+
+    def first(self) -> Run:
+        """The queued run that starts next."""
+        return self._order[0][3]
 
 
 class Dag:
@@ -141,6 +172,8 @@ class Dag:
         self.plans: dict[str, Plan] = {}
         self.runs: dict[str, Run] = {}
         self.lines: dict[int | None, RunLine] = {None: RunLine(16)}
+        #: Each backfill's `max_active_runs`, and whether it goes backwards. It has a line only while it has runs.
+        self.backfills: dict[int, tuple[int, bool]] = {}
         #: Has no slots while the DAG is paused.
         self.gate = Limit("paused", dag_id, inf)
         self.limit = Limit("max_active_tasks", dag_id, 16)
@@ -189,6 +222,7 @@ class World:
         self.questions: dict[int, Callable[[Any], None]] = {}
         #: Work that the event has left to do: instances to judge, tasks that have ended, runs and DAGs to look at.
         self.to_judge: deque[Instance] = deque()
+        self.ended_groups: deque[tuple[Run, str, Index]] = deque()
         self.ended_tasks: list[tuple[Run, TaskRun]] = []
         self.to_close: dict[Run, None] = {}
         self.to_feed: dict[Dag, None] = {}
@@ -215,6 +249,16 @@ class World:
     def queue_capacity(self, name: str) -> float:
         """Unlimited if the queue is served."""
         return inf if self.served_queues is None or name in self.served_queues else 0
+
+    def set_paused(self, dag: Dag, paused: bool) -> None:
+        """Pause or unpause a DAG."""
+        self.admission.resize(dag.gate, 0 if paused else inf)
+        self.step.changes.append(PauseSet(dag.id, paused))
+
+    def update_run(self, run: Run, **fields: Any) -> None:
+        """Change a run's record."""
+        run.record = replace(run.record, **fields)
+        self.step.changes.append(run.record)
 
     def ask(self, then: Callable[[Any], None]) -> int:
         """Open a question. Removing it from `questions` withdraws it."""

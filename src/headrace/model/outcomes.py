@@ -20,6 +20,8 @@ class Failed(Struct, frozen=True, tag=True):
 
     reason: str
     may_retry: bool = True
+    #: How long the next try waits, in place of the task's own delay and backoff.
+    retry_delay: float | None = None
 
 
 class Skipped(Struct, frozen=True, tag=True):

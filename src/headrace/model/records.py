@@ -58,8 +58,13 @@ class RunRecord(Struct, frozen=True):
     reason: str | None = None
     triggered_by: str | None = None
     backfill: int | None = None
-    #: The SLAs and deadlines that it has been reported for.
+    #: The SLAs and deadlines that it has been reported for, and after "met:" those that a clear must not reopen.
     alerted: tuple[str, ...] = ()
+
+    @property
+    def date(self) -> float:
+        """What runs are ordered by: the logical date, or `run_after` for a run without one."""
+        return self.run_after if self.logical_date is None else self.logical_date
 
 
 class Watch(Struct, frozen=True, omit_defaults=True):
@@ -113,6 +118,8 @@ class InstanceNotes(Struct, frozen=True, omit_defaults=True):
     skips: tuple[str, ...] = ()
     #: How often each group around it has been retried.
     group_retries: dict[str, int] = {}
+    #: The group that its failure will have retried, once the rest of that group has finished.
+    retries_group: str | None = None
     #: Its rendered `map_index_template`.
     label: str | None = None
     #: What it watched in another DAG, so that clearing there can find it.

@@ -9,6 +9,9 @@ from msgspec import Struct
 from headrace.model import cron
 from headrace.model.moments import Zone
 
+#: The least time between the starts of continuous runs. With none, a DAG that takes no time would never yield.
+_CONTINUOUS_GAP = 1.0
+
 
 class Tick(Struct, frozen=True, array_like=True):
     """One scheduled run: when it may start, and the interval that it covers. Its logical date is `start`."""
@@ -138,8 +141,7 @@ def next_tick(schedule: BuiltIn, last: Tick | None, window: Window, now: float) 
         case Once():
             tick = None if last else _instant(now if window.earliest is None else window.earliest)
         case Continuous():
-            start = max(last.end if last else now, window.earliest or 0)
-            tick = Tick(max(start, now), start, max(start, now))
+            tick = _next_continuous(last, window, now)
         case Dates():
             tick = _next_date(schedule, last, window)
         case _:
@@ -230,6 +232,13 @@ def _next_firing(schedule: Firings, last: Tick | None, window: Window, now: floa
         firings.append(beat.after(latest) if missed else round(latest, 6))
     firing = max(firings)
     return Tick(firing, schedule.look_back.shift(firing, -1), firing)
+
+
+def _next_continuous(last: Tick | None, window: Window, now: float) -> Tick | None:
+    starts = [each for each in (last and last.end, window.earliest) if each is not None]
+    start = max(starts, default=now)
+    end = round(max(start, now, last.run_after + _CONTINUOUS_GAP if last else start), 6)
+    return None if window.latest is not None and end > window.latest else Tick(end, start, end)
 
 
 def _next_date(schedule: Dates, last: Tick | None, window: Window) -> Tick | None:

@@ -1,0 +1,178 @@
+"""What must hold of the engine's memory after every event, each worked out from scratch."""
+
+from collections import Counter
+
+from headrace.engine import judging, ledger, rules, waiting
+from headrace.engine.world import standing_of
+from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, TaskState
+
+WAITING = (TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
+
+
+def check_invariants(engine, database):
+    world = engine.world
+    assert not (world.to_judge or world.ended_groups or world.ended_tasks or world.to_close)
+    instances = [each for run in world.runs.values() for each in run.instances()]
+    _check_memory_equals_database(world, database)
+    for run in world.runs.values():
+        _check_counts(run)
+        _check_tallies(run)
+        _check_gates(run)
+    for instance in instances:
+        _check_it_will_be_woken(world, instance)
+    _check_slots(world, instances)
+    _check_lines(world)
+    _check_nothing_leaks(world, instances)
+
+
+def _check_memory_equals_database(world, database):
+    assert {key for key, run in database.runs.items() if run.state in ACTIVE_RUNS} <= set(world.runs)
+    for key, run in world.runs.items():
+        assert run.record == database.runs[key]
+        records = {(each.record.task_id, each.record.index): each.record for each in run.instances()}
+        assert records == database.instances[key]
+        assert run.dag.runs[run.record.run_id] is run
+    for dag in world.dags.values():
+        assert dag.paused == (dag.id in database.paused)
+        assert dag.spec is None or dag.last_tick == database.last_ticks.get(dag.id)
+
+
+def _check_counts(run):
+    instances = run.instances()
+    unfinished = [each for each in instances if standing_of(each.record) is None]
+    assert all(each.standing is standing_of(each.record) for each in instances)
+    assert run.unfinished == len(unfinished)
+    assert run.busy == sum(each.record.state in (TaskState.SCHEDULED, TaskState.RUNNING) for each in instances)
+    assert run.restarting == sum(each.record.state is TaskState.RESTARTING for each in instances)
+    assert run.group_work == Counter(
+        (group.group_id, each.record.index[:depth])
+        for each in unfinished
+        for group, depth in each.task.plan.retry_groups
+    )
+    for task in run.tasks.values():
+        assert task.unfinished == sum(each.task is task for each in unfinished)
+        assert set(run.within(task, ())) == set(task.instances.values()), "the sizes of its mappings are wrong"
+    assert unfinished or run.record.state is RunState.QUEUED, "a run with nothing left to do was kept"
+
+
+def _check_tallies(run):
+    expected = Counter()
+    for instance in run.instances():
+        record = instance.record
+        for dependant, depth, tie in instance.task.plan.dependants:
+            if instance.standing is not None and (
+                (tie is rules.SKIPPER and dependant.id not in record.notes.skips)
+                or (tie is rules.SOURCE and len(record.index) > depth)
+            ):
+                continue
+            if instance.standing in tie:
+                expected[dependant.id, record.index[:depth], tie[instance.standing]] += 1
+    kept = {}
+    for task_id, task in run.tasks.items():
+        for prefix, tally in task.tallies.items():
+            assert tally.present == sum(1 << fact for fact, count in enumerate(tally.counts) if count)
+            kept |= {(task_id, prefix, fact): count for fact, count in enumerate(tally.counts) if count}
+    assert kept == expected
+
+
+def _check_gates(run):
+    unfinished = {gate: Counter() for gate in run.gates.values()}
+    for instance in run.instances():
+        for gate, copy in ledger.gates(run, instance.task, instance.record.index) if not instance.standing else ():
+            unfinished[gate][copy] += 1
+            assert copy in gate.open or instance.record.state in (None, TaskState.RESTARTING, *FINISHED)
+    for gate, expected in unfinished.items():
+        assert +gate.unfinished == expected
+        assert gate.open <= set(expected)
+        assert len(gate.open) == gate.limit if gate.line else len(gate.open) <= gate.limit
+        assert sorted(gate.line) == sorted(gate.waiting)
+
+
+def _has_timer(instance):
+    return instance.timer is not None and instance.timer.action is not None
+
+
+def _check_it_will_be_woken(world, instance):
+    record, run = instance.record, instance.run
+    assert (instance.ticket is not None) == (record.state is TaskState.SCHEDULED)
+    assert (record.attempt is not None) == (world.attempts.get(record.attempt) is instance)
+    assert record.attempt is not None or record.state not in (TaskState.RUNNING, TaskState.RESTARTING)
+    if record.state is TaskState.UP_FOR_RETRY:
+        assert _has_timer(instance)
+    elif record.state in WAITING:
+        assert _has_timer(instance) or instance.question in world.questions or record.notes.wait.watch
+    elif record.state is not None:
+        assert not _has_timer(instance)
+    elif run.record.state is RunState.RUNNING and (act := judging.verdict(instance).act) is not rules.Act.WAIT:
+        assert act is rules.Act.RUN
+        scopes = instance.task.plan.spec.scopes
+        if len(record.index) < len(scopes):
+            assert run.measuring[scopes[len(record.index)], record.index] in world.questions
+        else:
+            gates = ledger.gates(run, instance.task, record.index)
+            assert (
+                _has_timer(instance)
+                or (run.restarting and instance in run.held_back)
+                or run in run.dag.past_waiters.get(record.task_id, ())
+                or any(instance in gate.waiting.get(copy, ()) for gate, copy in gates)
+            )
+
+
+def _check_slots(world, instances):
+    used = Counter()
+    limits = {*world.pools.values(), *world.queues.values()}
+    for dag in world.dags.values():
+        limits |= {dag.gate, dag.limit, *dag.task_limits.values()}
+    for instance in instances:
+        record = instance.record
+        is_deferred = record.notes.wait is not None and record.notes.wait.resume is not None
+        limits.update(limit for limit, _ in instance.task.needs)
+        for limit, slots in instance.task.needs:
+            if record.attempt is not None or (is_deferred and limit.includes_deferred):
+                used[limit] += slots
+    assert {limit: limit.used for limit in limits if limit.used} == used
+    if len(world.attempts) >= world.parallelism:
+        return
+    ready = [each for each in instances if each.ticket]
+
+    def short_of(instance):
+        return [(limit, slots) for limit, slots in instance.ticket.needs if limit.used + slots > limit.capacity]
+
+    for instance in ready:
+        assert short_of(instance) or any(
+            limit.kind == "pool" and slots <= limit.capacity and limit in dict(instance.ticket.needs)
+            for better in ready
+            if waiting.rank(better) <= waiting.rank(instance)
+            for limit, slots in short_of(better)
+        ), f"a slot idles while {instance.record} is ready"
+
+
+def _check_lines(world):
+    for dag in world.dags.values():
+        for backfill, line in dag.lines.items():
+            runs = [run for run in dag.runs.values() if run.record.backfill == backfill]
+            assert line.running == sum(run.admitted for run in runs)
+            assert all(run.admitted for run in runs if run.record.state is RunState.RUNNING)
+            queued = {run for run in runs if run.record.state is RunState.QUEUED}
+            assert {run for run in queued if not run.timers} <= line.queued <= queued
+            if world.parallelism:
+                assert not line.queued or line.running >= line.limit or (backfill is None and dag.paused)
+                assert backfill is None or runs, "a backfill's line outlived its runs"
+
+
+def _check_nothing_leaks(world, instances):
+    assert len(world.attempts) == sum(each.record.attempt is not None for each in instances)
+    assert set(world.admission._lanes) == {each.ticket.needs for each in instances if each.ticket}
+    runs, dags = world.runs.values(), world.dags.values()
+    timers = [each.timer for each in (*instances, *dags)] + [timer for run in runs for timer in run.timers]
+    live = {timer for _, _, timer in world.timers._heap if timer.action}
+    assert live == {timer for timer in timers if timer and timer.action}
+    questions = [each.question for each in (*instances, *dags)]
+    questions += [each for run in runs for each in (*run.measuring.values(), *(t.past for t in run.tasks.values()))]
+    assert set(world.questions) == {each for each in questions if type(each) is int}
+    watching = {each for each in instances if each.record.notes.wait and each.record.notes.wait.watch}
+    assert all(watchers and set(watchers) <= watching for watchers in world.watchers.values())
+    for dag in dags:
+        assert set(dag.plans) <= {dag.version, *(run.record.version for run in dag.runs.values())}
+        assert all(waiters and set(waiters) <= set(runs) for waiters in dag.past_waiters.values())
+        assert all(run.record.id in world.runs for run in dag.runs.values())
