@@ -42,7 +42,7 @@ def _check_counts(run):
     unfinished = [each for each in instances if standing_of(each.record) is None]
     assert all(each.standing is standing_of(each.record) for each in instances)
     assert run.unfinished == len(unfinished)
-    assert run.busy == sum(each.record.state in (TaskState.SCHEDULED, TaskState.RUNNING) for each in instances)
+    assert run.ready == sum(each.record.state is TaskState.SCHEDULED for each in instances)
     assert run.restarting == sum(each.record.state is TaskState.RESTARTING for each in instances)
     assert run.group_work == Counter(
         (group.group_id, each.record.index[:depth])

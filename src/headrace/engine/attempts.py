@@ -5,7 +5,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from headrace.engine import ledger, repair, waiting
-from headrace.engine.world import Instance, World
+from headrace.engine.world import Instance, Run, World
 from headrace.model.assets import AssetEvent
 from headrace.model.changes import TryArchived, XComsCleared, XComSet
 from headrace.model.effects import StartAttempt
@@ -19,24 +19,23 @@ def start_all(world: World) -> None:
     """Start every ready instance for which there is room."""
     if len(world.attempts) >= world.parallelism:
         return
+    peers: dict[Run, int] = {}
     for instance, taken in world.admission.admit():
         instance.ticket = None
         instance.held += taken
-        _start(world, instance)
+        _start(world, instance, peers.setdefault(instance.run, instance.run.ready - 1))
         if len(world.attempts) >= world.parallelism:
             return
 
 
-def _start(world: World, instance: Instance) -> None:
+def _start(world: World, instance: Instance, peers: int) -> None:
     record, run, attempt = instance.record, instance.run, next(world.ids)
     if (record.try_number > 1 or record.started_at is not None) and not waiting.is_deferred(record):
         world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
     world.attempts[attempt] = instance
     ledger.update(world, instance, state=TaskState.RUNNING, attempt=attempt, started_at=record.started_at or world.now)
     ready_at = record.scheduled_at or world.now
-    order = StartAttempt(
-        attempt, run.plan.spec, instance.task.plan.spec, run.record, instance.record, ready_at, run.busy - 1
-    )
+    order = StartAttempt(attempt, run.plan.spec, instance.task.plan.spec, run.record, instance.record, ready_at, peers)
     world.step.effects.append(order)
 
 

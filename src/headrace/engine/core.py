@@ -114,12 +114,13 @@ class Engine:
                 deadlines.close_past(world, run)
                 repair.clear(world, run, repair.select(run, keys), "it was cleared")
                 runs.reopen(world, run)
-            case events.Marked(run_key, keys, state, reason):
+            case events.Marked(run_key, keys, state, reason, freed):
                 run = world.runs[run_key]
                 deadlines.close_past(world, run)
                 runs.populate(world, run)
                 for instance in repair.select(run, keys):
                     repair.mark(world, instance, state, reason)
+                repair.clear(world, run, repair.select(run, freed), "it was cleared")
                 runs.reopen(world, run)
             case events.RunMarked():
                 self._mark_run(world.runs[event.run], event.state, event.reason)

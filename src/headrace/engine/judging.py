@@ -84,7 +84,7 @@ def _outside_own_dates(instance: Instance) -> bool:
 def _expand(world: World, instance: Instance) -> None:
     run, key = instance.run, mapping.next_scope(instance)
     fault = run.measuring.get(key)
-    if run.sizes.get(key) == 0:
+    if run.sizes.get(key, run.plan.scopes[key[0]].size) == 0:
         settle(world, instance, TaskState.SKIPPED, "there was nothing to map over")
     elif isinstance(fault, str):
         settle(world, instance, TaskState.FAILED, fault)

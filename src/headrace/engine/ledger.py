@@ -10,7 +10,7 @@ from headrace.model.changes import InstanceDropped
 from headrace.model.records import Index, InstanceRecord
 from headrace.model.states import FINISHED, TaskState
 
-_BUSY = frozenset({TaskState.SCHEDULED, TaskState.RUNNING})
+_SCHEDULED = TaskState.SCHEDULED
 _RESTARTING = TaskState.RESTARTING
 
 
@@ -18,7 +18,7 @@ def add(world: World, run: Run, record: InstanceRecord, stored: bool = False) ->
     """Bring an instance into a run."""
     task = run.tasks[record.task_id]
     instance = task.instances[record.index] = Instance(run, task, record)
-    run.busy += record.state in _BUSY
+    run.ready += record.state is _SCHEDULED
     run.restarting += record.state is _RESTARTING
     _count(world, instance, record, instance.standing, 1)
     if record.state is None:
@@ -33,7 +33,7 @@ def update(world: World, instance: Instance, **fields: Any) -> None:
     old, was = instance.record, instance.standing
     new = instance.record = replace(old, **fields)
     world.step.changes.append(new)
-    instance.run.busy += (new.state in _BUSY) - (old.state in _BUSY)
+    instance.run.ready += (new.state is _SCHEDULED) - (old.state is _SCHEDULED)
     if old.state is _RESTARTING or new.state is _RESTARTING:
         _count_restarting(world, instance.run, (new.state is _RESTARTING) - (old.state is _RESTARTING))
     instance.standing = standing_of(new)

@@ -26,9 +26,8 @@ def populate(world: World, run: Run, task: TaskRun, like: InstanceRecord) -> Non
     """Add the instances of a task at `like.index`, expanding each mapping whose size the file shows."""
     scopes, index = task.plan.spec.scopes, like.index
     size = run.plan.scopes[scopes[len(index)]].size if len(index) < len(scopes) else None
-    if size is not None:
-        run.sizes[scopes[len(index)], index] = size
     if size:
+        run.sizes[scopes[len(index)], index] = size
         _add_copies(world, run, task, like, size)
     else:
         ledger.add(world, run, like)

@@ -205,7 +205,6 @@ def _make_way(world: World, line: RunLine) -> bool:
                 and run.record.state is RunState.RUNNING
                 and line_of(run) is line
                 and run.record.date > first.record.date
-                and not run.busy
                 and all(each.standing or each.record.state is None for each in run.instances())
             ):
                 for task in run.tasks.values():

@@ -111,8 +111,8 @@ class Run:
         self.restarting = 0
         self.held_back: dict[Instance, None] = {}
         self.unfinished = 0
-        #: Instances that are ready or running.
-        self.busy = 0
+        #: Instances that are scheduled.
+        self.ready = 0
         self.limit = Limit("max_active_tasks", record.dag_id, plan.spec.max_active_tasks)
         self.timers: list[Timer] = []
         #: Whether it counts against `max_active_runs`.

@@ -19,7 +19,8 @@ class StartAttempt(Struct, frozen=True):
     task: TaskSpec
     run: RunRecord
     instance: InstanceRecord
-    #: When it became ready, and how many others of its run are ready or running. They may share a load of the file.
+    #: When it became ready, and how many others of its run were ready as this step began to start them. They may
+    #: share a load of the file.
     ready_at: float
     peers: int
 

@@ -144,6 +144,8 @@ class Marked(Struct, frozen=True):
     instances: tuple[tuple[str, Index], ...]
     state: Literal[TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED]
     reason: str
+    #: The instances that are cleared with it, such as those that its failure held up.
+    freed: tuple[tuple[str, Index], ...] = ()
 
 
 class RunMarked(Struct, frozen=True):
