@@ -5,9 +5,9 @@ import signal
 import sys
 from pathlib import Path
 
-from comparison import outcomes, peers, random_dags, structure
+from comparison import cutover, outcomes, peers, random_dags, structure
 
-PARTS = ("structure", "outcomes")
+PARTS = ("structure", "outcomes", "cutover")
 
 
 def main():
@@ -29,6 +29,8 @@ def main():
             with peers.Airflow(major, environment.absolute()) as airflow:
                 if part == "structure":
                     passed &= structure.compare(airflow)
+                elif part == "cutover":
+                    passed &= cutover.compare(airflow)
                 else:
                     seeds = [seed for seed in range(options.dags) if random_dags.version(seed) == major]
                     passed &= outcomes.compare(airflow, seeds, cache)

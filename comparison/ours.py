@@ -7,7 +7,7 @@ import sys
 from comparison.peers import clean_environment
 
 
-def environment(home, major):
+def environment(home, major=""):
     return clean_environment() | {"HEADRACE_HOME": str(home), "HEADRACE_AIRFLOW_VERSION": str(major)}
 
 

@@ -65,6 +65,10 @@ def _from_a_race(differing, tasks, got, expected):
     def raced(task_id):
         before = states(expected, upstream(task_id))
         undecided = states(got, {task_id}) | states(expected, {task_id}) <= {"skipped", "upstream_failed"}
+        # An order to skip can overwrite an `upstream_failed` that has already been passed on.
+        overwritten = states(expected, {task_id}) == {"upstream_failed"} and "skipped" in before and not before & _BAD
+        if overwritten and any(states(expected, upstream(each)) & _BAD for each in upstream(task_id)):
+            return True
         return undecided and "skipped" in before and bool(before & _BAD)
 
     first = [task_id for task_id in differing if not upstream(task_id) & differing]

@@ -14,6 +14,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
+import requests
+
 REQUIREMENTS = {
     2: ["apache-airflow>=2.11,<2.12", "psycopg2-binary"],
     3: ["apache-airflow[postgres]>=3,<4"],
@@ -29,6 +31,7 @@ _SETTINGS = {
         "fernet_key": "",
         "dagbag_import_timeout": PATIENCE,
     },
+    "api": {"maximum_page_limit": 10_000},
     "logging": {"logging_level": "WARNING"},
     "scheduler": {"task_queued_timeout": PATIENCE, "scheduler_health_check_threshold": PATIENCE},
 }
@@ -73,7 +76,7 @@ def wait_for(condition, what):
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise SystemExit(f"gave up waiting for {what}")
-        time.sleep(2)
+        time.sleep(5)
     return value
 
 
@@ -81,16 +84,12 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "HEADRACE_"))}
 
 
-def _postgres_program(name):
-    if not (initdb := shutil.which("initdb")):
-        raise SystemExit("Airflow's scheduler needs PostgreSQL: install it, and put the folder with initdb on PATH")
-    return Path(initdb).resolve().with_name(name)
-
-
 @contextmanager
 def postgres():
     """A throw-away PostgreSQL that listens only on a socket in its own folder. Gives that folder."""
-    initdb, pg_ctl = map(_postgres_program, ("initdb", "pg_ctl"))
+    if not (initdb := shutil.which("initdb")):
+        raise SystemExit("Airflow's scheduler needs PostgreSQL: install it, and put the folder with initdb on PATH")
+    pg_ctl = Path(initdb).resolve().with_name("pg_ctl")
     with tempfile.TemporaryDirectory() as folder:
         # PostgreSQL refuses to run as root.
         user = "nobody" if os.getuid() == 0 else None
@@ -129,6 +128,8 @@ class Airflow(ExitStack):
             for section, options in table.items():
                 self.env |= {f"AIRFLOW__{section}__{name}".upper(): str(value) for name, value in options.items()}
         self._services = {}
+        self._session = requests.Session()
+        self._session.headers["Connection"] = "close"
 
     @cached_property
     def version(self):
@@ -142,18 +143,22 @@ class Airflow(ExitStack):
 
     def make_database(self):
         """Make the database, and load the DAG folder into it."""
-        self._socket = self.enter_context(postgres())
-        url = f"postgresql+psycopg2://airflow@/postgres?host={self._socket}"
+        url = f"postgresql+psycopg2://airflow@/postgres?host={self.enter_context(postgres())}"
         self.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = url
         self.command("db", "migrate")
         self.command("dags", "reserialize")
 
-    def rows(self, query):
-        """The rows of a query on Airflow's database, as dictionaries."""
+    def api(self, path, method="GET", body=None, **query):
+        """What the REST API answers."""
         self.check_services()
-        wrapped = f"select coalesce(json_agg(found), '[]') from ({query}) found"
-        psql = _postgres_program("psql")
-        return json.loads(self._output(psql, "-XAt", "-h", self._socket, "-U", "airflow", "-c", wrapped, "postgres"))
+        if self.major == 3 and "Authorization" not in self._session.headers:
+            answer = self._session.post(f"{self.url}/auth/token", json={"username": "admin", "password": self.password})
+            self._session.headers["Authorization"] = f"Bearer {answer.json()['access_token']}"
+        url = f"{self.url}/api/v{self.major - 1}{path}"
+        auth = ("admin", self.password) if self.major == 2 else None
+        answer = self._session.request(method, url, json=body, params=query, auth=auth)
+        answer.raise_for_status()
+        return answer.json()
 
     def start_api(self):
         """Start the REST API, with the user `admin`."""
@@ -168,9 +173,6 @@ class Airflow(ExitStack):
         wait_for(self._listens, "Airflow's API")
 
     def start_scheduler(self):
-        # Airflow 3's tasks report through its API.
-        if self.major == 3 and "api-server" not in self._services:
-            self.start_api()
         self._start("scheduler", "--skip-serve-logs")
 
     def stop(self, name):

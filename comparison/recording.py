@@ -2,16 +2,11 @@
 
 import hashlib
 import json
+from urllib.parse import quote
+
+import requests
 
 from comparison.peers import wait_for
-
-_ENDED = "select dag_id, state from dag_run where state in ('success', 'failed')"
-_INSTANCES = """
-    select t.dag_id, t.task_id, t.map_index, t.state, t.try_number, {value} as return_value
-    from task_instance t left join xcom x on x.key = 'return_value'
-        and (x.dag_id, x.task_id, x.map_index) = (t.dag_id, t.task_id, t.map_index)
-"""
-_VALUE = {2: "convert_from(x.value, 'UTF8')::json", 3: "x.value"}
 
 
 def outcome(state, instances):
@@ -37,8 +32,9 @@ def record(airflow, sources, cache):
             (airflow.dags / f"{name}.py").write_text(sources[name], encoding="utf-8")
         airflow.env["AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION"] = "False"
         airflow.make_database()
-        if refused := wanted.keys() - {row["dag_id"] for row in airflow.rows("select dag_id from dag")}:
-            raise SystemExit(f"Airflow refused {sorted(refused)}: {airflow.rows('select * from import_error')}")
+        airflow.start_api()
+        if refused := wanted.keys() - {row["dag_id"] for row in airflow.api("/dags", limit=10_000)["dags"]}:
+            raise SystemExit(f"Airflow refused {sorted(refused)}: {airflow.api('/importErrors')}")
         airflow.start_scheduler()
         wait_for(lambda: _keep_ended(airflow, wanted), f"Airflow {airflow.version} to finish its runs")
     return {name: json.loads(path.read_text()) for name, path in kept.items()}
@@ -50,9 +46,21 @@ def _digest(text):
 
 def _keep_ended(airflow, wanted):
     """Save the runs that have ended, take them out of `wanted`, and say whether that was all."""
-    ended = [run for run in airflow.rows(_ENDED) if run["dag_id"] in wanted]
-    instances = airflow.rows(_INSTANCES.format(value=_VALUE[airflow.major])) if ended else []
-    for run in ended:
-        own = [each for each in instances if each["dag_id"] == run["dag_id"]]
-        wanted.pop(run["dag_id"]).write_text(json.dumps(outcome(run["state"], own)))
+    for run in airflow.api("/dags/~/dagRuns", state=["success", "failed"], limit=10_000)["dag_runs"]:
+        if run["dag_id"] in wanted:
+            path = f"/dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'])}/taskInstances"
+            instances = airflow.api(path, limit=10_000)["task_instances"]
+            for each in instances:
+                each["return_value"] = _returned(airflow, path, each)
+            wanted.pop(run["dag_id"]).write_text(json.dumps(outcome(run["state"], instances)))
     return not wanted
+
+
+def _returned(airflow, path, instance):
+    path += f"/{instance['task_id']}/xcomEntries/return_value"
+    try:
+        return airflow.api(path, map_index=instance["map_index"], stringify="false")["value"]
+    except requests.HTTPError as error:
+        if error.response.status_code == 404:
+            return None
+        raise

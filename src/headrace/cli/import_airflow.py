@@ -1,0 +1,119 @@
+"""`headrace import-airflow`."""
+
+import os
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+
+if TYPE_CHECKING:
+    from headrace.cli.moving.importing import Deployment
+
+
+def _file(made_by: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="FILE", help=f"From `airflow {made_by}`.")
+    return option
+
+
+def command(
+    url: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A live Airflow 2 or 3.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Its password: AIRFLOW_PASSWORD, or asked.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Its airflow.cfg.")] = None,
+    pools: Annotated[Path | None, _file("pools export")] = None,
+    variables: Annotated[Path | None, _file("variables export")] = None,
+    connections: Annotated[Path | None, _file("connections export")] = None,
+    dags: Annotated[Path | None, _file("dags list -o json")] = None,
+    runs: Annotated[list[Path] | None, _file("dags list-runs -o json")] = None,
+    airflow_version: Annotated[
+        int | None, typer.Option(min=2, max=3, metavar="N", help="2 or 3, without --url.")
+    ] = None,
+    dag: Annotated[list[str] | None, typer.Option(metavar="ID", help="Take over only these DAGs.")] = None,
+    history: Annotated[int, typer.Option(min=1, metavar="N", help="Runs to read for each DAG from --url.")] = 25,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace stored things that differ.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")] = False,
+) -> None:
+    """Take settings, pools, Variables, Connections, paused flags and runs from Airflow, which is only read.
+
+    Exit status 1 if a DAG was left out or is held paused.
+    """
+    from headrace.cli import exports
+    from headrace.cli.moving.importing import Deployment, bring_over
+
+    if not any((url, config, pools, variables, connections, dags, runs)):
+        raise HeadraceError("name what to import from: --url, --config, or Airflow's export files; see --help")
+    if url and (dags or runs):
+        raise HeadraceError("--url gives the DAGs and their runs; leave out --dags and --runs")
+    theirs = Deployment({"airflow_version": airflow_version} if airflow_version else {})
+    notes = _read_live(theirs, url, user, history, bool(variables), bool(connections)) if url else []
+    theirs.belongings.pools += exports.read_pools(pools) if pools else []
+    theirs.belongings.variables += exports.read_variables(variables) if variables else []
+    theirs.belongings.connections += exports.read_connections(connections) if connections else []
+    _read_listings(theirs, dags, runs or [])
+    notes += _read_config(theirs, config) if config else []
+    for name in set(dag or ()) - theirs.dags.keys():
+        raise NotFoundError(f'Airflow has no DAG "{name}"{nearest(name, theirs.dags)}')
+    theirs.dags = {name: theirs.dags[name] for name in sorted(dag or theirs.dags)}
+    whole = True
+    for step in bring_over(theirs, dry_run, overwrite):
+        print(f"{step.kind} {step.name}: {step.action}", flush=True)
+        whole &= not step.action.startswith(("left", "held"))
+    print(*["", *notes] * bool(notes), *["", "This was a dry run: nothing was changed."] * dry_run, sep="\n")
+    raise typer.Exit(int(not whole))
+
+
+def _read_live(
+    theirs: "Deployment", url: str, user: str | None, history: int, has_variables: bool, has_connections: bool
+) -> list[str]:
+    """Read what the API gives and no file does, and give the notes on what it hides."""
+    from headrace.cli.moving.rest import LiveAirflow
+
+    password = os.environ.get("AIRFLOW_PASSWORD")
+    if user and password is None:
+        if not sys.stdin.isatty():
+            raise HeadraceError(f"put the password of {user} in AIRFLOW_PASSWORD")
+        password = typer.prompt(f"Airflow password for {user}", hide_input=True, err=True)
+    airflow = LiveAirflow(url, user, password, os.environ.get("AIRFLOW_TOKEN"))
+    print(f"Reading Airflow {airflow.version}", flush=True)
+    theirs.settings.setdefault("airflow_version", airflow.major)
+    # Asked before the runs, so that a scheduler which is down now cannot have added to them.
+    theirs.scheduler_is_up = airflow.is_scheduling()
+    theirs.dags = dict(airflow.paused())
+    theirs.runs = lambda spec: airflow.runs(spec.dag_id, history, spec.schedule is not None)
+    theirs.belongings.pools = airflow.pools()
+    theirs.belongings.variables = [] if has_variables else airflow.variables()
+    theirs.belongings.connections = [] if has_connections else airflow.connections()
+    heading = (
+        "Airflow's API hides these, so they were left. To bring them, write files with `airflow variables export`"
+        " and `airflow connections export`, and import again with --variables and --connections:"
+    )
+    return [textwrap.fill(heading, 100), *(f"  {each}" for each in airflow.hidden)] if airflow.hidden else []
+
+
+def _read_listings(theirs: "Deployment", dags: Path | None, runs: list[Path]) -> None:
+    from headrace.cli.moving import history
+
+    if runs:
+        found = defaultdict(list)
+        for each in (run for path in runs for run in history.read_runs(path)):
+            found[each.run.dag_id].append(each)
+        theirs.dags = dict.fromkeys(found)
+        theirs.runs = lambda spec: found.get(spec.dag_id)
+    if dags:
+        theirs.dags |= history.read_paused(dags)
+
+
+def _read_config(theirs: "Deployment", path: Path) -> list[str]:
+    from headrace.cli.moving.airflow_cfg import read_config
+
+    config = read_config(path, theirs.settings.get("airflow_version"))
+    theirs.settings |= config.settings
+    left = [
+        textwrap.fill(f"[{section}] {', '.join(names)}", 100, initial_indent="  ", subsequent_indent="    ")
+        for section, names in config.left.items()
+    ]
+    return [f"Left in {path}:"] * bool(left) + left + [f"warning: {each}" for each in config.warnings]
