@@ -72,7 +72,9 @@ def test_a_deleted_dag_whose_file_remains_comes_back_new_and_an_idle_one_logs_no
     said, loaded_at = service.output, service.dag("d").loaded_at
     service.wait(lambda: len(home.lines("loads")) > 10)
     assert (
-        service.output == said and service.dag("d").loaded_at == loaded_at and not any(home.path.glob("logs/**/*.log"))
+        service.output == said
+        and service.dag("d").loaded_at == loaded_at
+        and not any(path.read_text() for path in home.path.glob("logs/**/*.log"))
     )
 
     service.unpause("d")

@@ -5,7 +5,7 @@ from itertools import takewhile
 from math import inf
 
 from msgspec import json
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, case, select
 
 from headrace.model.calls import FindRuns
 from headrace.model.errors import NotFoundError, nearest
@@ -77,9 +77,10 @@ def owner_of(connection: Connection, record: RunRecord) -> str:
 
 
 def active_runs(connection: Connection, owner: str) -> list[RunRecord]:
-    """An owner's unfinished runs, oldest first."""
+    """An owner's unfinished runs, in the order to take them up: the running ones, then each queue in its order."""
     query = select(run).where(run.c.state.in_([state.value for state in ACTIVE_RUNS]), run.c.owner == owner)
-    return [run_of(row) for row in connection.execute(query.order_by(run.c.date))]
+    turn = case((run.c.backfill.is_(None), run.c.date), else_=run.c.queued_at)
+    return [run_of(row) for row in connection.execute(query.order_by(run.c.state == RunState.QUEUED.value, turn))]
 
 
 def find_instances(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
