@@ -44,6 +44,8 @@ def set_(
     """Make or change a pool. A running scheduler applies it at once."""
     if not name.strip():
         raise HeadraceError("a pool's name cannot be empty")
+    if unknown := [text for text in (name, description) if text and text.startswith("--")]:
+        raise HeadraceError(f"there is no option {unknown[0]}{nearest(unknown[0], ['--include-deferred'])}")
     if description is None:
         description = _all().get(name, PoolRecord(name, slots)).description
     _store([PoolRecord(name, slots, description, include_deferred)])

@@ -58,14 +58,14 @@ def get(
     print(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
-@app.command("set", context_settings={"ignore_unknown_options": True})
+@app.command("set")
 def set_(
     key: str,
     value: str,
     description: Annotated[str | None, typer.Option(help="What it is for.")] = None,
     as_json: Annotated[bool, typer.Option("--json", "-j", help="Store the text as a JSON string.")] = False,
 ) -> None:
-    """Store a Variable."""
+    """Store a Variable. Put -- before a value that starts with a dash."""
     if not key.strip():
         raise HeadraceError("a Variable's key cannot be empty")
     with opened(writing=True) as (connection, vault):
