@@ -19,7 +19,8 @@ from benchmarks.system import System
 from benchmarks.workbench import Workbench
 from headrace.worker.processes import adopt_orphans
 
-_CLASSES = {"headrace": Headrace, "airflow": Airflow, "prefect": Prefect}
+#: The slowest comes last, so that an interrupted run loses least.
+_CLASSES = {"headrace": Headrace, "prefect": Prefect, "airflow": Airflow}
 _ENVIRONMENTS = {
     "airflow": "Airflow 3 with its postgres and http providers",
     "prefect": "Prefect 3",
@@ -36,7 +37,7 @@ def _positive(text: str) -> int:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Compare Headrace with Airflow and Prefect.")
     add = parser.add_argument
-    add("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS)
+    add("--systems", nargs="+", choices=SYSTEMS, default=_CLASSES, help="in the order given")
     add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=f"of: {' '.join(ROWS)}")
     add("--scale", type=float, default=1, help="multiplies every size; 0.05 is a quick trial")
     add("--repeats", type=_positive, default=5, help="samples on Headrace, of which the median counts (5)")

@@ -37,7 +37,7 @@ export pg='postgres://用户:p%40ss%24x@h:5432/db?sslmode=require'
 web=http://https://:a%20%23b%20%24c@example.com%2Fa/?__extra__=%7B%22n%22%3A+%7B%22k%22%3A+1%7D%7D
 """,
     "c.env": r"""pg={"uri": "postgresql://用户:p%40ss%24x@h:5432/db", "extra": {"sslmode": "require"}}
-web={"conn_type": "http", "password": "a #b $c", "host": "https://example.com/a", "extra": "{\"n\": {\"k\": 1}}"}
+web={"conn_type": "http ", "password": "a #b $c", "host": " https://example.com/a", "extra": "{\"n\": {\"k\": 1}}"}
 """,
 }
 
@@ -102,6 +102,7 @@ def test_pools_of_old_and_new_releases_are_read(saved):
         (exports.read_variables, "v.yaml", "a: hunter2\na: 2", '"a" twice'),
         (exports.read_variables, "v.yaml", "a: 1\nb: 'hunter2", "line 2"),
         (exports.read_variables, "v.yaml", "a: !!binary aGk=", "neither valid text nor JSON"),
+        (exports.read_variables, "v.env", "\n", "is empty"),
         (exports.read_variables, "v.env", "a=1\nhunter2", "line 2"),
         (exports.read_variables, "v.env", "AIRFLOW_VAR_A=hunter2", "without the prefix"),
         (exports.read_connections, "c.env", "a=postgres://u:hunter2/@h/db", "percent-encode"),

@@ -99,6 +99,8 @@ def connection_record(conn_id: str, given: Any) -> ConnectionRecord:
     texts = {
         name: _convert(str(it) if type(it) is int else it, str, f"{subject}: {name}") for name, it in fields.items()
     }
+    for name in texts.keys() & {"conn_type", "host"}:
+        texts[name] = texts[name].strip()
     try:
         return Connection(conn_id, extra=extra or None, **texts).as_record()
     except AirflowException as error:
@@ -157,6 +159,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise HeadraceError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise HeadraceError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise HeadraceError(f"{path} is empty; export it again")
     parse = {"json": _parse_json, "yaml": _parse_yaml, "env": _parse_env}[kind_of(path) or "json"]
     entries = parse(text, str(path))
     if not isinstance(entries, dict):
