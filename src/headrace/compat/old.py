@@ -1,5 +1,6 @@
 """What Airflow 1.10 and 2 had and 3 does not: arguments, context keys and a few small functions."""
 
+import getpass
 import tempfile
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -17,6 +18,7 @@ from headrace.sdk.dags import dag_decorator
 from headrace.sdk.instances import DagRun, TaskInstance, find_run, made_up_run
 from headrace.sdk.loading import Old, Unsupported
 from headrace.sdk.operator import as_list
+from headrace.sdk.operators.approvals import HITLOperator
 from headrace.sdk.params import NOTSET
 from headrace.sdk.timetables import DataInterval
 
@@ -45,6 +47,7 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
         "wait_for_past_depends_before_skipping": Unsupported("put a task with depends_on_past before the branch"),
         "run_as_user": Unsupported("run the command through `sudo -u`"),
     },
+    HITLOperator: {"assigned_users": Unsupported("remove it; whoever can run `headrace approvals` may answer")},
     sdk.BashOperator: {"skip_exit_code": Old("skip_on_exit_code", removed_in_3=True)},
 }
 TRIGGER_RULES = {"none_failed_or_skipped": TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, "dummy": TriggerRule.ALWAYS}
@@ -154,6 +157,10 @@ def _latest_date(dag: sdk.DAG, session: Any = None) -> Any:
     return getattr(dag.get_last_dagrun(include_externally_triggered=True), "logical_date", None)
 
 
+def _of_previous(name: str) -> Callable[..., Any]:
+    return lambda ti, state=None, session=None: getattr(ti.get_previous_ti(state), name, None)
+
+
 def _neighbour(owner: sdk.DAG, date: datetime, later: bool) -> datetime | None:
     beat = getattr(owner.timetable.as_schedule(), "beat", None)
     if not isinstance(beat, schedules.Cron | schedules.Every):
@@ -208,10 +215,18 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "following_schedule": lambda self, dttm: _neighbour(self, dttm, later=True),
         "previous_schedule": lambda self, dttm: _neighbour(self, dttm, later=False),
     },
-    DagRun: {"execution_date": DagRun.logical_date},
+    DagRun: {
+        "execution_date": DagRun.logical_date,
+        "is_backfill": property(lambda self: self.run_type is RunType.BACKFILL_JOB),
+    },
     TaskInstance: {
         "execution_date": TaskInstance.logical_date,
         "previous_ti": property(TaskInstance.get_previous_ti),
+        "previous_ti_success": property(lambda self: self.get_previous_ti("success")),
+        "get_previous_execution_date": _of_previous("logical_date"),
+        "get_previous_start_date": _of_previous("start_date"),
+        "job_id": property(lambda self: self.record.attempt),
+        "unixname": property(lambda self: getpass.getuser()),
         "prev_attempted_tries": property(lambda self: self.try_number),
     },
     sdk.Connection: {"get_connection_from_secrets": sdk.Connection.get},

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from headrace.model.assets import AssetUpdate
 from headrace.model.calls import FindInstances, FindRuns, FindTasks, GetXComs, SetXCom, XComEntry
@@ -13,7 +13,8 @@ from headrace.model.records import RETURN_KEY, InstanceRecord, RunRecord, Watch,
 from headrace.model.states import RunState, RunType, TaskState
 from headrace.model.versions import MEANINGS
 from headrace.sdk import runtime, values
-from headrace.sdk.exceptions import AirflowNotFoundException
+from headrace.sdk.callables import in_thread
+from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.runtime import LoggingMixin
 from headrace.sdk.timezone import coerce_datetime, from_timestamp
 
@@ -83,6 +84,7 @@ class DagRun:
     queued_at = _date("record", "queued_at")
     start_date = _date("record", "started_at")
     end_date = _date("record", "ended_at")
+    triggering_user_name = _field("record", "triggered_by")
 
     @cached_property
     def conf(self) -> dict[str, Any]:
@@ -210,6 +212,8 @@ class TaskInstance(LoggingMixin):
     queue = _field("task", "queue")
     priority_weight = _field("task", "priority_weight")
     operator = _field("task", "task_type")
+    operator_name = _field("task", "operator_name")
+    task_display_name = _field("task", "label")
     test_mode = False
 
     @property
@@ -274,6 +278,13 @@ class TaskInstance(LoggingMixin):
         """Its state as it is stored now."""
         stored = runtime.current.call(FindInstances(self.run.id, (self.task_id,)))
         return next((each.state for each in stored if each.index == self.index), None)
+
+    def set_state(self, state: Any, session: Any = None) -> NoReturn:
+        """Refused: only a run's owner changes states."""
+        raise AirflowException(
+            "a task's state cannot be set from Python; raise AirflowSkipException or AirflowFailException, "
+            "or run: headrace tasks mark"
+        )
 
     def refresh_from_db(self, session: Any = None) -> None:
         """Read its state again."""
@@ -347,15 +358,20 @@ class TaskInstance(LoggingMixin):
 
     def xcom_push(self, key: str, value: Any, **_: Any) -> None:
         """Store a value under a key. It is durable, and other tasks see it, when this returns."""
+        from headrace.sdk.context import running
+
+        own = running[-1].get("ti", self) if running else self
+        if (own.run.id, own.task_id, own.index) != (self.run.id, self.task_id, self.index):
+            raise AirflowException(f'a task can push only its own XComs, not those of "{self.task_id}"')
         runtime.current.call(SetXCom(key, self.store(value)))
 
     async def axcom_push(self, key: str, value: Any) -> None:
         """`xcom_push`, for coroutines."""
-        self.xcom_push(key, value)
+        await in_thread(self.xcom_push, key, value)
 
     async def axcom_pull(self, *args: Any, **kwargs: Any) -> Any:
         """`xcom_pull`, for coroutines."""
-        return self.xcom_pull(*args, **kwargs)
+        return await in_thread(self.xcom_pull, *args, **kwargs)
 
     def xcom_pull(
         self,

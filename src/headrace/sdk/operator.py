@@ -91,6 +91,7 @@ _TIDIED: dict[str, Callable[[Any], Any]] = {
     "max_retry_delay": _as_timedelta,
     "trigger_rule": lambda rule: loading.old_trigger_rules.get(rule, rule),
     "pool": lambda pool: pool or DEFAULT_POOL,
+    "queue": lambda queue: queue or DEFAULT_QUEUE,
     "inlets": as_list,
     "outlets": as_list,
 }
@@ -172,7 +173,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     _given_pre_execute: Any = None
     _given_post_execute: Any = None
     _given_params: Any = None
-    _params: Any = None
+    _merged_params: Any = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -335,7 +336,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     @property
     def start_date(self) -> datetime | None:
         """Its own start date, else its DAG's."""
-        return self._date(self._given_start_date) or (self._dag.start_date if self._dag else None)
+        return self._aware_date(self._given_start_date) or (self._dag.start_date if self._dag else None)
 
     @start_date.setter
     def start_date(self, value: Any) -> None:
@@ -344,13 +345,13 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     @property
     def end_date(self) -> datetime | None:
         """Its own end date, else its DAG's."""
-        return self._date(self._given_end_date) or (self._dag.end_date if self._dag else None)
+        return self._aware_date(self._given_end_date) or (self._dag.end_date if self._dag else None)
 
     @end_date.setter
     def end_date(self, value: Any) -> None:
         self._given_end_date = value
 
-    def _date(self, value: Any) -> datetime | None:
+    def _aware_date(self, value: Any) -> datetime | None:
         # Some operators keep a template under these names.
         if not isinstance(value, datetime):
             return value  # type: ignore[no-any-return]
@@ -359,14 +360,14 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     @property
     def params(self) -> Any:
         """Its DAG's parameters, overlaid with its own."""
-        if self._params is None:
-            self._params = ParamsDict(self._dag.params if self._dag else None)
-            self._params.update(self._given_params or {})
-        return self._params
+        if self._merged_params is None:
+            self._merged_params = ParamsDict(self._dag.params if self._dag else None)
+            self._merged_params.update(self._given_params or {})
+        return self._merged_params
 
     @params.setter
     def params(self, value: Any) -> None:
-        self._params = value
+        self._merged_params = value
 
     @property
     def task_type(self) -> str:
@@ -460,11 +461,11 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     def __enter__(self) -> Any:
         from headrace.sdk.groups import SetupScope
 
-        self._scope = SetupScope([self])
-        return self._scope.__enter__()
+        self._setup_scope = SetupScope([self])
+        return self._setup_scope.__enter__()
 
     def __exit__(self, *error: Any) -> None:
-        self._scope.__exit__(*error)
+        self._setup_scope.__exit__(*error)
 
     @property
     def renders_natively(self) -> bool:

@@ -59,6 +59,10 @@ class ParamsDict(MutableMapping[str, Any]):
         """Every value."""
         return dict(self)
 
+    def validate(self) -> dict[str, Any]:
+        """Every value, once it has been checked."""
+        return {name: param.resolve() for name, param in self._params.items()}
+
     def update(self, other: Any = (), /, **more: Any) -> None:
         """Set several."""
         super().update(other._params if isinstance(other, ParamsDict) else other, **more)

@@ -64,6 +64,9 @@ _VERSION = offer("compat.old", "version __version__=version")
 _STANDARD = {
     "operators.python": _PYTHON | _ISOLATED | offer("sdk.decorators", "task"),
     "operators.bash": _BASH,
+    "operators.hitl": offer(
+        "sdk.operators.approvals", "HITLOperator HITLEntryOperator HITLBranchOperator ApprovalOperator"
+    ),
     "operators.empty": _EMPTY,
     "operators.branch": _SKIPPING,
     "sensors.python": offer("sdk.sensor", "PythonSensor"),
@@ -91,6 +94,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.dag_processing.dagbag": _BAG,
     "airflow.io.path": _PATH,
     "airflow.models.dagbag": _BAG,
+    "airflow.providers.standard.exceptions": _EXCEPTIONS,
     "airflow.plugins_manager": _PLUGIN,
     "airflow.sdk.definitions.decorators.setup_teardown": _WRAPPER,
     "airflow.sdk.definitions.edges": _LABELS,

@@ -39,6 +39,12 @@ class SkipMixin:
         ti = get_current_context()["ti"]
         ti.skips = (*ti.skips, *(getattr(task, "task_id", task) for task in chosen))
 
+    def skip_what_follows(self, all_the_way: bool) -> None:
+        """Skip the tasks directly after this one, or all its descendants. Teardowns still run."""
+        task = get_current_context()["task"]
+        after = task.get_flat_relatives() if all_the_way else task.downstream_list
+        self.skip(tasks=[each for each in after if not each.is_teardown])
+
     def unless_skipping(self, context: "Context", result: Any) -> Any:
         """The result to return. In Airflow 3 a task that skips others has none."""
         return result if context["dag"].meaning.branches_return_choice or not context["ti"].skips else None

@@ -44,8 +44,15 @@ class CallsFunction(BaseOperator):
     def call_function(self, context: "Context") -> Any:
         """Call the function."""
         context.update(self.op_kwargs, templates_dict=self.templates_dict)
-        arguments = callables.determine_kwargs(self.python_callable, self.op_args, context)
-        return callables.run(self.python_callable, *self.op_args, **arguments)
+        given, self.op_kwargs = self.op_kwargs, callables.determine_kwargs(self.python_callable, self.op_args, context)
+        try:
+            return self.execute_callable()
+        finally:
+            self.op_kwargs = given
+
+    def execute_callable(self) -> Any:
+        """The call itself, for subclasses to wrap. During it, `op_kwargs` also holds the context keys."""
+        return callables.run(self.python_callable, *self.op_args, **self.op_kwargs)
 
 
 class PythonOperator(CallsFunction):
@@ -77,7 +84,6 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
         """Call the function, and skip if it says so."""
         condition = super().execute(context)
         if not condition and self.downstream_task_ids:
-            after = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
-            self.skip(tasks=[task for task in after if not task.is_teardown])
+            self.skip_what_follows(self.ignore_downstream_trigger_rules)
             return self.unless_skipping(context, condition)
         return condition
