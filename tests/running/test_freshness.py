@@ -86,6 +86,7 @@ def test_threads_exit_handlers_and_buffers_finish_before_the_result_counts(home)
             KEPT.extend([open(SCRATCH / "unclosed", "w"), gzip.open(SCRATCH / "left.gz", "wt")])
             for file in KEPT:
                 file.write("done")
+            threading.Thread(target=open(os.pipe()[0]).read, daemon=True).start()
             print("no newline", end="")
             ctypes.CDLL(None).printf(b" from C")
 

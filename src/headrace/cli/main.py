@@ -31,6 +31,8 @@ COMMANDS = {
 
 def main() -> None:
     """Run the command. A fault that the user can mend is one line, and exit status 2."""
+    if sys.platform != "linux":
+        sys.exit("error: Headrace runs on Linux; elsewhere, use a container, a virtual machine or WSL")
     # Imports make many objects and no garbage, so collecting after every few hundred only slows the start.
     gc.set_threshold(50_000, 20, 20)
     import typer

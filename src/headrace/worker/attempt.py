@@ -67,7 +67,9 @@ def flush_open_files() -> None:
     # The newest first, so that a wrapper such as GzipFile finishes before the file beneath it closes.
     for each in [each for each in reversed(objects) if type(each) in kinds] if kinds else ():
         with suppress(Exception):
-            each.flush() if each in (sys.stdout, sys.stderr) else each.close()
+            # Closing a file that a daemon thread is reading would wait for that thread.
+            if each.writable():
+                each.flush() if each in (sys.stdout, sys.stderr) else each.close()
 
 
 def _conclude(channel: Channel, ti: TaskInstance, outcome: Outcome, started_at: float) -> Report:

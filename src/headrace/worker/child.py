@@ -60,6 +60,8 @@ def prepare(settings: Settings) -> None:
         signal.signal(number, _on_signal)
     os.register_at_fork(after_in_child=_after_fork)
     gc.collect()
+    # Building a DAG makes many objects and no garbage.
+    gc.set_threshold(10_000)
 
 
 def main(descriptor: int, output: int) -> NoReturn:
