@@ -139,6 +139,7 @@ def test_deferred_tasks_wait_together_without_a_slot_and_a_broken_trigger_fails_
     run = home.run(
         """
         import asyncio
+        from airflow.providers.standard.sensors.python import PythonSensor
         from airflow.sdk import DAG, BaseOperator, Variable
         from airflow.triggers.base import BaseTrigger, TriggerEvent
 
@@ -151,6 +152,9 @@ def test_deferred_tasks_wait_together_without_a_slot_and_a_broken_trigger_fails_
             def serialize(self):
                 return f"{__name__}.Meet", {"name": self.name}
 
+            async def on_kill(self):
+                Variable.set("cancelled", self.name)
+
             async def run(self):
                 if self.name == "raises":
                     raise ValueError("on purpose")
@@ -161,7 +165,7 @@ def test_deferred_tasks_wait_together_without_a_slot_and_a_broken_trigger_fails_
 
         class Waits(BaseOperator):
             def execute(self, context):
-                limit = 0.5 if self.task_id == "hangs" else None
+                limit = 5 if self.task_id == "hangs" else None
                 self.defer(trigger=Meet(self.task_id), method_name="done", kwargs={"n": 1}, timeout=limit)
 
             def done(self, context, event, n):
@@ -169,10 +173,18 @@ def test_deferred_tasks_wait_together_without_a_slot_and_a_broken_trigger_fails_
 
         with DAG("d"):
             for name in ("a", "b", "raises", "hangs"):
-                Waits(task_id=name)
+                last = Waits(task_id=name)
+            last >> PythonSensor(
+                task_id="cancelled",
+                python_callable=lambda: Variable.get("cancelled", None) == "hangs",
+                trigger_rule="all_done",
+                poke_interval=0.05,
+                timeout=60,
+            )
         """,
         "--parallelism=1",
     )
-    assert run.values == {"a": ["a", "unset", 1], "b": ["b", "unset", 1], "raises": None, "hangs": None}
+    assert (run.values["a"], run.values["b"]) == (["a", "unset", 1], ["b", "unset", 1])
+    assert [run.states[name] for name in ("raises", "hangs", "cancelled")] == ["failed", "failed", "success"]
     assert "ValueError: on purpose" in home.log("raises")
     assert "did not fire in time" in home.log("hangs")

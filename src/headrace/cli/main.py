@@ -18,6 +18,7 @@ COMMANDS = {
     "tasks": "tasks",
     "backfill": "backfill",
     "assets": "assets",
+    "approvals": "approvals",
     "pools": "pools",
     "variables": "variables",
     "connections": "connections",

@@ -120,7 +120,9 @@ class Ticks(Struct, frozen=True, tag=True):
 
 
 class Notified(Struct, frozen=True, tag=True):
-    """The notice was delivered."""
+    """The notice was delivered. If only to some of its targets, `fault` names the others, and it is not sent again."""
+
+    fault: str | None = None
 
 
 class Fired(Struct, frozen=True, tag=True):
@@ -143,6 +145,8 @@ class Stop(Struct, frozen=True, tag=True):
 
     id: int
     reason: str
+    #: False when only its host is going away, and the next owner will ask for it again.
+    for_good: bool = True
 
 
 class Reply(Struct, frozen=True, tag=True):

@@ -131,7 +131,16 @@ class SingleRun:
         if not lock.take(name):
             raise HeadraceError(f'another process is running run "{run_id}" of DAG "{dag_id}"')
         self._executor.work_for(name)
-        owner = Owner(name, self.database, self.desk, self._executor, self._errands, self._find_dag, any_pool=True)
+        owner = Owner(
+            name,
+            self.database,
+            self.desk,
+            self._executor,
+            self._errands,
+            self._find_dag,
+            any_pool=True,
+            alerts=bool(self._settings.alert_urls),
+        )
         self._stack.callback(owner.close)
         return owner
 

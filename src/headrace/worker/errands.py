@@ -65,5 +65,8 @@ def ask_timetable(job: AskTimetable, dag: DAG) -> Ticks:
 
 def notify(job: Notify, dag: DAG | None) -> Notified:
     """Deliver a notice."""
-    notices.deliver(job.notice, dag)
+    try:
+        notices.deliver(job.notice, dag)
+    except notices.PartlyDelivered as error:
+        return Notified(str(error))
     return Notified()

@@ -135,7 +135,7 @@ class Supervisor:
         # The next owner asks anew for everything but attempts.
         for job_id, job in list(self._jobs.items()):
             if self._is_quitting or not isinstance(job, jobs.Attempt):
-                self._stop(job_id, "its owner has gone")
+                self._stop(jobs.Stop(job_id, "its owner has gone", for_good=False))
 
     def _hear(self, message: jobs.ToWorker) -> None:
         match message:
@@ -145,12 +145,12 @@ class Supervisor:
             case jobs.Reply():
                 if each := self.supervised.get(message.id):
                     each.answer(message)
-            case jobs.Stop(job_id, reason):
-                self._stop(job_id, reason)
+            case jobs.Stop():
+                self._stop(message)
             case jobs.Quit():
                 self._is_quitting = True
                 for job_id in list(self._jobs):
-                    self._stop(job_id, "the worker is stopping")
+                    self._stop(jobs.Stop(job_id, "the worker is stopping", for_good=False))
             case _:
                 self._take(message)
 
@@ -167,11 +167,12 @@ class Supervisor:
         else:
             self.sources.for_file(job.dag.file if job.dag else None, partial(self._start, job))
 
-    def _stop(self, job_id: int, reason: str) -> None:
+    def _stop(self, order: jobs.Stop) -> None:
+        job_id, reason = order.id, order.reason
         if job_id in self.supervised:
             self.supervised[job_id].stop(reason)
         elif isinstance(job := self._jobs.get(job_id), jobs.AwaitTrigger):
-            self._triggers[job.dag.file].stop(job_id, reason)
+            self._triggers[job.dag.file].stop(order)
         elif job:
             self.report(job, Report(Interrupted()) if isinstance(job, jobs.Attempt) else jobs.Broke(reason))
 

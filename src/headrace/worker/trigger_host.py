@@ -49,7 +49,7 @@ class _Host(Channel):
             self._tasks[order.job.id] = self.loop.create_task(self._host(order.job))
         elif isinstance(order, jobs.Stop) and (task := self._tasks.get(order.id)):
             # Once the loop has turned, the task has begun, and so reports its own end.
-            self.loop.call_soon(task.cancel)
+            self.loop.call_soon(task.cancel, order)
 
     async def _host(self, job: jobs.AwaitTrigger) -> None:
         result: jobs.Result
@@ -70,6 +70,10 @@ class _Host(Channel):
             async for event in trigger.run():
                 return jobs.Fired(values.encode(event.payload))
             return jobs.Broke("its trigger ended without an event")
+        except asyncio.CancelledError as cancelled:
+            if any(getattr(order, "for_good", False) for order in cancelled.args):
+                await trigger.on_kill()
+            raise
         finally:
             with suppress(Exception):
                 await trigger.cleanup()

@@ -49,12 +49,12 @@ class FileTriggers:
             self._listening.send(Work(job))
         self._start_if_needed()
 
-    def stop(self, job_id: int, reason: str) -> None:
+    def stop(self, order: jobs.Stop) -> None:
         """Cancel a trigger. It may clean up, but nothing waits for that."""
-        if job := self._jobs.pop(job_id, None):
-            self._supervisor.report(job, jobs.Broke(reason))
+        if job := self._jobs.pop(order.id, None):
+            self._supervisor.report(job, jobs.Broke(order.reason))
             if self._listening:
-                self._listening.send(jobs.Stop(job_id, reason))
+                self._listening.send(order)
                 self._retire_if_idle(self._listening)
 
     def _start_if_needed(self) -> None:
@@ -93,5 +93,5 @@ class FileTriggers:
         if self._crashes >= _MOST_CRASHES:
             self._crashes = 0
             for job_id in list(self._jobs):
-                self.stop(job_id, f"its trigger could not be hosted: {ending}")
+                self.stop(jobs.Stop(job_id, f"its trigger could not be hosted: {ending}"))
         self._start_if_needed()
