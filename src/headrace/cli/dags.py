@@ -9,13 +9,13 @@ import typer
 from headrace.cli import backfill, inputs, lookup
 from headrace.cli.inputs import Conf, DagId, EndDate, RunName, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
-from headrace.model import commands, schedules
-from headrace.model.assets import asset_keys
+from headrace.model import commands
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
 from headrace.model.spec import DagSpec
 from headrace.model.states import RunState, RunType
+from headrace.scheduler import catalog, forecast
 from headrace.scheduler.client import Client
 from headrace.store import dags, runs
 
@@ -112,7 +112,6 @@ def pause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: Ou
 @app.command()
 def unpause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: Output = Format.TABLE) -> None:
     """Let a DAG run, and say how many runs will start."""
-    from headrace.scheduler import catalog, forecast
 
     with lookup.connect() as client:
         chosen = _chosen(client, dag_id, as_regex, yes, "Unpause")
@@ -140,7 +139,6 @@ def next_execution(
     output: Output = Format.TABLE,
 ) -> None:
     """Show the coming scheduled runs, in the DAG's zone and in UTC, with the interval that each covers."""
-    from headrace.scheduler import catalog, forecast
 
     with lookup.connect() as client:
         dag = client.dag(dag_id)
@@ -242,13 +240,12 @@ def _as_dot(spec: DagSpec) -> str:
 
 def _dag_row(dag: dags.StoredDag) -> dict[str, object]:
     spec = dag.spec
-    on = [schedules.summary(spec.schedule), *(map(str, asset_keys(spec.assets)) if spec.assets else ())]
     return {
         "dag_id": spec.dag_id,
         "fileloc": spec.file,
         "owners": sorted({task.owner for task in spec.tasks}),
         "is_paused": dag.paused,
-        "schedule": ", ".join(filter(None, on)) or None,
+        "schedule": catalog.schedule_text(spec),
         "next_run": iso_or_none(dag.next_tick and dag.next_tick.run_after),
         "version": dag.version,
     }

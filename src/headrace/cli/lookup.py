@@ -7,10 +7,9 @@ from typing import Any
 from msgspec import json
 
 from headrace.model.calls import FindRuns
-from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso_or_none, parse_moment
 from headrace.model.records import InstanceRecord, RunRecord, map_index
-from headrace.model.spec import DagSpec
 from headrace.scheduler import health
 from headrace.scheduler.client import Client
 from headrace.settings import load_settings
@@ -39,13 +38,6 @@ def latest_run(client: Client, dag_id: str) -> RunRecord:
     for run in runs.find_runs(client.connection, FindRuns((dag_id,), limit=1)):
         return run
     raise NotFoundError(f'DAG "{dag_id}" has no runs')
-
-
-def check_task(spec: DagSpec, task_id: str) -> None:
-    """Raise unless a DAG has this task."""
-    task_ids = [task.task_id for task in spec.tasks]
-    if task_id not in task_ids:
-        raise NotFoundError(f'DAG "{spec.dag_id}" has no task "{task_id}"{nearest(task_id, task_ids)}')
 
 
 def note(text: str) -> None:

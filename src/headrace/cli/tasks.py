@@ -14,7 +14,7 @@ import typer
 from headrace.cli import inputs, lookup
 from headrace.cli.inputs import DagId, DryRun, EndDate, RunName, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
-from headrace.model import commands, places
+from headrace.model import places
 from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.outcomes import Failed
@@ -104,7 +104,7 @@ def test(
     params: Annotated[str | None, typer.Option("--task-params", "-t", metavar="JSON", help="Its params.")] = None,
 ) -> None:
     """Run one task here, whatever it depends on, and record nothing."""
-    from headrace.cli.inprocess import run_task
+    from headrace.cli.trial import run_task
 
     with lookup.connect() as client:
         file = inputs.existing(Path(client.dag(dag_id).spec.file))
@@ -174,16 +174,12 @@ def mark(
     """Give a task a final state, stopping it if it is running. Tasks that had failed because of it run again."""
     with lookup.connect() as client:
         found = lookup.find_run(client, dag_id, run)
-        lookup.check_task(dags.get_spec(client.connection, dag_id, found.version), task_id)
+        dags.need_task(dags.get_spec(client.connection, dag_id, found.version), task_id)
         start = [(found, [(task_id, _index(map_index))])]
         if not (chosen := choose(client.connection, start, Reach(upstream, downstream))):
             raise NotFoundError(f'run "{found.run_id}" has no such instance of task "{task_id}" yet')
         if _agreed(chosen, "Mark", dry_run, True, output):
-            marked = chosen[0].selection
-            failed = Reach(downstream=True, states=frozenset({TaskState.UPSTREAM_FAILED}))
-            after = [] if state is TaskState.FAILED else choose(client.connection, [(found, marked.keys)], failed)
-            freed = tuple(key for each in after for key in each.selection.keys if key not in marked.keys)
-            client.submit(commands.MarkTasks(marked, state, freed), client.owner_of(dag_id, found.run_id))
+            client.mark(chosen[0], state)
 
 
 def _agreed(chosen: list[Chosen], verb: str, dry_run: bool, yes: bool, output: Format) -> bool:
@@ -203,7 +199,7 @@ def _index(text: str) -> Index:
 
 
 def _instance(client: Client, run: RunRecord, task_id: str, index: Index) -> InstanceRecord:
-    lookup.check_task(dags.get_spec(client.connection, run.dag_id, run.version), task_id)
+    dags.need_task(dags.get_spec(client.connection, run.dag_id, run.version), task_id)
     found = runs.find_instances(client.connection, run.id, [task_id])
     with suppress(StopIteration):
         return next(each for each in found if each.index == index)

@@ -137,6 +137,8 @@ class TriggerRun(Call[RunRecord], frozen=True, omit_defaults=True):
     fail_if_paused: bool = False
     #: The data interval. Without one, the DAG's schedule infers it.
     interval: tuple[float, float] | None = None
+    #: Who asks, when it is given as a command.
+    by: str = "command"
 
 
 AnyCall = (

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from headrace.model import events
+from headrace.model import events, schedules
+from headrace.model.assets import asset_keys
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.records import InstanceRecord, RunRecord
 from headrace.model.schedules import Tick
@@ -15,7 +16,7 @@ from headrace.store import backfills, dags, runs
 
 
 def limits(connection: Connection, stored: Iterable[dags.StoredDag]) -> list[events.Event]:
-    """What holds runs back. A new engine must hear of this before the runs, or they would start."""
+    """What holds runs back."""
     return [
         *(events.PauseChanged(dag.spec.dag_id, True) for dag in stored if dag.paused),
         *(
@@ -47,6 +48,12 @@ def check_version_is_known(spec: DagSpec) -> None:
             f'DAG "{spec.dag_id}" does not show whether it was written for Airflow 2 or 3, which date runs '
             "differently; set airflow_version = 2 or 3 in headrace.toml, and start the scheduler again"
         )
+
+
+def schedule_text(spec: DagSpec) -> str | None:
+    """What starts a DAG's runs, in a few words."""
+    on = [schedules.summary(spec.schedule), *(map(str, asset_keys(spec.assets)) if spec.assets else ())]
+    return ", ".join(filter(None, on)) or None
 
 
 def fitted(spec: DagSpec, run: RunRecord, instances: Iterable[InstanceRecord]) -> list[InstanceRecord]:

@@ -20,8 +20,9 @@ from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.schedules import Tick, Window
 from headrace.model.spec import DagSpec
-from headrace.model.states import ACTIVE_RUNS
+from headrace.model.states import ACTIVE_RUNS, TaskState
 from headrace.scheduler import health, inbox
+from headrace.scheduler.selecting import Chosen, Reach, choose
 from headrace.settings import Settings
 from headrace.store import Database, dags, runs
 from headrace.store import commands as posted
@@ -140,6 +141,13 @@ class Client:
             by_owner[self.owner_of(each.dag_id, each.run_id)].append(each)
         for owner, theirs in by_owner.items():
             self.submit(commands.Clear(tuple(theirs)), owner)
+
+    def mark(self, chosen: Chosen, state: TaskState) -> None:
+        """Give task instances a final state. Unless that is failure, what they had made fail runs again."""
+        marked, blocked = chosen.selection, Reach(downstream=True, states=frozenset({TaskState.UPSTREAM_FAILED}))
+        after = [] if state is TaskState.FAILED else choose(self.connection, [(chosen.run, marked.keys)], blocked)
+        freed = {key for each in after for key in each.selection.keys} - set(marked.keys)
+        self.submit(commands.MarkTasks(marked, state, tuple(freed)), self.owner_of(marked.dag_id, marked.run_id))
 
     def ticks(self, spec: DagSpec, last: Tick | None, window: Window, count: int) -> list[Tick]:
         """Up to `count` scheduled runs that follow `last`."""

@@ -2,10 +2,8 @@
 
 import time
 
-from msgspec.structs import replace
-
 from headrace.engine import Engine
-from headrace.model import changes, events
+from headrace.model import events
 from headrace.model.records import SCHEDULER
 from headrace.scheduler import catalog, inbox
 from headrace.scheduler.desk import Desk
@@ -15,7 +13,7 @@ from headrace.store import Database, assets, dags, pools, runs
 
 
 class Interim(Keeper):
-    """A keeper under which no run starts, since a run's time limits would count while nothing could run its tasks."""
+    """A keeper for a moment. It has no capacity, so no run starts, and it takes up only the runs that it changes."""
 
     def __init__(self, name: str, database: Database, desk: Desk, settings: Settings) -> None:
         super().__init__(name, database, desk, alerts=bool(settings.alert_urls) and name == SCHEDULER)
@@ -25,21 +23,6 @@ class Interim(Keeper):
         """Apply and commit every command that waits."""
         inbox.answer_pending(self, self._settings)
         self.flush()
-
-    def handle(self, event: events.Event) -> None:
-        """Give the engine an event, with every line of runs shut."""
-        match event:
-            case events.PauseChanged(dag_id, paused):
-                self.change(changes.PauseSet(dag_id, paused))
-                return
-            case events.BackfillOpened():
-                event = replace(event, max_active_runs=0)
-            case events.RunRestored(spec, run) if run.backfill is not None:
-                self.engine.handle(events.BackfillOpened(spec.dag_id, run.backfill, 0), 0)
-            case events.RunRestored(spec) | events.RunRequested(spec) | events.DagLoaded(spec):
-                # Only the engine's memory is paused: its changes are not kept.
-                self.engine.handle(events.PauseChanged(spec.dag_id, True), 0)
-        super().handle(event)
 
     def why(self, dag_id: str, run_id: str | None, task_id: str | None) -> list[tuple[str, str]]:
         """Ask an engine that is rebuilt for the purpose. Nothing that it decides is kept."""

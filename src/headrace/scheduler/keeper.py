@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headrace.engine import Engine
 from headrace.model import changes, effects, events
+from headrace.model.assets import AssetEvent
 from headrace.model.commands import Key
 from headrace.model.errors import ConflictError
 from headrace.model.records import InstanceRecord, Notice, RunRecord
@@ -144,9 +145,10 @@ class Keeper:
         while self._changes or self._effects or self._after_commit:
             batch, orders, actions = self._changes, self._effects, self._after_commit
             self._changes, self._effects, self._after_commit = [], [], []
-            subscribers = self._committer.commit(batch) if batch else set()
+            queued = self._committer.commit(batch) if batch else {}
             self._new_runs.clear()
             self._dispatch(orders)
+            self._queue_events(queued)
             for change in batch:
                 if isinstance(change, changes.XComSet | changes.XComsCleared):
                     self.desk.xcoms_changed(change.run, change.task_id)
@@ -154,8 +156,6 @@ class Keeper:
                 observer(batch)
             for action in actions:
                 action()
-            if subscribers:
-                self.read_asset_queues(subscribers)
 
     def read_pools(self) -> None:
         """Tell the engine of the pools as they are stored."""
@@ -165,12 +165,15 @@ class Keeper:
         """Tell the engine of the events that wait for these DAGs, or for any."""
         # An event that an uncommitted run has consumed would be read as waiting.
         self.flush()
-        for dag_id, queued in assets.queued_events(self.desk.connection, dag_ids).items():
-            self.handle(events.AssetEventsQueued(dag_id, tuple(queued)))
+        self._queue_events(assets.queued_events(self.desk.connection, dag_ids))
 
     def close(self) -> None:
         """Give the connection back."""
         self._committer.close()
+
+    def _queue_events(self, queued: dict[str, list[AssetEvent]]) -> None:
+        for dag_id, waiting in queued.items():
+            self.handle(events.AssetEventsQueued(dag_id, tuple(waiting)))
 
     def _dispatch(self, orders: list[effects.Effect]) -> None:
         """Carry out effects whose changes are committed."""

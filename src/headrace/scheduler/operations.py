@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from headrace.model import commands, events
 from headrace.model.assets import AssetEvent
 from headrace.model.calls import TriggerRun
+from headrace.model.changes import PauseSet
 from headrace.model.errors import HeadraceError
 from headrace.model.records import RunRecord, ScheduleRecord
 from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, TaskState
@@ -22,7 +23,7 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
     connection = keeper.desk.connection
     if isinstance(command, TriggerRun):
         dag = catalog.runnable(connection, command.dag_id)
-        return triggering.make(keeper, triggering.dated(command, dag.spec), "command", dag)
+        return triggering.make(keeper, triggering.dated(command, dag.spec), command.by, dag)
     # The others read what earlier commands and events may have changed.
     keeper.flush()
     match command:
@@ -61,6 +62,8 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
 def _set_paused(keeper: Keeper, dag: dags.StoredDag, paused: bool) -> None:
     if not paused:
         catalog.check_version_is_known(dag.spec)
+    # An interim keeper's engine does not know what is paused, and so would see no change in unpausing.
+    keeper.change(PauseSet(dag.spec.dag_id, paused))
     keeper.handle(events.PauseChanged(dag.spec.dag_id, paused))
 
 
@@ -111,5 +114,5 @@ def _import_history(keeper: Keeper, command: commands.ImportHistory) -> int:
             keeper.handle(events.PauseChanged(dag_id, True))
         keeper.handle(catalog.loaded(connection, dag.spec, dag.version, last))
     if command.paused is not None:
-        keeper.handle(events.PauseChanged(dag_id, command.paused))
+        _set_paused(keeper, dag, command.paused)
     return len(new)

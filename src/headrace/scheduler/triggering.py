@@ -105,7 +105,7 @@ def make(keeper: Keeper, call: TriggerRun, by: str, dag: Known) -> RunRecord:
                 spec, dag.version, run_id, RunType.MANUAL, date, interval, call.run_after, call.conf, by
             )
         )
-    if existing.triggered_by == by and by.startswith("attempt "):
+    if existing.triggered_by == by and by != call.by and by.startswith("attempt "):
         # The worker is repeating a call whose answer was lost with the last owner.
         return existing
     if not call.reset:

@@ -15,6 +15,9 @@ from headrace.store.leases import Lease, LeaseLostError
 from headrace.store.prepared import Prepared
 from headrace.store.rows import as_json, instance_row, map_path, run_row
 
+#: Asset events, by the DAG that they wait for.
+Queued = dict[str, list[AssetEvent]]
+
 _KEY = ("run", "task_id", "map_path")
 
 
@@ -64,27 +67,28 @@ class Committer:
         self.connection: Connection = database.engine.connect()
         self._is_sqlite = database.is_sqlite
 
-    def commit(self, batch: Iterable[changes.Change]) -> set[str]:
-        """Commit the changes durably. Gives the DAGs for which asset events are newly waiting."""
+    def commit(self, batch: Iterable[changes.Change]) -> Queued:
+        """Commit the changes durably. Gives the asset events that are newly waiting."""
         driver = self.connection.connection
         try:
             if self._is_sqlite:
                 driver.cursor().execute("BEGIN IMMEDIATE")
             if _EPOCH.run(self.connection, self.lease.owner).fetchall() != [(self.lease.epoch,)]:
                 raise LeaseLostError(f'another process has taken over the runs of "{self.lease.owner}"')
-            subscribers = self._write(batch)
+            queued = self._write(batch)
             driver.commit()
         except BaseException:
             driver.rollback()
             raise
-        return subscribers
+        return queued
 
     def close(self) -> None:
         """Give the connection back."""
         self.connection.close()
 
-    def _write(self, batch: Iterable[changes.Change]) -> set[str]:
-        connection, subscribers = self.connection, set()
+    def _write(self, batch: Iterable[changes.Change]) -> Queued:
+        connection = self.connection
+        queued: Queued = {}
         # Of several changes to one run or instance only the last is written.
         runs: dict[int, RunRecord] = {}
         instances: dict[tuple[int, str, Index], InstanceRecord | None] = {}
@@ -116,7 +120,8 @@ class Committer:
                 case ScheduleRecord(dag_id, last, following):
                     _PUT_SCHEDULE.run(connection, last and as_json(last), following and as_json(following), dag_id)
                 case AssetEvent():
-                    subscribers |= assets.record_event(connection, change)
+                    for dag_id in assets.record_event(connection, change):
+                        queued.setdefault(dag_id, []).append(change)
                 case changes.AssetEventsConsumed(dag_id, run, events):
                     assets.consume(connection, dag_id, run, events)
                 case changes.PauseSet(dag_id, paused):
@@ -153,7 +158,7 @@ class Committer:
             for (run, task_id, index), kept in instances.items():
                 if kept is None:
                     _DROP_INSTANCE.run(connection, run, task_id, map_path(index))
-        return subscribers
+        return queued
 
     def _update(self, column: Any, key: object, **values: object) -> None:
         self.connection.execute(update(column.table).where(column == key).values(values))

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, and_, bindparam, delete, select
 
 from headrace.model.errors import NotFoundError, nearest
 from headrace.model.schedules import Tick
-from headrace.model.spec import DagSpec, LoadError
+from headrace.model.spec import DagSpec, LoadError, TaskSpec
 from headrace.store.database import upsert
 from headrace.store.prepared import Prepared
 from headrace.store.rows import as_json, without_nul
@@ -112,6 +112,14 @@ def get_dag(connection: Connection, dag_id: str) -> StoredDag:
     for found in find_dags(connection, dag_id):
         return found
     raise NotFoundError(f'there is no DAG "{dag_id}"{nearest(dag_id, connection.scalars(select(dag.c.dag_id)))}')
+
+
+def need_task(spec: DagSpec, task_id: str) -> TaskSpec:
+    """A DAG's task, or an error with the nearest id."""
+    tasks = {task.task_id: task for task in spec.tasks}
+    if task_id not in tasks:
+        raise NotFoundError(f'DAG "{spec.dag_id}" has no task "{task_id}"{nearest(task_id, tasks)}')
+    return tasks[task_id]
 
 
 def _tick(text: str | None) -> Tick | None:

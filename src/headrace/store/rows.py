@@ -86,7 +86,7 @@ def run_row(it: RunRecord, owner: str) -> tuple[Any, ...]:
         it.backfill,
         as_json(it.alerted),
         owner,
-        it.run_after if it.logical_date is None else it.logical_date,
+        it.date,
     )
 
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 from math import inf
 
 from msgspec import json
-from sqlalchemy import Connection, Table, bindparam, case, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from headrace.model.calls import FindRuns
 from headrace.model.errors import NotFoundError, nearest
@@ -77,10 +77,9 @@ def owner_of(connection: Connection, record: RunRecord) -> str:
 
 
 def active_runs(connection: Connection, owner: str) -> list[RunRecord]:
-    """An owner's unfinished runs, in the order to take them up: the running ones, then each queue in its order."""
+    """An owner's unfinished runs, oldest first."""
     query = select(run).where(run.c.state.in_([state.value for state in ACTIVE_RUNS]), run.c.owner == owner)
-    turn = case((run.c.backfill.is_(None), run.c.date), else_=run.c.queued_at)
-    return [run_of(row) for row in connection.execute(query.order_by(run.c.state == RunState.QUEUED.value, turn))]
+    return [run_of(row) for row in connection.execute(query.order_by(run.c.date))]
 
 
 def find_instances(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
@@ -105,8 +104,7 @@ def earlier_tries(connection: Connection, run_key: int, task_ids: Sequence[str] 
 
 def past_obstacle(connection: Connection, record: RunRecord, task_ids: Sequence[str]) -> str | None:
     """Which of these tasks has not passed in the run before this one, if any has not."""
-    date = record.run_after if record.logical_date is None else record.logical_date
-    earlier = select(run).where(run.c.dag_id == record.dag_id, run.c.date < date)
+    earlier = select(run).where(run.c.dag_id == record.dag_id, run.c.date < record.date)
     row = connection.execute(earlier.order_by(run.c.date.desc(), run.c.queued_at.desc()).limit(1)).first()
     if row is None:
         return None

@@ -212,3 +212,41 @@ delivery = Table(
     Column("run", BigInteger),
     Index("delivery_by_run", "run"),
 )
+
+#: `password` is an argon2 hash.
+account = Table(
+    "account", metadata, _key("username"), _needed("password"), _needed("role"), _needed("created_at", Double)
+)
+
+
+#: A session, an API token or a sign-in link. Only the SHA-256 of its secret is kept.
+token = Table(
+    "token",
+    metadata,
+    _key("digest"),
+    _needed("username"),
+    _needed("kind"),
+    _needed("name"),
+    _needed("created_at", Double),
+    Column("expires_at", Double),
+)
+
+
+#: Who did what, through the pages or the API.
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _needed("at", Double),
+    _needed("username"),
+    _needed("action"),
+    Column("dag_id", Text),
+    Column("run_id", Text),
+    _needed("detail"),
+    Index("audit_by_dag", "dag_id", "run_id"),
+    sqlite_autoincrement=True,
+)
+
+
+#: What a person wrote about a task instance or, with an empty `task_id`, about a run.
+note = Table("note", metadata, *_instance_key(), _needed("text"))

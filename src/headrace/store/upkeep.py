@@ -10,7 +10,15 @@ from headrace.store import tables
 from headrace.store.rows import run_of
 from headrace.store.tables import asset_event, dag, dag_version, delivery, run
 
-_OF_A_RUN = (tables.instance, tables.earlier_try, tables.xcom, tables.rendered, tables.task_state, delivery)
+_OF_A_RUN = (
+    tables.instance,
+    tables.earlier_try,
+    tables.xcom,
+    tables.rendered,
+    tables.task_state,
+    tables.note,
+    delivery,
+)
 _OF_A_DAG = (dag, dag_version, tables.subscription, delivery, tables.backfill)
 _ACTIVE = [state.value for state in ACTIVE_RUNS]
 

@@ -131,3 +131,19 @@ def upgrade() -> None:
     op.create_index("subscription_by_name", "subscription", ["name"])
     _create("delivery", {"dag_id": Text, "event": BigInteger}, {}, {"run": BigInteger})
     op.create_index("delivery_by_run", "delivery", ["run"])
+    _create("account", {"username": Text}, {"password": Text, "role": Text, "created_at": Double}, {})
+    _create(
+        "token",
+        {"digest": Text},
+        {"username": Text, "kind": Text, "name": Text, "created_at": Double},
+        {"expires_at": Double},
+    )
+    _create(
+        "audit",
+        {"id": Integer},
+        {"at": Double, "username": Text, "action": Text, "detail": Text},
+        {"dag_id": Text, "run_id": Text},
+        sqlite_autoincrement=True,
+    )
+    op.create_index("audit_by_dag", "audit", ["dag_id", "run_id"])
+    _create("note", {"run": BigInteger, "task_id": Text, "map_path": Text}, {"text": Text}, {})

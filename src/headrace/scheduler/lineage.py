@@ -1,0 +1,43 @@
+"""Which DAGs update each asset, and which it starts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import Connection
+
+from headrace.model.assets import AssetKey, asset_keys
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.model.spec import DagSpec
+from headrace.store import assets
+
+
+class Assets:
+    """Every asset that a DAG names or that has had an event."""
+
+    def __init__(self, connection: Connection, specs: Sequence[DagSpec]) -> None:
+        outlets = [(key, spec.dag_id) for spec in specs for task in spec.tasks for key in task.outlets]
+        awaited = [(key, spec.dag_id) for spec in specs if spec.assets for key in asset_keys(spec.assets)]
+        self.updated = assets.latest_updates(connection)
+        named = {key for key, _ in outlets + awaited if not key.alias} | self.updated.keys()
+        whole = {key for key in named if key.name and key.uri}
+        # A reference gives only a name or only a URI.
+        self._meant = {half: key for key in whole for half in (AssetKey(name=key.name), AssetKey(uri=key.uri))}
+        self.keys = sorted(named - self._meant.keys(), key=lambda key: (key.name, key.uri))
+        self.producers, self.consumers = self._by_asset(outlets), self._by_asset(awaited)
+
+    def find(self, text: str) -> AssetKey:
+        """The one asset with this name or URI."""
+        found = [key for key in self.keys if text in (key.name, key.uri)]
+        if not found:
+            names = [name for key in self.keys for name in (key.name, key.uri)]
+            raise NotFoundError(f'there is no asset "{text}"{nearest(text, names)}')
+        if len(found) > 1:
+            choices = ", ".join(key.uri if key.name == text else key.name for key in found)
+            raise HeadraceError(f'"{text}" names {len(found)} assets; choose one of: {choices}')
+        return found[0]
+
+    def _by_asset(self, pairs: Iterable[tuple[AssetKey, str]]) -> dict[AssetKey, set[str]]:
+        found = defaultdict(set)
+        for key, dag_id in pairs:
+            found[self._meant.get(key, key)].add(dag_id)
+        return found
