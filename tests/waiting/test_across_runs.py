@@ -140,3 +140,12 @@ def test_a_sensor_reads_the_newer_run_of_a_date_and_a_paused_dag_can_fail_its_tr
     assert service.states("d", "r") == {"sensor": "success", "trigger": "failed"}
     assert "dags unpause paused" in service.instances("d", "r")["trigger"].reason
     assert service.runs("paused") == []
+
+
+def test_the_earliest_date_that_python_has_is_a_start_date_like_any_other(home):
+    found = home.inspect("""
+        from datetime import datetime
+        from airflow import DAG
+        dag = DAG("d", schedule_interval="@daily", start_date=datetime.min, catchup=False)
+    """)
+    assert found["errors"] == [] and found["dags"][0]["first_runs"]

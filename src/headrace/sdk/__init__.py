@@ -21,13 +21,23 @@ from headrace.sdk.operators.bash import BashOperator
 from headrace.sdk.operators.flow import BaseBranchOperator, BranchMixIn, EmptyOperator, SkipMixin
 from headrace.sdk.operators.python import BranchPythonOperator, PythonOperator, ShortCircuitOperator
 from headrace.sdk.operators.runs import LatestOnlyOperator, TriggerDagRunOperator
+from headrace.sdk.operators.virtualenv import ExternalPythonOperator, PythonVirtualenvOperator
 from headrace.sdk.params import Param, ParamsDict
+from headrace.sdk.retries import (
+    ChainRetryPolicy,
+    ExceptionRetryPolicy,
+    RetryAction,
+    RetryDecision,
+    RetryPolicy,
+    RetryRule,
+)
 from headrace.sdk.runtime import get_parsing_context, mask_secret
 from headrace.sdk.sensor import BaseSensorOperator, PokeReturnValue, PythonSensor
 from headrace.sdk.sensors.clock import DateTimeSensor, DayOfWeekSensor, TimeDeltaSensor, TimeSensor, WaitSensor
 from headrace.sdk.sensors.external import ExternalTaskMarker, ExternalTaskSensor
 from headrace.sdk.sensors.local import BashSensor, FileSensor
 from headrace.sdk.state import ResumableJobMixin
+from headrace.sdk.storage import ObjectStoragePath
 from headrace.sdk.templates import literal
 from headrace.sdk.timetables import (
     AssetOrTimeSchedule,
@@ -62,6 +72,7 @@ __all__ = [
     "BashSensor",
     "BranchMixIn",
     "BranchPythonOperator",
+    "ChainRetryPolicy",
     "Connection",
     "Context",
     "CronDataIntervalTimetable",
@@ -77,6 +88,8 @@ __all__ = [
     "EmailOperator",
     "EmptyOperator",
     "EventsTimetable",
+    "ExceptionRetryPolicy",
+    "ExternalPythonOperator",
     "ExternalTaskMarker",
     "ExternalTaskSensor",
     "FileSensor",
@@ -84,12 +97,18 @@ __all__ = [
     "LatestOnlyOperator",
     "Metadata",
     "MultipleCronTriggerTimetable",
+    "ObjectStoragePath",
     "Param",
     "ParamsDict",
     "PokeReturnValue",
     "PythonOperator",
     "PythonSensor",
+    "PythonVirtualenvOperator",
     "ResumableJobMixin",
+    "RetryAction",
+    "RetryDecision",
+    "RetryPolicy",
+    "RetryRule",
     "ShortCircuitOperator",
     "SkipMixin",
     "SyncCallback",

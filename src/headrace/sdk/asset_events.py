@@ -175,7 +175,7 @@ class OutletEvents(Mapping[Any, OutletEvent]):
 
     def __init__(self, outlets: Callable[[], Any]) -> None:
         #: Asked each time, since an operator may add outlets as it runs.
-        self._outlets = lambda: named_assets(outlets())
+        self._outlets: Callable[[], list[NamedAsset]] = lambda: named_assets(outlets())
         self._events: dict[NamedAsset | str, OutletEvent] = {}
 
     def __getitem__(self, wanted: NamedAsset | str) -> OutletEvent:

@@ -11,6 +11,7 @@ import msgspec
 
 from headrace.model.assets import AssetKey
 from headrace.model.errors import nearest
+from headrace.model.groups import check_groups
 from headrace.model.params import schema_fault
 from headrace.model.schedules import Window
 from headrace.model.spec import DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
@@ -35,7 +36,8 @@ _SAME_START = 60.0
 def describe_dag(dag: DAG) -> DagSpec:
     """Describe a DAG whose file has loaded. An exception that this raises has a `place`: a file and a line."""
     try:
-        return _describe_dag(dag)
+        check_groups(spec := _describe_dag(dag))
+        return spec
     except Exception as error:
         error.__dict__.setdefault("place", dag.place)
         raise
@@ -140,7 +142,10 @@ def _does_nothing(task: BaseOperator) -> bool:
 
 
 def _moment(dag: DAG, given: Any) -> float | None:
-    return coerce_datetime(given, dag.timezone).timestamp() if isinstance(given, datetime) else None
+    if not isinstance(given, datetime):
+        return None
+    # `datetime.min` stands for "always", and leaves no room for arithmetic.
+    return coerce_datetime(given if given.year > 1 else datetime(2, 1, 1), dag.timezone).timestamp()
 
 
 def _window(dag: DAG) -> Window:

@@ -14,7 +14,7 @@ from headrace.model.calls import SetRendered
 from headrace.model.outcomes import Failed, Outcome, Removed, Skipped, Succeeded, Waiting
 from headrace.model.records import RETURN_KEY, Resume, Wait, XComValue
 from headrace.model.states import TaskState
-from headrace.sdk import callables, exceptions, loading, runtime, values
+from headrace.sdk import callables, exceptions, loading, retries, runtime, values
 from headrace.sdk.assets import Metadata
 from headrace.sdk.context import context_to_airflow_vars, running
 from headrace.sdk.instances import TaskInstance
@@ -37,7 +37,7 @@ def execute(ti: TaskInstance) -> Outcome:
         return _execute(ti)
     except BaseException as error:
         ti.context["exception"] = error
-        return outcome_of(error)
+        return retries.decide(ti, error, outcome_of(error))
 
 
 def outcome_of(error: BaseException) -> Outcome:

@@ -21,6 +21,10 @@ _DEFAULT_CONNECTION = "smtp_default"
 _TIMEOUT = 30.0
 
 
+class SomeRecipientsRefused(AirflowException):
+    """The server took the mail for only some of its recipients."""
+
+
 class _Server(NamedTuple):
     host: str
     port: int
@@ -186,7 +190,7 @@ def _send(server: _Server, sender: str, recipients: list[str], message: Any) -> 
         }
         raise AirflowException(f"mail could not be sent through {place}: {error}{hints.get(type(error), '')}") from None
     if refused:
-        raise AirflowException(f"{place} refused the mail for {', '.join(refused)}; the other recipients have it")
+        raise SomeRecipientsRefused(f"{place} refused the mail for {', '.join(refused)}; the other recipients have it")
     runtime.task_log.info("Sent a mail to %s", ", ".join(recipients))
 
 

@@ -14,7 +14,7 @@ from headrace.sdk.alerts import SlaMiss
 from headrace.sdk.context import running
 from headrace.sdk.exceptions import AirflowException
 from headrace.sdk.instances import DagRun, TaskInstance
-from headrace.sdk.mail import send_email
+from headrace.sdk.mail import SomeRecipientsRefused, send_email
 from headrace.sdk.operator import as_list
 
 _HAPPENED = {
@@ -27,6 +27,10 @@ _HAPPENED = {
 _MOST_CAUSES = 3
 _RUN_FIELDS = ("dag_id", "run_id", "run_type", "state", "conf")
 _RUN_DATES = ("logical_date", "run_after", "queued_at", "start_date", "data_interval_start", "data_interval_end")
+
+
+class PartlyDelivered(HeadraceError):
+    """Some of those who were to hear of it have, so trying again would tell them twice."""
 
 
 def deliver(notice: Notice, dag: DAG | None) -> None:
@@ -125,7 +129,10 @@ def _mail(notice: Notice, dag: DAG) -> None:
     if notice.occasion != "sla_miss":
         facts |= {"Try": f"{ti.try_number} of {ti.max_tries + 1}", "Log": ti.log_url}
     rows = (f"<p><b>{name}</b><pre>{html.escape(runtime.redact(str(fact)))}</pre></p>" for name, fact in facts.items())
-    send_email(context["task"].email, f"Headrace: {_headline(notice, notice.run)}", "\n".join(rows))
+    try:
+        send_email(context["task"].email, f"Headrace: {_headline(notice, notice.run)}", "\n".join(rows))
+    except SomeRecipientsRefused as error:
+        raise PartlyDelivered(str(error)) from None
 
 
 def _alert(notice: Notice) -> None:
@@ -139,8 +146,8 @@ def _alert(notice: Notice) -> None:
             lines += [f"{_name(each)}: {each.reason}" for each in failed[:_MOST_CAUSES]]
     # Apprise's warnings can quote a URL, and so its token.
     logging.getLogger(apprise.LOGGER_NAME).disabled = True
-    failures = []
-    for number, url in enumerate(runtime.current.settings.alert_urls, 1):
+    failures, urls = [], runtime.current.settings.alert_urls
+    for number, url in enumerate(urls, 1):
         target = apprise.Apprise()
         if not target.add(url):
             failures.append(f"URL {number} of alert_urls is not one that Apprise understands")
@@ -149,4 +156,5 @@ def _alert(notice: Notice) -> None:
         ):
             failures.append(f"URL {number} of alert_urls ({target[0].service_name}) did not take it")
     if failures:
-        raise HeadraceError(f"{'; '.join(failures)}; to see why, run: apprise -vv -b test URL")
+        kind = PartlyDelivered if len(failures) < len(urls) else HeadraceError
+        raise kind(f"{'; '.join(failures)}; to see why, run: apprise -vv -b test URL")

@@ -116,6 +116,7 @@ _NO_WATCHERS = (
 _NO_PARTITIONS = "Headrace has no asset partitions; put the partition in the event's extra, and read it in the consumer"
 _NO_AND_TIME = "Headrace has no such schedule; use a time schedule whose first task is a sensor, or AssetOrTimeSchedule"
 _NO_OWN_DEADLINES = "Headrace works deadlines out as the file loads; use a DeadlineReference and a timedelta"
+_NO_DAG_TRIGGERS = "use ExternalTaskSensor or TriggerDagRunOperator, which wait without a trigger or a slot"
 _PARTITIONS = """AllowedKeyMapper ChainMapper CronPartitionTimetable DayWindow FanOutMapper FixedKeyMapper HourWindow
     IdentityMapper MinimumCount MonthWindow PartitionMapper PartitionedAssetTimetable PartitionedAtRuntime ProductMapper
     QuarterWindow RollupMapper SegmentWindow StartOfDayMapper StartOfHourMapper StartOfMonthMapper StartOfQuarterMapper
@@ -123,6 +124,12 @@ _PARTITIONS = """AllowedKeyMapper ChainMapper CronPartitionTimetable DayWindow F
 UNSUPPORTED: dict[str, str] = {
     "airflow.sdk.AssetWatcher": _NO_WATCHERS,
     "airflow.sdk.definitions.asset.AssetWatcher": _NO_WATCHERS,
+    "airflow.providers.standard.triggers.file.FileDeleteTrigger": _NO_WATCHERS,
+    "airflow.providers.standard.triggers.file.DirectoryFileDeleteTrigger": _NO_WATCHERS,
+    "airflow.providers.standard.sensors.asset": "use @task.sensor with the asset in inlets, and read inlet_events",
+    "airflow.partition_mappers": _NO_PARTITIONS,
+    "airflow.triggers.external_task": _NO_DAG_TRIGGERS,
+    "airflow.providers.standard.triggers.external_task": _NO_DAG_TRIGGERS,
     "airflow.sdk.AssetAndTimeSchedule": _NO_AND_TIME,
     "airflow.timetables.assets.AssetAndTimeSchedule": _NO_AND_TIME,
     "airflow.sdk.AssetAccessControl": "Headrace has no teams, so every DAG sees every asset; remove it",

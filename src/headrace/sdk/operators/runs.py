@@ -183,7 +183,7 @@ class TriggerDagRunOperator(BaseOperator):
         """Whether a retry rejoins the run. Not where users' code calls `execute`, perhaps for several runs."""
         if context.get("task") is not self or not is_built_in(self, "execute"):
             return False
-        return self.dag.airflow_version == 3 if self.durable is None else self.durable
+        return bool(self.dag.airflow_version == 3 if self.durable is None else self.durable)
 
     def _run_to_rejoin(self, context: "Context") -> RunRecord | None:
         run_id = context["task_state_store"].get(_RUN_ID)

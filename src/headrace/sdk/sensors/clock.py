@@ -66,8 +66,9 @@ class DateTimeSensor(_MomentSensor):
 class DateTimeSensorAsync(DateTimeSensor):
     """`DateTimeSensor`, with no time limit unless it is given one."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"timeout": math.inf, "deferrable": True} | kwargs)
+    def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
+        kwargs.setdefault("timeout", math.inf)
+        super().__init__(deferrable=deferrable, **kwargs)
 
 
 class TimeSensor(_MomentSensor):
@@ -104,15 +105,15 @@ class TimeDeltaSensor(_MomentSensor):
 class TimeSensorAsync(TimeSensor):
     """`TimeSensor`."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"deferrable": True} | kwargs)
+    def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
+        super().__init__(deferrable=deferrable, **kwargs)
 
 
 class TimeDeltaSensorAsync(TimeDeltaSensor):
     """`TimeDeltaSensor`."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"deferrable": True} | kwargs)
+    def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
+        super().__init__(deferrable=deferrable, **kwargs)
 
 
 class WaitSensor(_MomentSensor):
@@ -121,7 +122,8 @@ class WaitSensor(_MomentSensor):
     template_fields: Collection[str] = ("time_to_wait",)
 
     def __init__(self, time_to_wait: Any, **kwargs: Any) -> None:
-        super().__init__(**{"timeout": math.inf} | kwargs)
+        kwargs.setdefault("timeout", math.inf)
+        super().__init__(**kwargs)
         self.time_to_wait = time_to_wait
 
     def find_moment(self, context: "Context") -> float:
@@ -134,7 +136,7 @@ def _minutes_or_delta(value: Any) -> Any:
 
 
 def _zone(context: "Context") -> dt.tzinfo:
-    return context["dag"].timezone if "dag" in context else timezone.default_timezone()  # type: ignore[no-any-return]
+    return context["dag"].timezone if "dag" in context else timezone.default_timezone()
 
 
 def _now_or_run_date(context: "Context", use_run: bool) -> dt.datetime:

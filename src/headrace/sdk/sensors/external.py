@@ -81,14 +81,17 @@ class ExternalTaskSensor(ProcessFreeSensor):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs if poll_interval is None else {"poke_interval": poll_interval} | kwargs)
-        targets = [each for each in (external_task_id, external_task_ids, external_task_group_id) if each]
+        external_task_id, external_task_group_id = external_task_id or None, external_task_group_id or None
+        if isinstance(external_task_ids, Collection) and not isinstance(external_task_ids, str):
+            external_task_ids = list(external_task_ids) or None
+        targets = [each for each in (external_task_id, external_task_ids, external_task_group_id) if each is not None]
         if len(targets) > 1:
             raise ValueError("give only one of external_task_id, external_task_ids and external_task_group_id")
         if execution_delta is not None and execution_date_fn is not None:
             raise ValueError("give execution_delta or execution_date_fn, not both")
         self.external_dag_id, self.external_task_group_id = external_dag_id, external_task_group_id
         self.external_task_id = external_task_id
-        self.external_task_ids: Any = [external_task_id] if external_task_id else external_task_ids
+        self.external_task_ids: Any = external_task_ids if external_task_id is None else [external_task_id]
         self.allowed_states, self.skipped_states, self.failed_states = (
             checked_states(given, TaskState if targets else RunState)
             for given in (allowed_states or ["success"], skipped_states, failed_states)
