@@ -127,8 +127,9 @@ def close(world: World, run: Run) -> None:
     _leave_line(world, run)
     dag = run.dag
     del world.runs[run.record.id], dag.runs[run.record.run_id]
-    if run.record.version != dag.version and not any(other.plan is run.plan for other in dag.runs.values()):
-        del dag.plans[run.record.version]
+    version = run.record.version
+    if version != dag.version and not any(other.record.version == version for other in dag.runs.values()):
+        dag.plans.pop(version, None)
     judging.recheck_past(world, run, None)
 
 

@@ -24,9 +24,7 @@ def load(world: World, event: DagLoaded) -> None:
     dag = world.dag(event.spec.dag_id)
     old, spec = dag.spec, event.spec
     if old is None:
-        # After a withdrawal, memory may be ahead of what the caller read.
-        dag.last_tick = dag.last_tick or event.last_tick
-        dag.covered, dag.failures = set(event.covered), event.failures
+        dag.last_tick, dag.covered, dag.failures = event.last_tick, set(event.covered), event.failures
     _set_version(dag, spec, event.version)
     runs.set_limits(world, dag, event.spec)
     waiting, dag.asset_events, dag.updated_assets = dag.asset_events, {}, set()
@@ -75,6 +73,8 @@ def find_tick(world: World, dag: Dag) -> None:
         _found(world, dag, None)
     elif isinstance(spec.schedule, Custom):
         dag.next_tick = None
+        # The last tick is committed with its run, not with the answer, or a restart would make that run again.
+        world.step.changes.append(ScheduleRecord(dag.id, dag.last_tick))
         dag.question = world.ask(partial(_found, world, dag))
         world.step.effects.append(FindTick(dag.question, spec, dag.last_tick))
     else:
@@ -82,7 +82,8 @@ def find_tick(world: World, dag: Dag) -> None:
 
 
 def _set_version(dag: Dag, spec: DagSpec | None, version: str) -> None:
-    if version != dag.version and not any(run.record.version == dag.version for run in dag.runs.values()):
+    # One version may differ in the dates that its file takes from the clock. Active runs keep their plan.
+    if version != dag.version or spec != dag.spec:
         dag.plans.pop(dag.version, None)
     dag.spec, dag.version = spec, version
 
