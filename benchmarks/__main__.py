@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from benchmarks.workbench import Workbench
 from headrace.worker.processes import adopt_orphans
 
 #: The slowest comes last, so that an interrupted run loses least.
-_CLASSES = {"headrace": Headrace, "prefect": Prefect, "airflow": Airflow}
+_CLASSES: dict[str, Callable[[Workbench], System]] = {"headrace": Headrace, "prefect": Prefect, "airflow": Airflow}
 _ENVIRONMENTS = {
     "airflow": "Airflow 3 with its postgres and http providers",
     "prefect": "Prefect 3",
@@ -43,6 +44,7 @@ def _options() -> argparse.Namespace:
     add("--repeats", type=_positive, default=5, help="samples on Headrace, of which the median counts (5)")
     add("--peer-repeats", type=_positive, default=2, help="samples on a peer, of which the best counts (2)")
     add("--long-repeats", type=_positive, default=1, help="samples of a long row, on any system (1)")
+    add("--patience", type=_positive, default=240, help="seconds after which a wait fails its row (240)")
     add("--json", type=Path, default=Path("benchmark.json"), help="written after every sample (benchmark.json)")
     add("--cache", type=Path, default=Path.home() / ".cache/headrace-benchmarks", help="where peers are installed")
     for name, what in _ENVIRONMENTS.items():
@@ -62,7 +64,7 @@ def _measure(name: str, bench: Workbench, options: argparse.Namespace, results: 
     rows = [row for row in ROWS if row in options.rows and name in ROWS[row].systems]
     if not rows:
         return
-    system: System = _CLASSES[name](bench)
+    system = _CLASSES[name](bench)
     try:
         results.versions[name] = system.version()
         for row in rows:
@@ -93,7 +95,14 @@ def main() -> int:
     named = {name: path.absolute() for name in _ENVIRONMENTS if (path := getattr(options, f"{name}_env"))}
     with ExitStack() as stack:
         bench = Workbench(
-            sizes, options.scale, folder, options.cache.absolute(), named, options.postgres.absolute(), stack
+            sizes,
+            options.scale,
+            folder,
+            options.cache.absolute(),
+            named,
+            options.postgres.absolute(),
+            options.patience,
+            stack,
         )
         for name in dict.fromkeys(options.systems):
             try:

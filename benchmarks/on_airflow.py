@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import dags
-from benchmarks.processes import PATIENCE, Argv, free_port, listening
+from benchmarks.processes import Argv, free_port, listening
 from benchmarks.system import Figures, Scheduler
 from benchmarks.workbench import Workbench
 
@@ -129,5 +129,6 @@ class Airflow(Scheduler):
             {"Authorization": f"Bearer {self._token}"} if self._token else {}
         )
         request = urllib.request.Request(f"http://127.0.0.1:{self._port}/{path}", json.dumps(body).encode(), headers)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(request, timeout=self.bench.patience) as response:
             return json.load(response)

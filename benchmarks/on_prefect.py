@@ -54,7 +54,8 @@ class Prefect(System):
         flows = self._flows
         assert flows and flows.stdin and flows.stdout
         print(shape, size, file=flows.stdin, flush=True)
-        answers = flows.stdout
-        return float(
-            self.processes.wait(lambda: select.select([answers], [], [], 1)[0] and answers.readline(), shape, 0.1)
-        )
+        self.processes.wait(lambda: select.select([flows.stdout], [], [], 1)[0], f"the flow {shape}", 0)
+        if not (answer := flows.stdout.readline()):
+            flows.wait()
+            self.processes.check()
+        return float(answer)

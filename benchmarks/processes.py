@@ -14,8 +14,6 @@ import psutil
 T = TypeVar("T")
 Argv = Sequence[str | Path]
 
-#: The longest wait for anything, in seconds. Too low fails slow rows; too high lets one that hangs hold up the rest.
-PATIENCE = 240
 #: Children that serve every system, and so are neither counted nor ended with one.
 shared: set[int] = set()
 
@@ -27,8 +25,8 @@ class BenchmarkError(Exception):
 class Processes:
     """The processes of the system being measured: every descendant of this one, but for the shared."""
 
-    def __init__(self, folder: Path, env: dict[str, str]) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, env: dict[str, str], patience: float) -> None:
+        self.folder, self.patience = folder, patience
         foreign = ("AIRFLOW", "HEADRACE_", "PREFECT_", "PYTHON")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.env |= {"DO_NOT_TRACK": "1", "SCARF_ANALYTICS": "false", "no_proxy": "127.0.0.1"} | env
@@ -40,14 +38,14 @@ class Processes:
         self._count += 1
         log = self.folder / f"process-{self._count}.log"
         with log.open("w") as file:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options
             process = subprocess.Popen(argv, env=self.env | (env or {}), cwd=self.folder, text=True, **streams)
         self._services.append((process, log))
         return process
 
     def run(self, argv: Argv, env: dict[str, str] | None = None) -> str:
         """Run a command to its end, and give its standard output."""
-        output: str = self.start(argv, env, stdout=subprocess.PIPE).communicate(timeout=PATIENCE)[0]
+        output: str = self.start(argv, env, stdout=subprocess.PIPE).communicate(timeout=self.patience)[0]
         self.check()
         return output
 
@@ -60,11 +58,11 @@ class Processes:
 
     def wait(self, condition: Callable[[], T | None], what: str, every: float) -> T:
         """The first true value of `condition()`."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + self.patience
         while not (value := condition()):
             self.check()
             if time.monotonic() > deadline:
-                raise BenchmarkError(f"waited {PATIENCE} s for {what}")
+                raise BenchmarkError(f"waited {self.patience:g} s for {what}")
             time.sleep(every)
         return value
 

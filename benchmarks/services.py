@@ -44,7 +44,7 @@ class Postgres:
 
 
 @contextmanager
-def postgres(binaries: Path) -> Iterator[Postgres]:
+def postgres(binaries: Path, patience: float) -> Iterator[Postgres]:
     """Run a new PostgreSQL server."""
     if not (binaries / "initdb").exists():
         raise BenchmarkError(
@@ -61,7 +61,7 @@ def postgres(binaries: Path) -> Iterator[Postgres]:
             user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for path in (folder, folder / "password"):
                 shutil.chown(path, nobody.pw_uid, nobody.pw_gid)
-        own = Processes(folder, {})
+        own = Processes(folder, {}, patience)
         initdb = ["-Ddata", "-Ubench", "-Amd5", "--pwfile=password", "-EUTF8", "--no-locale", "--no-sync"]
         own.start([binaries / "initdb", *initdb], **user).wait()
         own.check()

@@ -30,7 +30,7 @@ class System(ABC):
         self.folder = bench.folder / type(self).__name__.lower()
         self._lines = self.folder / "lines"
         self._lines.mkdir(parents=True)
-        self.processes = Processes(self.folder, env | {"BENCHMARK_LINES": str(self._lines)})
+        self.processes = Processes(self.folder, env | {"BENCHMARK_LINES": str(self._lines)}, bench.patience)
 
     @abstractmethod
     def version(self) -> str:

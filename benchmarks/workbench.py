@@ -30,12 +30,14 @@ class Workbench:
     #: The environments that the user named.
     environments: dict[str, Path]
     postgres_binaries: Path
+    #: The longest wait for anything, in seconds.
+    patience: float
     stack: ExitStack
 
     @cached_property
     def postgres(self) -> services.Postgres:
         """The database server."""
-        return self.stack.enter_context(services.postgres(self.postgres_binaries))
+        return self.stack.enter_context(services.postgres(self.postgres_binaries, self.patience))
 
     @cached_property
     def web(self) -> services.Web:
