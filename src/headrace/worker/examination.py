@@ -108,7 +108,7 @@ def _templates(task: BaseOperator) -> Iterator[tuple[str, str]]:
             if text.endswith(tuple(kind.template_ext)):
                 with suppress(Exception):
                     jinja = task.dag.get_template_env()
-                    text = jinja.loader.get_source(jinja, text)[0]
+                    text = jinja.loader.get_source(jinja, text)[0] if jinja.loader else text
             yield name, text
 
 

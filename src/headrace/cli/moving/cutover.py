@@ -26,7 +26,7 @@ def plan(spec: DagSpec, past: Past, stored: StoredDag | None) -> tuple[ImportHis
     runs = [with_interval(each, spec) for each in past.runs or ()]
     scheduled = [each.run for each in runs if each.run.run_type is RunType.SCHEDULED]
     latest = max(scheduled, key=lambda run: run.logical_date or run.run_after, default=None)
-    tick = latest and tick_of(latest)
+    tick = tick_of(latest) if latest else None
     finished = tuple(each for each in runs if each.run.state not in ACTIVE_RUNS)
     command = ImportHistory(spec.dag_id, finished, tick)
     here = stored.last_tick if stored else None
