@@ -1,5 +1,6 @@
 """The watched DAG folder."""
 
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -188,3 +189,29 @@ def test_an_ignore_file_governs_only_its_own_folder_and_a_bad_line_is_named(home
     home.write("(unclosed", "sub/.airflowignore")
     with pytest.raises(HeadraceError, match=r'sub/.airflowignore: "\(unclosed" is not a regular expression'):
         list(files.dag_files(home.dags))
+
+
+def test_files_with_odd_names_schedules_and_encodings_harm_no_other_dag(home, service):
+    def scheduled(dag_id, schedule, start="datetime(2024, 1, 1)"):
+        return (
+            "from datetime import *\nfrom airflow import DAG\n"
+            f"dag = DAG({dag_id!r}, schedule_interval={schedule}, start_date={start}, is_paused_upon_creation=False)\n"
+        )
+
+    home.write(scheduled("never", "'0 0 30 2 *'"), "never.py")
+    home.write(scheduled("far", "timedelta(days=999_999_999)"), "far.py")
+    home.write(scheduled("last", "'@yearly'", "datetime(9999, 6, 1)"), "last.py")
+    home.write(scheduled("instant", "timedelta(0)"), "instant.py")
+    home.write("import airflow  # dag\nraise ValueError('\\ud800\\0')", "raises.py")
+    (home.dags / "windows.py").write_bytes(("# 日报\n" + dag_file("windows")).replace("\n", "\r\n").encode("utf-8-sig"))
+    (home.dags / "gbk.py").write_bytes(("# coding: gbk\n# 日报\n" + dag_file("gbk")).encode("gbk"))
+    service.start()
+    (home.dags / os.fsdecode("日报.py".encode("gbk"))).write_text(dag_file("misnamed"))
+    assert "name in UTF-8" in service.wait(lambda: errors(service).get("dags")).message
+    assert "raises.py" in errors(service)
+    home.write(dag_file("later"), "later.py")
+    for dag_id in ("windows", "gbk", "later"):
+        service.wait_for_dag(dag_id)
+        service.unpause(dag_id)
+        assert service.wait_for_run(dag_id, service.trigger(dag_id)).state == "success"
+    assert {"windows", "gbk"} < {row["dag_id"] for row in service.cli("dags", "list")}

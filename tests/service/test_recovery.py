@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 
 from headrace.model import commands
 from headrace.model.assets import AssetKey, AssetUpdate
+from headrace.model.states import RunState
 from headrace.store import assets, tables
 from tests.driving import PATIENCE, wait_until
 
@@ -57,10 +58,12 @@ def test_a_second_signal_leaves_running_tasks_for_the_next_scheduler(home, servi
     assert home.lines("first") == ["x"]
 
 
-def test_a_task_that_is_cleared_while_the_scheduler_is_dead_is_stopped_and_run_again(home, service):
+def test_a_task_that_is_cleared_while_the_scheduler_is_dead_is_stopped_and_then_run_again(home, service):
     start_gated(home, service)
     service.kill()
-    service.client.clear([commands.Selection("d", "r", (("first", ()),))])
+    service.client.submit(commands.MarkRun("d", "r", RunState.FAILED))
+    service.client.clear([commands.Selection("d", "r", (("first", ()), ("second", ())))])
+    assert service.states("d", "r")["first"] == "restarting"
     service.start()
     service.wait(lambda: len(home.lines("first")) == 2)
     (home.scratch / "gate").touch()

@@ -2,8 +2,7 @@
 
 import sys
 import time
-from enum import StrEnum
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from headrace.cli.inputs import Conf, DagId, DryRun, EndDate, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
 from headrace.model import commands
 from headrace.model.changes import BackfillRecord
+from headrace.model.commands import Reprocess
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso, parse_moment
 from headrace.model.states import ACTIVE_RUNS, RunState
@@ -26,14 +26,6 @@ Backwards = Annotated[bool, typer.Option("--run-backwards", "-B", help="Run the 
 MostRuns = Annotated[
     int | None, typer.Option("--max-active-runs", min=1, metavar="N", help="Runs at once. [default: the DAG's limit]")
 ]
-
-
-class Reprocess(StrEnum):
-    """Which dates that have a run are run again."""
-
-    NONE = "none"
-    FAILED = "failed"
-    COMPLETED = "completed"
 
 
 @app.command()
@@ -56,8 +48,7 @@ def create(
 
     if start_date is None or end_date is None:
         raise HeadraceError("a backfill needs both --from-date and --to-date")
-    behaviour = cast(commands.Reprocess, reprocess.value)
-    command = commands.StartBackfill(dag_id, (), most, backwards, behaviour, inputs.conf_json(conf))
+    command = commands.StartBackfill(dag_id, (), most, backwards, reprocess, inputs.conf_json(conf))
     with lookup.connect() as client:
         spec = client.dag(dag_id).spec
         catalog.check_version_is_known(spec)
@@ -71,7 +62,7 @@ def create(
                     "action": action,
                     "existing_run": existing and existing.run_id,
                 }
-                for tick, action, existing in backfilling.plan(client.connection, dag_id, ticks, behaviour)
+                for tick, action, existing in backfilling.plan(client.connection, dag_id, ticks, reprocess)
             ]
             print_rows(reversed(rows) if backwards else rows, output)
             return

@@ -12,7 +12,7 @@ from headrace.cli.output import Format, Output, print_rows
 from headrace.model import commands
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError, NotFoundError
-from headrace.model.moments import iso, iso_or_none
+from headrace.model.moments import iso
 from headrace.model.spec import DagSpec
 from headrace.model.states import RunState, RunType
 from headrace.scheduler import catalog, forecast
@@ -68,7 +68,7 @@ def list_runs(
         dag_ids = (client.dag(name).spec.dag_id,) if (name := dag_id or dag_option) else None
         since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
         found = runs.find_runs(
-            client.connection, FindRuns(dag_ids, states=state and (state,), since=since, until=until)
+            client.connection, FindRuns(dag_ids, states=(state,) if state else None, since=since, until=until)
         )
     wanted = (run for run in found if not (no_backfill and run.run_type is RunType.BACKFILL_JOB))
     print_rows(map(lookup.run_row, wanted), output, "No runs")
@@ -246,6 +246,6 @@ def _dag_row(dag: dags.StoredDag) -> dict[str, object]:
         "owners": sorted({task.owner for task in spec.tasks}),
         "is_paused": dag.paused,
         "schedule": catalog.schedule_text(spec),
-        "next_run": iso_or_none(dag.next_tick and dag.next_tick.run_after),
+        "next_run": iso(dag.next_tick.run_after) if dag.next_tick else None,
         "version": dag.version,
     }

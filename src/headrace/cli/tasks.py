@@ -86,7 +86,7 @@ def logs(
             )
         with path.open("rb") as log:
             while True:
-                is_live = record.attempt is not None and record.try_number == number
+                is_live = record.state is TaskState.RUNNING and record.try_number == number
                 shutil.copyfileobj(log, sys.stdout.buffer)
                 sys.stdout.flush()
                 if not (follow and is_live):

@@ -1,6 +1,6 @@
 """Commands: all that people and programs can ask of the owner of runs. Like a call, each names its answer's type."""
 
-from typing import Literal
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -12,8 +12,14 @@ from headrace.model.states import RunState, TaskState
 
 #: A task, and the copy at or within which its instances are meant.
 Key = tuple[str, Index]
-#: Which runs that exist already a backfill runs again.
-Reprocess = Literal["none", "failed", "completed"]
+
+
+class Reprocess(StrEnum):
+    """Which dates that have a run a backfill runs again."""
+
+    NONE = "none"
+    FAILED = "failed"
+    COMPLETED = "completed"
 
 
 class SetPaused(Call[None], frozen=True):
@@ -60,7 +66,7 @@ class StartBackfill(Call[int], frozen=True):
     ticks: tuple[Tick, ...]
     max_active_runs: int | None = None
     backwards: bool = False
-    reprocess: Reprocess = "none"
+    reprocess: Reprocess = Reprocess.NONE
     conf: str = "{}"
 
 

@@ -21,7 +21,11 @@ from headrace.scheduler import catalog
 from headrace.scheduler.keeper import Keeper
 from headrace.store import backfills, runs
 
-_RUN_AGAIN = {"none": (), "failed": (RunState.FAILED,), "completed": (RunState.FAILED, RunState.SUCCESS)}
+_RUN_AGAIN = {
+    Reprocess.NONE: (),
+    Reprocess.FAILED: (RunState.FAILED,),
+    Reprocess.COMPLETED: (RunState.FAILED, RunState.SUCCESS),
+}
 
 
 class Step(NamedTuple):

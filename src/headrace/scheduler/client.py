@@ -21,7 +21,7 @@ from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.schedules import Tick, Window
 from headrace.model.spec import DagSpec
 from headrace.model.states import ACTIVE_RUNS, TaskState
-from headrace.scheduler import health, inbox
+from headrace.scheduler import health, waking
 from headrace.scheduler.selecting import Chosen, Reach, choose
 from headrace.settings import Settings
 from headrace.store import Database, dags, runs
@@ -81,7 +81,7 @@ class Client:
                     if answer := posted.get_answer(self.connection, command_id):
                         break
                     raise HeadraceError(f"the scheduler cannot take commands: {fault or 'it does not answer'}")
-                inbox.wake(self.settings, owner, bell)
+                waking.wake(self.settings, owner, bell)
                 with suppress(TimeoutError):
                     bell.recv(1)
         return answer.to(command)

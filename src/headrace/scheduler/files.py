@@ -43,6 +43,11 @@ def is_passed_over(name: str) -> bool:
     return name.startswith(".") or name in _PASSED_OVER
 
 
+def shown(path: str) -> str:
+    """A path with escapes for any bytes that are not UTF-8. Only a path that this leaves as it is can be stored."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def may_define_dags(path: Path) -> bool:
     """Whether a file looks like a DAG file. Other scripts in the folder must not be executed just to find out."""
     try:

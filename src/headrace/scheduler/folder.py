@@ -69,7 +69,7 @@ class Folder:
         for dag_id, dag in self._held.items():
             self._entries[dag_id] = _Entry(dag.spec, dag.version, dag.created_at)
             self._files.setdefault(dag.spec.file, _File()).dag_ids.add(dag_id)
-        for file in self._errors:
+        for file in self._errors.keys() - {str(settings.dags_path)}:
             self._files.setdefault(file, _File())
         keeper.observers.append(self._forget_deleted)
 
@@ -98,7 +98,11 @@ class Folder:
             # Without the rules it is not known which files may be executed, so everything stays as it is.
             self._set_error(str(folder), LoadError(str(folder), None, str(error)))
             return
-        self._set_error(str(folder), None)
+        misnamed = [file for file in found if not file.isascii() and files.shown(file) != file]
+        for file in misnamed:
+            del found[file]
+        fault = f"{', '.join(map(files.shown, misnamed))} cannot be loaded; give it a name in UTF-8"
+        self._set_error(str(folder), LoadError(str(folder), None, fault) if misnamed else None)
         gone = self._files.keys() - found.keys()
         for file in gone:
             self._drop(file)
@@ -113,7 +117,7 @@ class Folder:
         self._load(dict.fromkeys([*edited, *dependent]))
         if edited or gone:
             # A file may have failed for want of a module that is new, or for an id that is now free.
-            self._load(self._errors.keys() - {*edited, *dependent}, at_once=False)
+            self._load(self._errors.keys() & found.keys() - {*edited, *dependent}, at_once=False)
 
     def reload(self) -> None:
         """Load every file again, since files may read outside data."""

@@ -1,39 +1,25 @@
 """An owner's side of commands: they are rows in the database, and a datagram says that there is a new one."""
 
-import hashlib
 import socket
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from headrace.executors.locks import at_socket, listening
+from headrace.executors.locks import listening
 from headrace.model.assets import AssetEvent
 from headrace.model.calls import Answer
 from headrace.model.changes import Change, CommandAnswered
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER
+from headrace.scheduler import operations
+from headrace.scheduler.keeper import Keeper
+from headrace.scheduler.owner import Owner
+from headrace.scheduler.waking import ASSETS, COMMANDS, socket_path, wake
 from headrace.settings import Settings
 from headrace.store import LeaseLostError, commands
 
-if TYPE_CHECKING:
-    from headrace.scheduler.keeper import Keeper
-    from headrace.scheduler.owner import Owner
 
-#: What a datagram says: that there are commands, or that asset events have been stored.
-COMMANDS, ASSETS = b"c", b"a"
-
-
-def wake(settings: Settings, owner: str, bell: socket.socket, word: bytes = COMMANDS) -> None:
-    """Wake an owner if it is there. One that is not reads everything when it starts."""
-    with suppress(FileNotFoundError, ConnectionRefusedError, TimeoutError):
-        at_socket(_socket_path(settings, owner), lambda address: bell.sendto(word, address))
-
-
-def answer_pending(keeper: "Keeper", settings: Settings) -> None:
+def answer_pending(keeper: Keeper, settings: Settings) -> None:
     """Apply every command that waits for the keeper. They are durable after its next commit."""
-    from headrace.scheduler import operations
-
     keeper.flush()
     for command_id, command in commands.pending(keeper.desk.connection, keeper.lease.owner):
         try:
@@ -53,9 +39,9 @@ def answer_pending(keeper: "Keeper", settings: Settings) -> None:
 class Inbox:
     """Makes an owner take commands in its turns. It must hold the owner's lock."""
 
-    def __init__(self, owner: "Owner", settings: Settings) -> None:
+    def __init__(self, owner: Owner, settings: Settings) -> None:
         self._owner, self._settings = owner, settings
-        self._path = _socket_path(settings, owner.lease.owner)
+        self._path = socket_path(settings, owner.lease.owner)
         self._socket = listening(self._path, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         owner.executor.reactor.watch(self._socket.fileno(), self._hear)
@@ -90,7 +76,3 @@ class Inbox:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
                 bell.settimeout(5)
                 wake(self._settings, SCHEDULER, bell, ASSETS)
-
-
-def _socket_path(settings: Settings, owner: str) -> Path:
-    return settings.path("sockets", hashlib.blake2b(owner.encode(), digest_size=8).hexdigest())

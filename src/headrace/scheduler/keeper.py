@@ -4,16 +4,14 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from msgspec.structs import replace
-
 from headrace.engine import Engine
 from headrace.model import changes, effects, events
 from headrace.model.assets import AssetEvent
 from headrace.model.commands import Key
 from headrace.model.errors import ConflictError
-from headrace.model.records import InstanceRecord, Notice, RunRecord
+from headrace.model.records import Notice, RunRecord
 from headrace.model.spec import DagSpec
-from headrace.model.states import ACTIVE_RUNS, TaskState
+from headrace.model.states import ACTIVE_RUNS
 from headrace.scheduler.desk import Desk
 from headrace.store import Committer, Database, Lease, assets, dags, pools, runs
 
@@ -70,9 +68,6 @@ class Keeper:
     def restored(self, record: RunRecord) -> events.RunRestored:
         """The event that brings a stored run into an engine."""
         instances = tuple(runs.find_instances(self.desk.connection, record.id))
-        if record.state not in ACTIVE_RUNS:
-            # Any attempt that it names was stopped when it ended, or when its worker was next met.
-            instances = tuple(map(_without_attempt, instances))
         return events.RunRestored(self.spec_of(record), record, instances)
 
     def check_is_mine(self, run: RunRecord) -> None:
@@ -177,9 +172,3 @@ class Keeper:
 
     def _dispatch(self, orders: list[effects.Effect]) -> None:
         """Carry out effects whose changes are committed."""
-
-
-def _without_attempt(record: InstanceRecord) -> InstanceRecord:
-    if record.attempt is None:
-        return record
-    return replace(record, attempt=None, state=None if record.state is TaskState.RESTARTING else record.state)

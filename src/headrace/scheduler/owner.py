@@ -8,18 +8,19 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from headrace.executors.local import LocalExecutor
 from headrace.model import calls, changes, effects, events, jobs
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.outcomes import Failed, Interrupted, Report
-from headrace.model.records import Notice
+from headrace.model.records import InstanceRecord, Notice, RunRecord
+from headrace.model.states import ACTIVE_RUNS, TaskState
 from headrace.scheduler import triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper, Known
 from headrace.store import Database, runs, task_state
-
-__all__ = ["FindDag", "Known", "Owner"]
 
 log = logging.getLogger("headrace")
 
@@ -58,6 +59,13 @@ class Owner(Keeper):
         """Take up the stored runs and the owed notices. Nothing starts until `CapacityChanged`."""
         super().restore()
         self._effects += map(effects.Deliver, runs.owed_notices(self.desk.connection, self.lease.owner))
+
+    def restored(self, record: RunRecord) -> events.RunRestored:
+        """Any attempt that a finished run names was stopped when it ended, or when its worker was next met."""
+        event = super().restored(record)
+        if record.state in ACTIVE_RUNS:
+            return event
+        return replace(event, instances=tuple(map(_without_attempt, event.instances)))
 
     def turn(self, longest: float | None = None) -> None:
         """Sleep until something happens, or for `longest` at most, and deal with all that has."""
@@ -203,6 +211,8 @@ class Owner(Keeper):
                 if retries:
                     self.later(retries[0], partial(self._deliver, notice, retries[1:]))
                     return
+            elif result.fault:
+                log.warning("The %s for %s partly failed: %s", notice.channel, notice.occasion, result.fault)
             self.change(changes.NoticeDelivered(notice.id))
 
         dag = None
@@ -213,3 +223,9 @@ class Owner(Keeper):
                 ended(jobs.Broke(str(error)))
                 return
         self.errands.add(lambda job_id: jobs.Notify(job_id, dag, notice), ended)
+
+
+def _without_attempt(record: InstanceRecord) -> InstanceRecord:
+    if record.attempt is None:
+        return record
+    return replace(record, attempt=None, state=None if record.state is TaskState.RESTARTING else record.state)

@@ -75,4 +75,4 @@ def find_events(connection: Connection, run: int | None = None, asset: AssetKey 
 def latest_updates(connection: Connection) -> dict[AssetKey, float]:
     """When each asset that has had an event last did."""
     query = select(*asset_event.c["name", "uri"], func.max(asset_event.c.at)).group_by(*asset_event.c["name", "uri"])
-    return {AssetKey(name, uri): at for name, uri, at in connection.execute(query)}
+    return {AssetKey(row[0], row[1]): row[2] for row in connection.execute(query)}

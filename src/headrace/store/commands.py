@@ -9,7 +9,7 @@ from headrace.store.rows import as_json
 from headrace.store.tables import command
 
 _COMMAND = json.Decoder(Command)
-_PENDING = select(command.c["id", "body"]).where(command.c.answer.is_(None)).order_by(command.c.id)
+_PENDING = select(*command.c["id", "body"]).where(command.c.answer.is_(None)).order_by(command.c.id)
 
 
 def post(connection: Connection, owner: str, body: Command, now: float) -> int:

@@ -16,7 +16,7 @@ from headrace.store.tables import dag, dag_version, load_error
 
 _SPEC = json.Decoder(DagSpec)
 _TICK = json.Decoder(Tick)
-_STANDING = Prepared(lambda _: select(dag.c["paused", "last_tick"]).where(dag.c.dag_id == bindparam("id")), "id")
+_STANDING = Prepared(lambda _: select(*dag.c["paused", "last_tick"]).where(dag.c.dag_id == bindparam("id")), "id")
 _PUT_VERSION = Prepared(lambda dialect: upsert(dialect, dag_version, ("created_at",)), *dag_version.columns.keys())
 _PUT_DAG = Prepared(lambda dialect: upsert(dialect, dag, ("paused", "last_tick", "next_tick")), *dag.columns.keys())
 
@@ -79,7 +79,7 @@ def set_load_error(connection: Connection, file: str, error: LoadError | None, n
 
 def load_errors(connection: Connection) -> list[LoadError]:
     """Why each file of the DAG folder that does not load does not, in order of file."""
-    query = select(load_error.c["file", "line", "message", "traceback"]).order_by(load_error.c.file)
+    query = select(*load_error.c["file", "line", "message", "traceback"]).order_by(load_error.c.file)
     return [LoadError(*row) for row in connection.execute(query)]
 
 
@@ -102,8 +102,17 @@ def find_dags(connection: Connection, dag_id: str | None = None) -> list[StoredD
     )
     rows = connection.execute(query if dag_id is None else query.where(dag.c.dag_id == dag_id))
     return [
-        StoredDag(_SPEC.decode(spec), version, in_folder, paused, at, _tick(last), _tick(following), created_at)
-        for spec, version, in_folder, paused, at, last, following, created_at in rows
+        StoredDag(
+            _SPEC.decode(it.spec),
+            it.version,
+            it.in_folder,
+            it.paused,
+            it.loaded_at,
+            _tick(it.last_tick),
+            _tick(it.next_tick),
+            it.created_at,
+        )
+        for it in rows
     ]
 
 

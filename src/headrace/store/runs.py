@@ -18,7 +18,9 @@ from headrace.store.rows import instance_of, run_of
 from headrace.store.tables import run
 
 _LATER_RUNS = Prepared(
-    lambda _: select(run.c["date", "run_type"]).where(run.c.dag_id == bindparam("id"), run.c.date > bindparam("after")),
+    lambda _: select(*run.c["date", "run_type"]).where(
+        run.c.dag_id == bindparam("id"), run.c.date > bindparam("after")
+    ),
     "id",
     "after",
 )
