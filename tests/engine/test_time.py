@@ -7,7 +7,19 @@ import pytest
 from headrace.model import events
 from headrace.model.moments import iso
 from headrace.model.outcomes import Failed
-from headrace.model.schedules import Continuous, Cron, Custom, Every, Firings, Intervals, Once, Span, Tick, Window
+from headrace.model.schedules import (
+    Continuous,
+    Cron,
+    Custom,
+    Dates,
+    Every,
+    Firings,
+    Intervals,
+    Once,
+    Span,
+    Tick,
+    Window,
+)
 from headrace.model.spec import DeadlineSpec
 from headrace.model.states import RunType
 from tests.engine.building import dag, task
@@ -100,18 +112,28 @@ def test_catching_up_keeps_to_max_active_runs_and_ends_at_the_end_date():
     assert (days(sim.runs()), sim.why("d")) == ([0, 1, 2, 3, 4], "its schedule has no more runs")
 
 
-@pytest.mark.parametrize("beat", [DAILY, Every(Span(DAY))])
-def test_without_catchup_a_long_run_is_followed_by_the_latest_only(beat):
+@pytest.mark.parametrize(("beat", "expected"), [(DAILY, [0, 3, 4]), (Every(Span(DAY)), [0, 3.5, 4.5])])
+def test_without_catchup_a_long_run_is_followed_by_the_latest_only(beat, expected):
     sim = Simulator()
     sim.load(scheduled(Firings(beat), tasks=[task("t")], max_active_runs=1))
     sim.advance(3.5 * DAY)
     sim.drain()
     sim.advance(DAY)
-    assert [run.logical_date for run in sim.runs()] == [START, START + 3 * DAY, START + 4 * DAY]
+    assert [(run.logical_date - START) / DAY for run in sim.runs()] == expected
+
+
+@pytest.mark.parametrize("schedule", [Firings(Every(Span(HOUR))), Dates((START, START + HOUR, START + 2 * HOUR))])
+def test_a_timer_that_fires_late_neither_loses_a_run_nor_shifts_the_next(schedule):
+    sim = Simulator(now=START - HOUR)
+    sim.load(scheduled(schedule))
+    for hour in range(3):
+        sim.now = START + hour * HOUR + 5
+        sim.send(events.TimePassed())
+    assert [run.logical_date - START for run in sim.runs()] == [0, HOUR, 2 * HOUR]
 
 
 def test_loading_a_dag_again_does_not_lose_a_first_run_that_has_just_come_due():
-    sim, spec = Simulator(now=START + 1), scheduled(Firings(HOURLY, first_run_grace=0))
+    sim, spec = Simulator(now=START + 1), scheduled(Firings(HOURLY, first_run_grace=0), since=None)
     sim.load(spec)
     sim.now += HOUR
     sim.load(spec, "2")

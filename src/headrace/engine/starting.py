@@ -122,10 +122,9 @@ def _has_room(dag: Dag) -> bool:
 def _run_for_tick(world: World, dag: Dag, tick: Tick) -> None:
     spec = dag.spec
     assert spec is not None and spec.schedule is not None
-    if not isinstance(spec.schedule, Custom) and (not spec.window.catchup or isinstance(spec.schedule, Continuous)):
-        # The tick may have waited so long that a later one is due, and without catch-up only that one runs.
-        latest = schedules.next_tick(spec.schedule, dag.last_tick, spec.window, world.now)
-        tick = latest if latest and latest.run_after <= world.now else tick
+    if not isinstance(spec.schedule, Custom):
+        tick = schedules.latest_due(spec.schedule, tick, dag.last_tick, spec.window, world.now)
+    if not spec.window.catchup:
         dag.covered = {date for date in dag.covered if date >= tick.start}
     dag.last_tick = tick
     if tick.start in dag.covered:

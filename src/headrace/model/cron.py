@@ -39,12 +39,12 @@ def check(expression: str) -> None:
 
 def after(expression: str, zone: Zone, moment: float) -> float:
     """The first firing later than `moment`."""
-    return _nearest(expression, zone_info(zone), moment, 1)
+    return _nearest(expression, zone, moment // 1, 1)
 
 
 def before(expression: str, zone: Zone, moment: float) -> float:
     """The last firing earlier than `moment`."""
-    return _nearest(expression, zone_info(zone), moment, -1)
+    return _nearest(expression, zone, -(-moment // 1), -1)
 
 
 @lru_cache(maxsize=4096)
@@ -54,12 +54,13 @@ def _parsed(expression: str) -> tuple[croniter, bool]:
     return parsed, "*" in hours or len(hours) == 24
 
 
-def _nearest(expression: str, zone: tzinfo, moment: float, sign: int) -> float:
-    parsed, hourly = _parsed(expression)
+# Firings fall on whole seconds, so moments are rounded, and DAGs that fall due together share the answer.
+@lru_cache(maxsize=4096)
+def _nearest(expression: str, name: Zone, moment: float, sign: int) -> float:
+    (parsed, hourly), zone = _parsed(expression), zone_info(name)
     step = parsed.get_next if sign > 0 else parsed.get_prev
     earliest, latest = (min, max) if sign > 0 else (max, min)
-    # Firings fall on whole seconds. Wall-clock readings are handled as if they were UTC.
-    moment = moment // 1 if sign > 0 else -(-moment // 1)
+    # Wall-clock readings are handled as if they were UTC.
     reading = moment + earliest(_offsets_near(zone, moment))
     found: list[float] = []
     while True:

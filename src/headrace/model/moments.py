@@ -8,6 +8,20 @@ from headrace.model.errors import HeadraceError
 #: An IANA name, or a fixed offset in seconds.
 Zone = str | int
 
+_HINT = "write it as 2024-03-15 or 2024-03-15T02:00:00+08:00"
+#: Spellings that dateutil does not know, or misreads, and what they mean.
+_SPELLINGS = (
+    (r"[\u2010-\u2015\u2212]", "-"),
+    (r"(\d+)\s*年\s*(\d+)\s*月\s*(\d+)\s*[日号]", r"\1-\2-\3 "),
+    (r"(\d+)[时点](\d+)分(\d+)秒", r"\1:\2:\3"),
+    (r"(\d+)[时点](\d+)分", r"\1:\2"),
+    (r"(\d+)[时点]$", r"\1:00"),
+    (r"上午\s*([\d:]+)", r"\1 AM"),
+    (r"下午\s*([\d:]+)", r"\1 PM"),
+    # It reads "UTC+8" as POSIX does, eight hours west, which nobody means.
+    (r"(?i)(?:UTC|GMT)\s*(?=[+-]\d)", ""),
+)
+
 
 def zone_info(zone: Zone) -> tzinfo:
     """The `tzinfo` of a zone."""
@@ -35,29 +49,32 @@ def parse_moment(text: str, zone: Zone) -> float:
     A date whose order of day and month cannot be told, or that lacks a part, is refused.
     """
     try:
-        parsed = datetime.fromisoformat(text.strip())
+        # Python would read 20240315143000 as a date, the separator "1", and a time.
+        parsed = _parse_loosely(text) if text.strip().isdigit() else datetime.fromisoformat(text.strip())
     except ValueError:
         parsed = _parse_loosely(text)
+    if not 1 < parsed.year < 9999:
+        raise HeadraceError(f'"{text}" is not a date; {_HINT}')
     return (parsed if parsed.tzinfo else parsed.replace(tzinfo=zone_info(zone))).timestamp()
 
 
 def _parse_loosely(text: str) -> datetime:
     import re
+    import unicodedata
     import warnings
 
     from dateutil import parser
 
-    plain = re.sub(r"(\d+)\s*年\s*(\d+)\s*月\s*(\d+)\s*日", r"\1-\2-\3 ", text).strip()
-    # dateutil reads "UTC+8" as POSIX does, eight hours west, which nobody means.
-    plain = re.sub(r"(?:UTC|GMT)(?=[+-]\d)", "", plain)
+    plain = unicodedata.normalize("NFKC", text).strip()
+    for pattern, replacement in _SPELLINGS:
+        plain = re.sub(pattern, replacement, plain)
     year_first = re.match(r"\d{4}", plain) is not None
-    hint = "write it as 2024-03-15 or 2024-03-15T02:00:00+08:00"
     try:
         with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
             one = parser.parse(plain, default=datetime(2000, 1, 1))
             other = parser.parse(plain, default=datetime(2004, 3, 3), dayfirst=not year_first)
     except (ValueError, OverflowError, parser.UnknownTimezoneWarning):
-        raise HeadraceError(f'"{text}" is not a date; {hint}') from None
+        raise HeadraceError(f'"{text}" is not a date; {_HINT}') from None
     if one != other or str(one.year) not in plain:
-        raise HeadraceError(f'"{text}" could be more than one date; {hint}')
+        raise HeadraceError(f'"{text}" could be more than one date; {_HINT}')
     return one

@@ -1,7 +1,9 @@
 """Schedules as values, and the runs that each gives."""
 
-from datetime import UTC, datetime
-from typing import assert_never
+from bisect import bisect_left, bisect_right
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Literal, assert_never
 
 from dateutil.relativedelta import relativedelta
 from msgspec import Struct
@@ -11,6 +13,8 @@ from headrace.model.moments import Zone
 
 #: The least time between the starts of continuous runs. With none, a DAG that takes no time would never yield.
 _CONTINUOUS_GAP = 1.0
+#: The moments that can be written as a date in every zone: 0001-01-03 to 9999-12-30.
+_START_OF_TIME, _END_OF_TIME = -62_135_424_000.0, 253_402_128_000.0
 
 
 class Tick(Struct, frozen=True, array_like=True):
@@ -39,7 +43,10 @@ class Span(Struct, frozen=True, omit_defaults=True):
         """`moment` moved by this span, `times` over."""
         if self.months:
             moment = (datetime.fromtimestamp(moment, UTC) + relativedelta(months=self.months * times)).timestamp()
-        return round(moment + self.seconds * times, 6)
+        moment = round(moment + self.seconds * times, 6)
+        if not _START_OF_TIME <= moment <= _END_OF_TIME:
+            raise OverflowError("the date is outside the calendar")
+        return moment
 
     @property
     def length(self) -> float:
@@ -101,8 +108,9 @@ class Firings(Struct, frozen=True, tag=True):
 
     beat: Cron | Every
     look_back: Span = Span()
-    #: How late a first run may start for the firing just gone. None is no limit.
-    first_run_grace: float | None = None
+    #: With no start date, how late a first run may start for the firing just gone. None is no limit, and "short" is a
+    #: tenth of the time between firings, or five minutes if that is more.
+    first_run_grace: float | Literal["short"] | None = None
 
 
 class Once(Struct, frozen=True, tag=True):
@@ -133,22 +141,23 @@ Schedule = BuiltIn | Custom
 
 def next_tick(schedule: BuiltIn, last: Tick | None, window: Window, now: float) -> Tick | None:
     """The run that follows `last`, or None if there will be no more."""
-    match schedule:
-        case Intervals():
-            tick = _next_interval(schedule.beat, last, window, now)
-        case Firings():
-            tick = _next_firing(schedule, last, window, now)
-        case Once():
-            tick = None if last else _instant(now if window.earliest is None else window.earliest)
-        case Continuous():
-            tick = _next_continuous(last, window, now)
-        case Dates():
-            tick = _next_date(schedule, last, window)
-        case _:
-            assert_never(schedule)
-    if tick is None or window.latest is None:
-        return tick
-    return tick if (tick.run_after if isinstance(schedule, Firings) else tick.start) <= window.latest else None
+    try:
+        tick = _next(schedule, last, window, now)
+    except (ValueError, OverflowError):
+        return None  # It names a day that never comes, or has left the calendar.
+    if tick is None or tick.run_after > _END_OF_TIME:
+        return None
+    dated = tick.start if isinstance(schedule, Intervals) else tick.run_after
+    return tick if window.latest is None or dated <= window.latest else None
+
+
+def latest_due(schedule: BuiltIn, due: Tick, last: Tick | None, window: Window, now: float) -> Tick:
+    """The run to make for a tick that may have waited. Without catch-up, it gives way once the next is due too."""
+    if window.catchup and not isinstance(schedule, Continuous):
+        return due
+    following = next_tick(schedule, due, Window(window.earliest, window.latest, catchup=True), now)
+    latest = next_tick(schedule, last, window, now) if following and following.run_after <= now else None
+    return latest if latest and latest.run_after <= now else due
 
 
 def ticks(schedule: BuiltIn, last: Tick | None, window: Window, now: float, count: int) -> list[Tick]:
@@ -163,17 +172,17 @@ def ticks(schedule: BuiltIn, last: Tick | None, window: Window, now: float, coun
 
 def manual_interval(schedule: BuiltIn | None, moment: float) -> tuple[float, float]:
     """The interval of a run that is triggered by hand for `moment`."""
-    match schedule:
-        case Intervals(beat):
-            end = beat.down(moment)
-            return beat.before(end), end
-        case Firings(look_back=look_back):
-            return look_back.shift(moment, -1), moment
-        case Dates(moments, restrict=True) if moments:
-            latest = max((each for each in moments if each <= moment), default=moments[0])
-            return latest, latest
-        case _:
-            return moment, moment
+    with suppress(ValueError, OverflowError):
+        match schedule:
+            case Intervals(beat):
+                end = beat.down(moment)
+                return beat.before(end), end
+            case Firings(look_back=look_back):
+                return look_back.shift(moment, -1), moment
+            case Dates(moments, restrict=True) if moments:
+                latest = max((each for each in moments if each <= moment), default=moments[0])
+                return latest, latest
+    return moment, moment
 
 
 def summary(schedule: Schedule | None) -> str | None:
@@ -182,8 +191,6 @@ def summary(schedule: Schedule | None) -> str | None:
         case Intervals(Cron(expressions)) | Firings(Cron(expressions)):
             return ", ".join(expressions)
         case Intervals(Every(span)) | Firings(Every(span)):
-            from datetime import timedelta
-
             parts = [f"{span.months} months"] * bool(span.months) + [timedelta(seconds=span.seconds)] * bool(
                 span.seconds
             )
@@ -196,6 +203,22 @@ def summary(schedule: Schedule | None) -> str | None:
             return text
         case _:
             return None
+
+
+def _next(schedule: BuiltIn, last: Tick | None, window: Window, now: float) -> Tick | None:
+    match schedule:
+        case Intervals():
+            return _next_interval(schedule.beat, last, window, now)
+        case Firings():
+            return _next_firing(schedule, last, window, now)
+        case Once():
+            return None if last else _instant(now if window.earliest is None else window.earliest)
+        case Continuous():
+            return _next_continuous(last, window, now)
+        case Dates():
+            return _next_date(schedule, last, window, now)
+        case _:
+            assert_never(schedule)
 
 
 def _instant(moment: float) -> Tick:
@@ -223,26 +246,29 @@ def _next_firing(schedule: Firings, last: Tick | None, window: Window, now: floa
     firings = [] if window.earliest is None else [beat.up(window.earliest)]
     if last:
         firings.append(beat.after(last.run_after))
-    if not window.catchup or not firings:
-        latest = beat.down(now)
-        if isinstance(beat, Every) and firings and not beat.span.months:
-            # Stay on the beat: being asked a little late must not shift every later run.
-            latest -= (now - max(firings)) % beat.span.seconds
-        missed = not last and schedule.first_run_grace is not None and now - latest > schedule.first_run_grace
-        firings.append(beat.after(latest) if missed else round(latest, 6))
+    if not firings or not window.catchup:
+        latest, grace = round(beat.down(now), 6), schedule.first_run_grace
+        if grace == "short":
+            grace = max((beat.after(latest) - latest) / 10, 300)
+        missed = not firings and grace is not None and now - latest > grace
+        firings.append(beat.after(latest) if missed else latest)
     firing = max(firings)
     return Tick(firing, schedule.look_back.shift(firing, -1), firing)
 
 
-def _next_continuous(last: Tick | None, window: Window, now: float) -> Tick | None:
+def _next_continuous(last: Tick | None, window: Window, now: float) -> Tick:
     starts = [each for each in (last and last.end, window.earliest) if each is not None]
     start = max(starts, default=now)
     end = round(max(start, now, last.run_after + _CONTINUOUS_GAP if last else start), 6)
-    return None if window.latest is not None and end > window.latest else Tick(end, start, end)
+    return Tick(end, start, end)
 
 
-def _next_date(schedule: Dates, last: Tick | None, window: Window) -> Tick | None:
-    for moment in schedule.moments:
-        if (last is None or moment > last.end) and (window.earliest is None or moment >= window.earliest):
-            return _instant(moment)
-    return None
+def _next_date(schedule: Dates, last: Tick | None, window: Window, now: float) -> Tick | None:
+    moments = schedule.moments
+    firsts = [bisect_right(moments, last.end) if last else 0]
+    if window.earliest is not None:
+        firsts.append(bisect_left(moments, window.earliest))
+    if not window.catchup:
+        # Once it has begun, the latest date that was missed still runs, so that a restart cannot lose one.
+        firsts.append(bisect_right(moments, now) - 1 if last else bisect_left(moments, now))
+    return _instant(moments[max(firsts)]) if max(firsts) < len(moments) else None

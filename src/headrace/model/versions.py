@@ -23,6 +23,8 @@ class Meaning(Struct, frozen=True):
     branches_return_choice: bool
     #: A run that no schedule dates, such as one started by assets, still has a logical date.
     always_dated: bool
+    #: The output of a mapped task none of whose copies has a value is None, not an empty list.
+    no_copies_give_none: bool
 
 
 MEANINGS = {
