@@ -23,7 +23,12 @@ _UNDECLARED = (
     "asgiref", "attrs", "deprecated", "lazy-object-proxy", "packaging", "pydantic", "python-slugify", "pyyaml",
     "requests", "tenacity",
 )  # fmt: skip
-_ALSO_UNDECLARED = {"cncf-kubernetes": ("dill",), "slack": ("tabulate",)}
+_ALSO_UNDECLARED = {
+    "cncf-kubernetes": ("dill",),
+    "slack": ("tabulate",),
+    # Its SQLAlchemy dialect does not import under 2.1, and does not say so.
+    "snowflake": ("sqlalchemy<2.1",),
+}
 _REQUEST = re.compile(r"(?P<name>[a-z0-9]+(-[a-z0-9]+)*)(?P<extras>\[[\w, .-]+\])?(?P<version>[=<>~!][=<>~!\w.,*]+)?")
 _MYSQL_ADVICE = (
     "; the mysql provider compiles mysqlclient, which on Debian needs: apt-get install gcc pkg-config libmariadb-dev"
