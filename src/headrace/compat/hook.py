@@ -11,13 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from headrace.compat import names
-from headrace.compat.tables import dropped
 from headrace.model import providers
 
 _PACKAGES = {module.rsplit(".", depth)[0] for module in names.MODULES for depth in range(module.count(".") + 1)}
 #: The packages that are made here only to hold those that are installed.
 _HOLDERS = {"airflow.providers", *(f"airflow.providers.{family}" for family in providers.FAMILIES)}
-_MENDED = {*names.MODULES, *dropped.KEYWORDS, *dropped.METHODS}
 
 
 class _Hook:
@@ -27,7 +25,7 @@ class _Hook:
         provider = providers.of_module(name)
         if provider or name.startswith("airflow.example_dags"):
             spec = PathFinder.find_spec(name, path or _folders(name.rpartition(".")[0]))
-            if spec and name in _MENDED and type(spec.loader) is SourceFileLoader:
+            if spec and type(spec.loader) is SourceFileLoader:
                 spec.loader = _MendingLoader(name, spec.loader.path)
             # What an uninstalled provider leaves behind is a folder of caches, which would pass for a package.
             if spec and (spec.loader or name != providers.package(provider or "")):

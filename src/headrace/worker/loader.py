@@ -10,7 +10,7 @@ from types import CodeType, ModuleType
 
 from headrace.model.providers import package
 from headrace.model.spec import LoadError
-from headrace.sdk import DAG, execution, loading, runtime
+from headrace.sdk import DAG, execution, loading, policies, runtime
 from headrace.worker.channel import Channel
 from headrace.worker.messages import Compiled
 
@@ -38,7 +38,7 @@ class Loaded:
     def __init__(self, module: ModuleType, source: bytes) -> None:
         self.source = source
         named = [value for value in vars(module).values() if issubclass(type(value), DAG)]
-        self.dags: list[DAG] = list({id(dag): dag for dag in (*loading.registered, *named)}.values())
+        self.dags: list[DAG] = policies.apply(list({id(dag): dag for dag in (*loading.registered, *named)}.values()))
 
     def find(self, dag_id: str) -> DAG | None:
         """The DAG of this id."""

@@ -5,6 +5,7 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+from headrace.compat.hosting import rendering
 from headrace.compat.tables.dropped import KEYWORDS, METHODS, SUCCESSORS, Keywords
 from headrace.sdk import BaseOperator, loading
 from headrace.sdk.importing import import_string
@@ -13,6 +14,12 @@ from headrace.sdk.operator import find_place
 
 def mend(module: ModuleType) -> None:
     """Apply the rows for a provider's module that has just been imported."""
+    rendering.teach()
+    for cls in list(vars(module).values()):
+        if issubclass(type(cls), type) and cls.__module__ == module.__name__ and issubclass(cls, BaseOperator):
+            steps = vars(cls).keys() & {"_do_render_template_fields", "_render_nested_template_fields"}
+            if steps and cls.render_template_fields is BaseOperator.render_template_fields:
+                cls.render_template_fields = rendering.render_by_steps  # type: ignore[method-assign]
     for name, keywords in KEYWORDS.get(module.__name__, {}).items():
         if cls := getattr(module, name, None):
             _accept(cls, keywords, {})
