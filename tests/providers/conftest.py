@@ -6,12 +6,15 @@ from typing import NamedTuple
 import pytest
 
 from headrace.model import providers
+from tests.driving import PATIENCE
 from tests.providers import servers
 
 
 @pytest.fixture
-def needs(missing):
+def needs(home, missing):
     """Call it with the providers that a test imports, and the program of its server."""
+    # Some providers take many seconds to import on a busy machine.
+    home.env["HEADRACE_DAG_LOAD_TIMEOUT"] = str(PATIENCE)
 
     def check(*names, program=None):
         if absent := sorted(set(names) - providers.installed().keys()):

@@ -40,7 +40,7 @@ def test_pod_and_container_operators_take_old_keywords_and_render_their_models(h
             with open("out", "rb") as file:
                 return pickle.load(file)
 
-        with DAG("d", default_args={"is_delete_operator_pod": False, "skip_exit_code": 9}):
+        with DAG("d", default_args={"is_delete_operator_pod": False, "skip_exit_code": 9, "do_xcom_push": True}):
             Pod(task_id="old", env_vars={"A": "{{ dag.dag_id }}"}, resources={"limit_cpu": "{{ 1 + 1 }}"})
             Pod(task_id="new", env_vars=[V1EnvVar(name="B", value="{{ dag.dag_id }}")], on_finish_action="delete_pod")
             Pod.partial(task_id="each", env_vars={"C": "{{ ti.map_index }}"}).expand(image=["x"])

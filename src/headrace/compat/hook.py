@@ -16,6 +16,15 @@ from headrace.model import providers
 _PACKAGES = {module.rsplit(".", depth)[0] for module in names.MODULES for depth in range(module.count(".") + 1)}
 #: The packages that are made here only to hold those that are installed.
 _HOLDERS = {"airflow.providers", *(f"airflow.providers.{family}" for family in providers.FAMILIES)}
+_SHADOWING = {module for module, rows in names.MODULES.items() for name in rows if f"{module}.{name}" in _PACKAGES}
+
+
+class _Shadowing(ModuleType):
+    """A module that has both a name and a submodule of that name, as `task_group` is. The name wins."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in names.MODULES[self.__name__] or value is not sys.modules.get(f"{self.__name__}.{name}"):
+            super().__setattr__(name, value)
 
 
 class _Hook:
@@ -40,8 +49,8 @@ class _Hook:
             return None
         raise ModuleNotFoundError(names.why_missing(name), name=name)
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return _Shadowing(spec.name) if spec.name in _SHADOWING else None
 
     def exec_module(self, module: ModuleType) -> None:
         from headrace.compat import old

@@ -27,7 +27,7 @@ _FROM_SETTINGS: dict[tuple[str, str], Callable[[Settings], object]] = {
     ("scheduler", "catchup_by_default"): lambda settings: bool(settings.catchup_by_default),
     ("secrets", "backend"): lambda settings: settings.secrets_backend,
     ("secrets", "backend_kwargs"): lambda settings: settings.secrets_backend_kwargs,
-    **{("smtp", name): lambda settings, name=name: getattr(settings, name) for name in _SMTP},  # type: ignore[misc]
+    **{("smtp", name): lambda settings, name=name: getattr(settings, name) for name in _SMTP},
 }
 _DEFAULTS = {
     ("api", "base_url"): "http://localhost:8080",

@@ -132,7 +132,7 @@ class LoggingMixin:
 class _TaskLog(logging.Logger):
     """Also takes fields by keyword, as Airflow 3's loggers do: `log.info("Reconnecting", job=7)`."""
 
-    def _log(  # type: ignore[override]
+    def _log(
         self,
         level: int,
         msg: object,

@@ -13,6 +13,7 @@ class BigQueryExecuteQueryOperator(BigQueryInsertJobOperator):  # type: ignore[m
 
     template_fields = ("sql", "destination_dataset_table", "labels", "query_params", "impersonation_chain")
     template_ext = (".sql",)
+    job_id: str | None
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ def mend(module: ModuleType) -> None:
         if issubclass(type(cls), type) and cls.__module__ == module.__name__ and issubclass(cls, BaseOperator):
             steps = vars(cls).keys() & {"_do_render_template_fields", "_render_nested_template_fields"}
             if steps and cls.render_template_fields is BaseOperator.render_template_fields:
-                cls.render_template_fields = rendering.render_by_steps  # type: ignore[method-assign]
+                cls.render_template_fields = rendering.render_by_steps
     for name, keywords in KEYWORDS.get(module.__name__, {}).items():
         if cls := getattr(module, name, None):
             _accept(cls, keywords, {})

@@ -12,12 +12,12 @@ class _Renderer(templates.Renderer):
 
     def __init__(self, task: Any, context: Any, env: Any, seen: set[int]) -> None:
         super().__init__(task, context, env)
-        self._offer = lambda value: task._render_nested_template_fields(value, context, env, seen)
+        self._offer, self._offered_with = task._render_nested_template_fields, (context, env, seen)
 
     def value(self, value: Any) -> Any:
         rendered = super().value(value)
         if rendered is value and not isinstance(value, str | templates.Resolvable):
-            self._offer(value)
+            self._offer(value, *self._offered_with)
         return rendered
 
 
