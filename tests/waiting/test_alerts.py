@@ -122,7 +122,7 @@ def test_only_the_deadlines_that_pass_call_back(home):
     assert sorted(home.lines("notes")) == ["dated d 2024-03-15T01:00:00+00:00", "fixed", "queued d"]
 
 
-def test_failed_runs_and_broken_files_alert_each_url_that_works_and_the_rest_are_reported_untold(home, receiver):
+def test_failed_runs_and_broken_files_alert_each_url_that_works_and_the_rest_are_reported(home, receiver):
     home.write("""
         from airflow.sdk import DAG, task
         with DAG("d", is_paused_upon_creation=False):
@@ -138,7 +138,9 @@ def test_failed_runs_and_broken_files_alert_each_url_that_works_and_the_rest_are
     assert run_id in failed and "加载: ZeroDivisionError" in failed
     assert "broken_dag.py:2: NameError" in messages["Headrace: A DAG file did not load"]
     service.wait(lambda: "URL 1 of alert_urls is not one" in service.output)
+    service.wait(lambda: not runs.owed_notices(service.db, SCHEDULER))
     assert "URL 2 of alert_urls (JSON) did not" in service.output
+    assert len(receiver.alerts) == 2
     assert not any(b"t0ken" in path.read_bytes() for path in [service.process.output, *home.path.rglob("*.log")])
 
 

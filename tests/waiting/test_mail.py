@@ -47,12 +47,16 @@ def test_retries_and_failures_are_mailed_once_each_with_secrets_masked(home, mai
     assert "2 of 2" in text and run.run_id in text
 
 
-def test_a_mail_that_cannot_be_delivered_is_reported(home):
-    run = home.run("""
+def test_a_mail_that_cannot_be_delivered_is_reported_and_the_alert_still_goes(home, receiver):
+    run = home.run(
+        """
         from airflow.sdk import DAG, task
         with DAG("d"):
             task(lambda: 1 / 0, task_id="t", email="a@example.com")()
-    """)
+    """,
+        HEADRACE_ALERT_URLS=receiver.url,
+    )
+    assert [alert["title"] for alert in receiver.alerts] == ['Headrace: DAG "d" failed']
     assert "no mail server is set" in run.stderr
 
 
