@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from datetime import datetime, timedelta, tzinfo
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dateutil.relativedelta import relativedelta
 from pendulum import DateTime
@@ -175,10 +175,10 @@ def _span(delta: Delta) -> Span:
     return Span(timedelta(**plain).total_seconds(), delta.years * 12 + delta.months)
 
 
-def _grace(run_immediately: bool | timedelta) -> float | None:
+def _grace(run_immediately: bool | timedelta) -> float | Literal["short"] | None:
     if isinstance(run_immediately, timedelta):
         return run_immediately.total_seconds()
-    return None if run_immediately else 300.0
+    return None if run_immediately else "short"
 
 
 class NullTimetable(BuiltInTimetable):
