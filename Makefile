@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/headrace demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto -rs
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
