@@ -61,7 +61,9 @@ def test_a_provider_adds_hooks_decorators_and_options_beside_an_installed_airflo
     run = home.run(
         """
         from importlib.util import find_spec
+        import airflow.decorators.task_group
         from airflow.configuration import conf
+        from airflow.decorators import task_group
         from airflow.providers.standard.operators.bash import BashOperator
         from airflow.sdk import DAG, BaseHook, Connection, task
 
@@ -81,6 +83,7 @@ def test_a_provider_adds_hooks_decorators_and_options_beside_an_installed_airflo
         with DAG("d"):
             hook(), options(), task.twice(task_id="twice")(lambda n: n)(21)
             BashOperator(task_id="bash", bash_command="echo ours")
+            assert callable(task_group), "the decorator, not the module of that name"
             task(task_id="unknown_type")(lambda: Connection.get("other").get_hook())()
             task(task_id="unset")(lambda: conf.get("no", "such"))()
             task(task_id="not_a_truth")(lambda: conf.getboolean("acme", "size"))()
@@ -105,6 +108,7 @@ def test_what_is_missing_is_named_with_the_way_out(home):
         "from airflow.providers.oracle.operators.oracle import OracleOperator": "run: headrace providers add oracle",
         "from airflow.operators.mssql_operator import MsSqlOperator": "run: headrace providers add microsoft-mssql",
         "from airflow.providers.acme.gone import X": "the installed acme provider has no airflow.providers.acme.gone",
+        "from airflow.providers.postgre.hooks import X": 'did you mean "postgres"?',
         "from airflow.kubernetes.volume import Volume": "use kubernetes.client.models.V1Volume",
         "from airflow.security.kerberos import renew_from_kt; renew_from_kt('me', 'keytab')": "run kinit",
     }
@@ -119,6 +123,7 @@ def test_what_is_missing_is_named_with_the_way_out(home):
 def test_add_refuses_what_is_not_a_provider_before_installing_anything(home):
     for name, reason in {
         "standard": "part of Headrace",
+        "postgresql": 'did you mean "postgres"?',
         "http @ file:///x": "does not name",
         "": "does not name",
     }.items():

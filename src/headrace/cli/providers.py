@@ -55,8 +55,7 @@ def add(
             file.write_text("\n".join(lines))
             command += [option, str(file)]
         if subprocess.run([*command, *["--dry-run"] * dry_run, *wanted]).returncode:
-            guesses = "".join(nearest(name, providers.TESTED) for name in asked if name not in providers.TESTED)
-            advice = guesses or _MYSQL_ADVICE * ("mysql" in asked)
+            advice = _MYSQL_ADVICE * ("mysql" in asked)
             raise HeadraceError(f"{', '.join(asked)} could not be installed, for the reason above{advice}")
     for name in asked:
         if name in free or name not in providers.TESTED:
@@ -72,6 +71,10 @@ def _read(text: str) -> re.Match[str]:
         raise HeadraceError(f'"{text}" does not name a provider; write it as postgres, amazon[s3fs] or http==6.4.0')
     if request["name"] == "standard":
         raise HeadraceError("the standard provider is part of Headrace, and needs no installing")
+    if request["name"] not in providers.OFFICIAL:
+        raise HeadraceError(
+            f'there is no official provider "{request["name"]}"{nearest(request["name"], providers.OFFICIAL)}'
+        )
     return request
 
 
@@ -83,13 +86,13 @@ def _own_needs() -> list[str]:
 
 @app.command("list")
 def list_providers(
-    every: Annotated[bool, typer.Option("--all", help="Also the tested providers that are not installed.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Also the official providers that are not installed.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Show the installed providers."""
     installed = providers.installed()
     rows = [
         {"name": name, "version": installed.get(name), "tested_version": providers.TESTED.get(name)}
-        for name in sorted({*installed, *(providers.TESTED if every else ())})
+        for name in sorted({*installed, *(providers.OFFICIAL if every else ())})
     ]
     print_rows(rows, output, empty=f"No providers; run: {providers.add_command('NAME')}")

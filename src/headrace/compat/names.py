@@ -2,7 +2,7 @@
 
 from headrace.compat.tables import Table, core, providers, scheduling
 from headrace.model.errors import nearest
-from headrace.model.providers import add_command, of_module, package
+from headrace.model.providers import OFFICIAL, add_command, of_module, package
 
 MODULES: Table = {}
 UNSUPPORTED: dict[str, str] = {}
@@ -42,6 +42,8 @@ def why_missing(name: str) -> str:
     if instead := why_unsupported(name):
         return f"{name}: {instead}"
     if provider := of_module(name):
+        if name == package(provider) and provider not in OFFICIAL:
+            return f'"{provider}" is neither installed nor an official provider{nearest(provider, OFFICIAL)}'
         if name == package(provider):
             return f"the {provider} provider is not installed; run: {add_command(provider)}"
         return f"the installed {provider} provider has no {name}; its changelog says where that went"

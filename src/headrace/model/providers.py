@@ -28,8 +28,19 @@ TESTED = {
     "sqlite": "4.3.4",
     "ssh": "7.0.1",
 }
+_UNTESTED = """
+airbyte akeyless alibaba anthropic apache-arrow apache-beam apache-cassandra apache-drill apache-druid apache-flink
+apache-hdfs apache-hive apache-iceberg apache-impala apache-kylin apache-livy apache-pig apache-pinot apache-tinkerpop
+apprise arangodb asana atlassian-jira celery clickhousedb cloudant cohere common-ai datadog dbt-cloud discord duckdb
+edge3 elasticsearch exasol fab facebook git github grpc ibm-db2 ibm-mq imap influxdb informatica jdbc jenkins keycloak
+microsoft-azure microsoft-mssql microsoft-psrp microsoft-winrm modal mongo neo4j odbc openfaas openlineage opensearch
+opsgenie oracle pagerduty papermill pgvector pinecone presto qdrant salesforce samba segment sendgrid singularity
+tableau telegram teradata trino vertica vespa weaviate yandex ydb zendesk
+"""
+#: Every provider that Apache publishes. Anyone could publish a package under another such name.
+OFFICIAL = frozenset({*TESTED, *_UNTESTED.split()})
 #: The packages under `airflow.providers` that hold several providers, whose names then have two parts.
-FAMILIES = frozenset({"apache", "atlassian", "cncf", "common", "dbt", "ibm", "microsoft"})
+FAMILIES = frozenset(name.partition("-")[0] for name in OFFICIAL if "-" in name)
 
 #: The types of Connection that are not named for their provider.
 _CONNECTION_TYPES = {
@@ -68,7 +79,7 @@ def package(name: str) -> str:
 
 def for_connection_type(conn_type: str) -> str | None:
     """The provider that has the hook for this type of Connection, where that is known."""
-    return _CONNECTION_TYPES.get(conn_type) or (conn_type if conn_type in TESTED else None)
+    return _CONNECTION_TYPES.get(conn_type) or (conn_type if conn_type in OFFICIAL else None)
 
 
 def add_command(*names: str) -> str:

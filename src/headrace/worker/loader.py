@@ -6,6 +6,7 @@ import signal
 import sys
 import traceback
 import zlib
+from itertools import takewhile
 from types import CodeType, ModuleType
 
 from headrace.model.providers import package
@@ -26,6 +27,8 @@ FORKABLE_PROVIDERS = frozenset({
     "snowflake", "sqlite", "ssh",
 })  # fmt: skip
 _HOSTED = ("headrace.compat.hosting.", "headrace.sdk.providers", *(f"{package(name)}." for name in FORKABLE_PROVIDERS))
+#: The last module to have been imported before the file was executed.
+_last_before = ""
 
 
 class LoadTimeout(BaseException):
@@ -47,6 +50,8 @@ class Loaded:
 
 def load(channel: Channel, file: str, compiled: Compiled | None, keep_code: bool = True) -> Loaded:
     """Execute a file as it is now, within the time limit."""
+    global _last_before
+    _last_before = next(reversed(sys.modules))
     descriptor = os.open(file, os.O_RDONLY)
     source = os.read(descriptor, os.fstat(descriptor).st_size + 1)
     os.close(descriptor)
@@ -95,7 +100,9 @@ def is_users_file(name: str, dag_file: str) -> bool:
 
 def helpers(dag_file: str) -> tuple[str, ...]:
     """The files of the user's own modules that have been imported."""
-    files = {vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)}
+    # Merely looking at a module of the warm process copies its page.
+    since = [sys.modules[name] for name in takewhile(_last_before.__ne__, reversed(sys.modules))]
+    files = {vars(module).get("__file__") for module in since if isinstance(module, ModuleType)}
     return tuple(sorted(name for name in files if name and name != dag_file and is_users_file(name, dag_file)))
 
 

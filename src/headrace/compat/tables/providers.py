@@ -52,6 +52,7 @@ _CORE: Table = {
     "airflow.api_fastapi.auth.managers.models.resource_details": _refused("AssetAliasDetails AssetDetails"),
     "airflow.configuration": _CONF | offer("sdk.configuration", "get getboolean getint") | _helpers("AIRFLOW_HOME"),
     "airflow.decorators.base": _DECORATING,
+    "airflow.decorators.task_group": offer("sdk.groups", "task_group"),
     "airflow.exceptions": _EXCEPTIONS,
     "airflow.lineage.hook": _LINEAGE,
     "airflow.models.asset": _refused("expand_alias_to_assets"),
