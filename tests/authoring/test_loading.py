@@ -136,15 +136,19 @@ def test_catchup_is_the_dags_then_the_settings_then_the_versions(home):
 
 def test_a_file_for_airflow_1_10_runs_as_windows_saved_it(home):
     source = """\
+        from datetime import datetime
         import airflow
+        from airflow.decorators import task_group
         from airflow.operators.bash_operator import BashOperator
         from airflow.operators.dummy_operator import DummyOperator
         from airflow.operators.python_operator import PythonOperator
         from airflow.settings import TIMEZONE
 
         defaults = {"start_date": airflow.utils.dates.days_ago(2), "provide_context": True}
-        dag = airflow.DAG("旧", default_args=defaults, schedule_interval="@once", default_view="graph")
+        dag = airflow.DAG("旧", default_args=defaults, schedule_interval="@once", end_date=datetime.max,
+                          default_view="graph")
         say = BashOperator(task_id="说", bash_command="echo 你好", xcom_push=True, task_concurrency=1)
+        task_group("empty", dag=dag)(lambda: None)()
         dag >> say >> DummyOperator(task_id="join", trigger_rule="none_failed_or_skipped", dag=dag)
         hear = lambda **context: [context["ti"].xcom_pull(), TIMEZONE.name, context["dag"].schedule_interval]
         PythonOperator(task_id="hear", python_callable=hear, dag=dag).set_upstream(say)

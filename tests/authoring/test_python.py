@@ -42,6 +42,8 @@ USERS_TESTS = """
     from airflow.operators.python import PythonOperator, ShortCircuitOperator
     from airflow.utils.dag_cycle_tester import check_cycle
 
+    from airflow.sensors.python import PythonSensor
+
     import pipeline
 
     def test_bag():
@@ -95,6 +97,7 @@ USERS_TESTS = """
         assert BashOperator(task_id="b", bash_command="echo hi").execute({}) == "hi"
         assert PythonOperator(task_id="p", python_callable=lambda ds: ds).execute({"ds": "x"}) == "x"
         assert ShortCircuitOperator(task_id="s", python_callable=lambda: 0).execute({}) == 0
+        assert PythonSensor(task_id="s", python_callable=lambda: True).execute({}) is None
         task = BashOperator(task_id="b", bash_command="echo {{ ds }}", dag=DAG("rendered"))
         TaskInstance(task=task, execution_date=datetime(2024, 1, 2)).render_templates()
         assert task.bash_command == "echo 2024-01-02"

@@ -222,11 +222,14 @@ def test_xcom_pull_means_what_its_version_means(home, version):
                 return {{given: eval(f"ti.xcom_pull({{given}})", {{"ti": ti}}) for given in {list(PULLS)}}}
 
             many = task(task_id="many")(lambda n: n or None).expand(n=[0, 1, 2])
+            nones = task(task_id="nones")(lambda n: None).expand(n=[0])
+            task(task_id="no_values")(lambda values: repr(values))(nones)
             [one(), many, task(task_id="none")(lambda: None)()] >> pull()
 
         pulls()
     """
     run = home.run(source, HEADRACE_AIRFLOW_VERSION=str(version))
+    assert run.values["no_values"] == {2: "None", 3: "[]"}[version]
     assert run.values["pull"] == {given: answers[version - 2] for given, answers in PULLS.items()}
 
 
@@ -240,6 +243,7 @@ def test_a_retry_policy_decides_by_the_exception(home):
             RetryRule("builtins.PermissionError", RetryAction.FAIL),
             RetryRule([ConnectionError], retry_delay=timedelta(0)),
             RetryRule(TimeoutError, RetryAction.RESCHEDULE, timedelta(0), max_reschedules=2),
+            RetryRule(KeyError, RetryAction.RESCHEDULE, timedelta(0), reschedule_timeout=timedelta(seconds=0.2)),
         ])
 
         with DAG("d", default_args={"retry_policy": policy, "retries": 1, "retry_delay": timedelta(days=1)}):
@@ -251,7 +255,14 @@ def test_a_retry_policy_decides_by_the_exception(home):
             raises.override(task_id="final")(PermissionError)
             raises.override(task_id="soon")(ConnectionResetError)
             raises.override(task_id="rescheduled", retries=0)(TimeoutError)
+            raises.override(task_id="timed", retries=0)(KeyError)
     """)
-    assert {name: task["try_number"] for name, task in run.tasks.items()} == {"final": 1, "soon": 2, "rescheduled": 1}
+    assert {name: task["try_number"] for name, task in run.tasks.items()} == {
+        "final": 1,
+        "soon": 2,
+        "rescheduled": 1,
+        "timed": 1,
+    }
     assert set(run.states.values()) == {"failed"}
     assert home.log("rescheduled").count("\nround") == 3
+    assert "round" in home.log("timed")

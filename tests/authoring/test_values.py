@@ -36,6 +36,7 @@ _LEAVES = [
     lambda rng: rng.uniform(-1e9, 1e9),
     _text,
     _moment,
+    lambda rng: rng.choice([dt.datetime.min, dt.datetime.max]).replace(tzinfo=dt.UTC),
     lambda rng: _moment(rng).replace(tzinfo=None),
     lambda rng: _moment(rng).date(),
     lambda rng: _moment(rng).time(),
@@ -69,6 +70,13 @@ def test_random_values_come_back_equal():
         back = values.decode(values.encode(value))
         assert back == value, seed
         assert isinstance(back, type(value)), seed
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_repeated_hour_keeps_its_moment_and_zone(fold):
+    value = dt.datetime(2024, 11, 3, 1, 30, tzinfo=ZoneInfo("America/Chicago"), fold=fold)
+    back = values.decode(values.encode(value))
+    assert (back.timestamp(), back.timezone_name) == (value.timestamp(), "America/Chicago")
 
 
 def test_a_large_list_goes_to_a_file_and_each_item_can_be_read_alone():

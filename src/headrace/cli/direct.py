@@ -67,7 +67,7 @@ class Direct:
         """See `Bench`."""
         match arguments:
             case ["dags", "test", *date] if len(date) < 2:
-                sys.exit(dag.test(*date).state != "success")
+                sys.exit(dag.test(date[0] if date else None).state != "success")
             case ["tasks", "list"]:
                 print(*sorted(dag.task_ids), sep="\n")
                 sys.exit()

@@ -112,7 +112,7 @@ def acting_as(stand_in: runtime.Runtime) -> Iterator[None]:
 def on_terminal() -> Iterator[None]:
     """Show tasks' output and logging, with secrets masked."""
     root = logging.getLogger()
-    with redirect_stdout(_Masked(sys.stdout)), redirect_stderr(_Masked(sys.stderr)):  # type: ignore[type-var]
+    with redirect_stdout(_Masked(sys.stdout)), redirect_stderr(_Masked(sys.stderr)):
         handler, level = logging.StreamHandler(sys.stdout), root.level
         handler.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s - %(message)s"))
         root.addHandler(handler)

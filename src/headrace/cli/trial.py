@@ -77,26 +77,32 @@ def _sleep(wait: Wait) -> None:
 
 
 class _Unrecorded(Direct):
-    """Keeps the task's own XComs in memory."""
+    """Keeps the task's own XComs and state in memory."""
 
     run = 0
 
     def __init__(self, task_id: str, index: tuple[int, ...]) -> None:
         self.task_id, self.index = task_id, index
         self._pushed: dict[str, calls.XComEntry] = {}
+        self._state: dict[str, str | None] = {}
 
     def call(self, request: calls.Call[T]) -> T:
+        call: Any = request
         result: Any = None
-        match request:
+        match call:
             case calls.SetRendered():
                 pass
-            case calls.SetXCom(key, None):
+            case calls.SetXCom(key, value):
                 self._pushed.pop(key, None)
-            case calls.SetXCom(key, value) if value:
-                self._pushed[key] = calls.XComEntry(self.task_id, self.index, key, value, time.time())
-            case calls.GetXComs(run, task_ids, key) if run == self.run and self.task_id in (task_ids or [self.task_id]):
-                result = [each for each in super().call(request) if each.task_id != self.task_id]
-                result += [each for each in self._pushed.values() if key in (None, each.key)]
+                if value:
+                    self._pushed[key] = calls.XComEntry(self.task_id, self.index, key, value, time.time())
+            case calls.GetState():
+                result = {name: text for name, text in self._state.items() if text is not None}
+            case calls.SetState(name, text):
+                self._state[name] = text
+            case calls.GetXComs() if call.run == self.run and self.task_id in (call.task_ids or [self.task_id]):
+                result = [each for each in super().call(call) if each.task_id != self.task_id]
+                result += [each for each in self._pushed.values() if call.key in (None, each.key)]
             case _:
                 result = super().call(request)
         return result  # type: ignore[no-any-return]

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 #: What providers see as `airflow.__version__`.
 version = "3.4.1"
+#: The answer to whether the version is at least one that is not above that.
+REACHED = True
 
 ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
     sdk.DAG: {
@@ -37,7 +39,7 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
         "orientation": Old(None),
         "full_filepath": Old(None),
         "allowed_run_types": Unsupported("remove it; a first task can check dag_run.run_type"),
-        "access_control": Unsupported("remove it, and give users roles, which hold for every DAG"),
+        "access_control": Unsupported("remove it; Headrace has no users or roles"),
     },
     sdk.BaseOperator: {
         "provide_context": Old(None, removed_in_3=True),

@@ -256,7 +256,7 @@ class DAG(DagOptions, LoggingMixin):
     def get_dagrun(self, execution_date: Any = None, run_id: str | None = None, session: Any = None) -> DagRun | None:
         """Its run of this logical date or id."""
         record = find_run(self.dag_id, run_id or timezone.coerce_datetime(execution_date).timestamp())
-        return record and DagRun(record, self)
+        return DagRun(record, self) if record else None
 
     def get_last_dagrun(self, session: Any = None, include_externally_triggered: bool = False) -> DagRun | None:
         """Its latest run, leaving out those started by hand unless asked."""

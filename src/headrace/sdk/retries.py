@@ -142,7 +142,7 @@ def decide(ti: "TaskInstance", error: BaseException, outcome: Outcome) -> Outcom
     if decision.action is not RetryAction.RESCHEDULE:
         return Failed(reason, decision.action is not RetryAction.FAIL, delay)
     notes, now = ti.record.notes, time.time()
-    waited = now - (notes.first_started_at or now)
+    waited = now - (ti.record.started_at or now)
     if (decision.max_reschedules is not None and notes.reschedules >= decision.max_reschedules) or (
         decision.reschedule_timeout is not None and waited >= seconds(decision.reschedule_timeout)
     ):

@@ -18,6 +18,9 @@ class ObjectStoragePath:
     """
 
     __version__ = 1
+    url: str
+    conn_id: str | None
+    options: dict[str, Any]
 
     def __init__(self, *parts: Any, protocol: str | None = None, conn_id: str | None = None, **options: Any) -> None:
         first = parts[0] if parts else ""

@@ -9,6 +9,9 @@ from headrace.model.moments import Zone
 from headrace.sdk import runtime
 
 utc = UTC = pendulum.UTC
+#: `datetime.min` and `datetime.max` stand for "always" and "never". Two days in, they exist in every zone.
+_EARLIEST = dt.datetime(1, 1, 3, tzinfo=dt.UTC).timestamp()
+_LATEST = dt.datetime(9999, 12, 30, tzinfo=dt.UTC).timestamp()
 
 
 def default_timezone() -> pendulum.Timezone | pendulum.FixedTimezone:
@@ -99,7 +102,7 @@ def from_timestamp(timestamp: float | None, tz: Any = utc) -> pendulum.DateTime 
     if timestamp is None:
         return None
     zone = parse_timezone(tz) if isinstance(tz, str | int) else tz
-    at = dt.datetime.fromtimestamp(timestamp, zone)
+    at = dt.datetime.fromtimestamp(min(max(timestamp, _EARLIEST), _LATEST), zone)
     return pendulum.DateTime(
         at.year, at.month, at.day, at.hour, at.minute, at.second, at.microsecond, zone, fold=at.fold
     )

@@ -20,6 +20,7 @@ from math import isfinite
 from pathlib import Path, PurePath
 from typing import Any, overload
 
+import pendulum
 from msgspec import Raw, json
 
 from headrace.durable import sync_folder
@@ -203,7 +204,12 @@ def _write_datetime(value: dt.datetime) -> dict[str, Any]:
 
 def _read_datetime(tagged: dict[str, Any]) -> dt.datetime:
     value = dt.datetime.fromisoformat(tagged["value"])
-    return value if tagged["zone"] is None else timezone.from_timestamp(value.timestamp(), tagged["zone"])
+    if tagged["zone"] is None:
+        return value
+    # A timestamp would round far dates, such as the 9999-12-31 that warehouses use for "still current".
+    zone = timezone.parse_timezone(tagged["zone"])
+    fold = int(value.replace(tzinfo=zone).utcoffset() != value.utcoffset())
+    return pendulum.DateTime(*value.timetuple()[:6], value.microsecond, zone, fold=fold)
 
 
 _WRITERS: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [

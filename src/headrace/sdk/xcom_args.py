@@ -113,9 +113,9 @@ class PlainXComArg(XComArg):
         """The value, or for a mapped task the values of its copies."""
         within, is_many = self._seen_from(context)
         entries = runtime.current.call(GetXComs(context["ti"].run.id, (self.operator.task_id,), self.key, within))
-        if is_many:
+        if is_many and (entries or not self.operator.dag.meaning.no_copies_give_none):
             return [values.load(entry.value) for entry in entries]
-        if not entries and self.key != RETURN_KEY and not self.operator.multiple_outputs:
+        if not (entries or is_many or self.key == RETURN_KEY or self.operator.multiple_outputs):
             raise XComNotFound(
                 f'task "{self.operator.task_id}" pushed no XCom "{self.key}"; '
                 "if it returns a dict, give it multiple_outputs=True"

@@ -90,6 +90,10 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow": offer("compat.old", "DAG __version__=version") | _XCOM_ARG | offer("sdk.exceptions", "AirflowException"),
     "airflow.decorators": _DECORATORS | offer("compat.old", "dag branch_task python_task short_circuit_task"),
     "airflow.decorators.setup_teardown": _WRAPPER,
+    "airflow.decorators.task_group": _GROUPS,
+    "airflow.providers.standard.version_compat": _NOTSET
+    | _OPERATOR
+    | {f"AIRFLOW_V_3_{minor}_PLUS": "compat.old:REACHED" for minor in ("0", "1", "1_3", "2", "3", "4")},
     "airflow.dag_processing.dagbag": _BAG,
     "airflow.io.path": _PATH,
     "airflow.models.dagbag": _BAG,
@@ -224,6 +228,8 @@ UNSUPPORTED = {
     "airflow.task.priority_strategy": "Headrace has no priority strategies; give tasks a priority_weight",
     "airflow.models.xcom.BaseXCom": _NO_BACKENDS,
     "airflow.sdk.BaseXCom": _NO_BACKENDS,
+    "airflow.providers.standard.operators.hitl.request_input": "Headrace cannot pause inside a task; put a HITLOperator before it",
+    "airflow.sdk.result": "Headrace keeps no result for a run; read the task's XCom, or use `headrace run --json`",
     "airflow.sdk.LoopDecision": "Headrace has no loops of groups; loop inside one task, or give the group retries",
     "airflow.operators.subdag": _NO_SUBDAGS,
     "airflow.operators.subdag_operator": _NO_SUBDAGS,

@@ -65,7 +65,7 @@ class HITLOperator(BaseOperator):
             return self.act_on(context, answer | {"params_input": {**fields, **answer["params_input"]}})
         due = now + _LONGEST_SLEEP
         if self.response_timeout:
-            deadline = (ti.record.notes.first_started_at or now) + timezone.seconds(self.response_timeout)
+            deadline = (ti.record.started_at or now) + timezone.seconds(self.response_timeout)
             if now >= deadline and not self.defaults:
                 raise AirflowFailException("nobody answered in time, and the task has no defaults")
             if now >= deadline:
