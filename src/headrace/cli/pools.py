@@ -17,9 +17,6 @@ from headrace.store import pools
 
 app = typer.Typer(help="Limits on how many tasks use something at once.", no_args_is_help=True)
 
-#: Until it is set, only `parallelism` limits the default pool.
-_UNSET_DEFAULT = PoolRecord(DEFAULT_POOL, -1, "Default pool")
-
 
 @app.command("list")
 def list_(output: Output = Format.TABLE) -> None:
@@ -80,7 +77,7 @@ def export(file: Annotated[Path, typer.Argument(help="A .json or .yaml file, or 
 
 def _all() -> dict[str, PoolRecord]:
     with opened() as (connection, _):
-        return {pool.name: pool for pool in (_UNSET_DEFAULT, *pools.all_pools(connection))}
+        return pools.known_pools(connection)
 
 
 def _need(name: str) -> PoolRecord:
