@@ -17,7 +17,7 @@ from pathlib import Path
 import requests
 
 REQUIREMENTS = {
-    2: ["apache-airflow>=2.11,<2.12", "psycopg2-binary"],
+    2: ["apache-airflow[virtualenv]>=2.11,<2.12", "psycopg2-binary"],
     3: ["apache-airflow[postgres]>=3,<4"],
 }
 #: Long enough that a busy machine never turns into a failed task.
@@ -26,7 +26,7 @@ PATIENCE = 7200
 _SETTINGS = {
     "core": {
         "executor": "LocalExecutor",
-        "parallelism": 4,
+        "parallelism": 16,
         "load_examples": False,
         "fernet_key": "",
         "dagbag_import_timeout": PATIENCE,

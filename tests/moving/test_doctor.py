@@ -2,6 +2,7 @@
 
 import json
 import socket
+import textwrap
 
 import pytest
 
@@ -50,7 +51,8 @@ def doctor(home, *args, **env):
 
 
 def found(report):
-    return {(each["code"], each["line"]) for each in report["findings"]}
+    """The findings, but for a slow load, which any file can have on a busy machine."""
+    return {(each["code"], each["line"]) for each in report["findings"] if each["code"] != "slow-load"}
 
 
 def test_a_folder_is_reported_file_by_file_with_lines(home):
@@ -80,7 +82,6 @@ def test_a_folder_is_reported_file_by_file_with_lines(home):
     assert {name for name, report in files.items() if not report["loads"]} == {"broken.py", "lacking.py"}
     assert found(files["careless.py"]) == {
         ("network-at-load", 9),
-        ("slow-load", None),
         ("unsupported", 16),
         ("no-variable", 17),
         ("no-connection", 17),
@@ -101,6 +102,7 @@ def test_a_folder_is_reported_file_by_file_with_lines(home):
         ("pool", "gpu", True, False),
         ("pool", "absent", False, False),
     }
+    assert "slow-load" in [each["code"] for each in files["careless.py"]["findings"]]
     assert found(files["broken.py"]) == {("load", 2)}
     assert found(files["lacking.py"]) == {("no-provider", 2), ("unsupported", 3)}
     (old,), (either,) = files["old.py"]["dags"], files["either.py"]["dags"]
@@ -157,3 +159,27 @@ def test_commands_are_judged_as_the_shell_reads_them(language, text, codes):
 def test_a_start_date_moves_if_it_comes_from_the_clock(tmp_path, text, moves):
     (tmp_path / "dag.py").write_text(text)
     assert bool(list(SourceCode(str(tmp_path / "dag.py")).moving_start_dates())) == moves
+
+
+def test_commands_that_functions_write_are_judged_too(tmp_path):
+    source = """
+        @task.bash(cwd="/")
+        def serve():
+            return "nohup ./serve"
+
+        def load(**context):
+            table = context["dag_run"].conf["table"]
+            hook.run(f"delete from {table}")
+            hook.run("delete from t where id = %s", parameters=[table])
+            subprocess.run(f"rm {table}", shell=True)
+            subprocess.run(["rm", table])
+            os.system(f"rm {shlex.quote(context['dag_run'].conf['x'])}")
+            return "not & a command"
+    """
+    (tmp_path / "dag.py").write_text(textwrap.dedent(source))
+    commands = SourceCode(str(tmp_path / "dag.py")).commands()
+    assert {(each.line, each.language, code) for each in commands for code, _ in mistakes(each)} == {
+        (4, "shell", "background"),
+        (8, "sql", "conf-injection"),
+        (10, "shell", "conf-injection"),
+    }

@@ -58,6 +58,8 @@ def read_config(path: Path, major: int | None) -> Config:
     except configparser.Error as error:
         line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
         raise HeadraceError(f"{path}, line {line}: expected [section] or option = value") from None
+    if not parser.sections():
+        raise HeadraceError(f"{path} has no [section]; name the airflow.cfg in Airflow's home")
     found = Config({}, [], {})
     fixed = _FIXED | (_FIXED_IN_3 if major == 3 else {})
     for section in parser.sections():

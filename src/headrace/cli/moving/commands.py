@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from headrace.model.observations import Command
 
 _EXPRESSION = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
-_FROM_CONF = re.compile(r"""dag_run\s*(\.\s*conf\b|\[['"]conf['"]\])""")
+_FROM_CONF = re.compile(r"""dag_run(['"]\]|['"]\))?\s*(\.\s*conf\b|\[['"]conf['"]\])""")
 _MADE_A_NUMBER = re.compile(r"\|\s*(int|float|length)\s*(\([^()]*\))?\s*-?$")
 #: What the shell does not read as operators: templates, here-documents, escapes, quotes, arithmetic and comments.
 _INERT = re.compile(
@@ -17,7 +17,7 @@ _INERT = re.compile(
 _BACKGROUND = re.compile(r"(?<![&<>|;])&(?![&>])")
 _WAIT = re.compile(r"(?:^|[;&|\n(]|\bdo\b|\bthen\b)\s*wait\b")
 _NOHUP = re.compile(r"(?<![\w.-])nohup(?![\w.-])")
-_SAFE_WAY = {"shell": 'pass it through env= and write "$NAME"', "sql": "pass it through parameters="}
+_SAFE_WAY = {"shell": 'pass it through env= and write "$NAME"', "sql": "pass it as a parameter"}
 
 
 def mistakes(command: Command) -> Iterator[tuple[str, str]]:

@@ -165,7 +165,7 @@ def _failures(described: Described, seen: Observations, needs: list[Need]) -> It
 
 
 def _mistakes(seen: Observations, code: SourceCode) -> Iterator[Finding]:
-    for command in seen.commands:
+    for command in (*seen.commands, *code.commands()):
         yield from (Finding("warning", name, command.line, message) for name, message in commands.mistakes(command))
     for line in code.moving_start_dates():
         message = "start_date moves with the clock, so runs may be left out or never start; write a fixed date"

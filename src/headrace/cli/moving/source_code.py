@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from headrace.compat.names import provider_for
-from headrace.model.observations import Use
+from headrace.model.observations import Command, Use
 
 _CLOCKS = frozenset({"now", "utcnow", "today", "yesterday", "days_ago"})
 _CONNECTION_GETTERS = (".get_connection", ".get_hook", "Connection.get", ".get_connection_from_secrets")
+_SHELL_CALLS = ("os.system", "os.popen", "subprocess.getoutput")
+_SQL_CALLS = (".execute", ".run", ".get_records", ".get_first", ".get_pandas_df", ".get_df", ".read_sql")
 
 
 class SourceCode:
@@ -52,6 +54,38 @@ class SourceCode:
                         it.lineno for key, it in pairs if self._text(key) == "start_date" and self._reads_clock(it)
                     )
 
+    def commands(self) -> Iterator[Command]:
+        """The shell commands and SQL that functions write out, with what an f-string puts in as `{{ ... }}`."""
+        for function in self._nodes:
+            if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+                continue
+            is_bash = any(ast.unparse(each).startswith("task.bash") for each in function.decorator_list)
+            for node in ast.walk(function):
+                match node:
+                    case ast.Return(ast.expr() as value) if is_bash:
+                        yield Command(function.name, "shell", self._template(value), node.lineno)
+                    case ast.Call(called, [value, *_], keywords):
+                        name = ast.unparse(called)
+                        if name.endswith(_SHELL_CALLS) or "shell=True" in map(ast.unparse, keywords):
+                            yield Command(function.name, "shell", self._template(value), node.lineno)
+                        elif name.endswith(_SQL_CALLS):
+                            yield Command(function.name, "sql", self._template(value), node.lineno)
+
+    def _template(self, node: ast.expr) -> str:
+        match self._resolved(node):
+            case ast.Constant(str(text)):
+                return text
+            case ast.JoinedStr(parts):
+                return "".join(map(self._template, parts))
+            case ast.FormattedValue(value):
+                filled = ast.unparse(self._resolved(value))
+                return "_" if filled.startswith(("int(", "float(", "shlex.quote(", "quote(")) else f"{{{{ {filled} }}}}"
+            case _:
+                return ""
+
+    def _resolved(self, node: ast.expr) -> ast.expr:
+        return self._assigned_once.get(node.id, node) if isinstance(node, ast.Name) else node
+
     def _named_in(self, call: ast.Call) -> Iterator[Use]:
         function = ast.unparse(call.func)
         keywords = {each.arg or "": each.value for each in call.keywords}
@@ -65,8 +99,7 @@ class SourceCode:
                 yield Use("connection", conn_id, value.lineno)
 
     def _text(self, node: ast.expr | None) -> str | None:
-        if isinstance(node, ast.Name):
-            node = self._assigned_once.get(node.id)
+        node = node and self._resolved(node)
         return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
     def _reads_clock(self, value: ast.expr, through: frozenset[str] = frozenset()) -> bool:
