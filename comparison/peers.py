@@ -194,7 +194,9 @@ class Airflow(ExitStack):
     def _start(self, name, *args):
         with (self.home / f"{name}.log").open("ab") as log:
             argv = ["airflow", name, *map(str, args)]
-            self._services[name] = subprocess.Popen(argv, env=self.env, stdout=log, stderr=log, process_group=0)
+            # In a mere process group, the SIGTTIN that Airflow 2 sends to a slow gunicorn would suspend it.
+            process = subprocess.Popen(argv, env=self.env, stdout=log, stderr=log, start_new_session=True)
+        self._services[name] = process
         self.callback(self.stop, name)
 
     def _output(self, *args):
