@@ -24,8 +24,8 @@ from headrace.model.states import RunState, RunType, TaskState
 from headrace.store import Committer, Database, Lease, dags
 
 DAGS = 10_000
-#: With ten tasks a run, a million task instances.
-PAST_RUNS = 10
+#: With five tasks a run, a million task instances.
+PAST_RUNS = 20
 PARALLELISM = 32
 #: The results that arrive together, and so share a commit. With 1, the disk's sync time is all that is measured.
 RESULTS_A_COMMIT = 8
@@ -33,7 +33,7 @@ RESULTS_A_COMMIT = 8
 _DAY = 86400.0
 _MIDNIGHT = 19_800 * _DAY
 _VERSION = "1"
-_MIDDLE = tuple(f"work_{number}" for number in range(8))
+_MIDDLE = tuple(f"work_{number}" for number in range(3))
 _TASKS = (
     TaskSpec("begin", downstream=_MIDDLE),
     TaskSpec("end"),

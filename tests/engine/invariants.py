@@ -165,6 +165,7 @@ def _check_nothing_leaks(world, instances):
     assert set(world.admission._lanes) == {each.ticket.needs for each in instances if each.ticket}
     runs, dags = world.runs.values(), world.dags.values()
     timers = [each.timer for each in (*instances, *dags)] + [timer for run in runs for timer in run.timers]
+    timers += [dag.past_timer for dag in dags if dag.past_waiters]
     live = {timer for _, _, timer in world.timers._heap if timer.action}
     assert live == {timer for timer in timers if timer and timer.action}
     questions = [each.question for each in (*instances, *dags)]

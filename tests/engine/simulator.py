@@ -3,8 +3,6 @@
 from collections import defaultdict
 from itertools import count
 
-from msgspec.structs import replace
-
 from headrace.engine import Engine
 from headrace.model import changes, effects, events
 from headrace.model.assets import AssetEvent, asset_keys
@@ -163,9 +161,7 @@ class Simulator:
     def change(self, run, kind, *fields):
         """Send an event that is about a run, which may have finished."""
         if run.id not in self.engine.world.runs:
-            stored = self.database.instances[run.id]
-            stored.update({key: replace(each, attempt=None) for key, each in stored.items()})
-            assert self.engine.handle(self._restoring(run), self.now) == ([], [])
+            self.database.commit(self.engine.handle(self._restoring(run), self.now).changes)
         self.send(kind(run.id, *fields))
 
     def advance(self, seconds):

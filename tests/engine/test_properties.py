@@ -2,16 +2,19 @@
 
 import os
 from collections import Counter
+from contextlib import closing
 from random import Random
 
 import pytest
 
 from headrace.model import events
 from headrace.model.outcomes import Failed, Interrupted, Removed, Skipped, Succeeded, Waiting
-from headrace.model.records import Resume, TriggerSpec, Wait, Watch
+from headrace.model.records import SCHEDULER, Resume, TriggerSpec, Wait, Watch
+from headrace.model.schedules import Cron, Custom, Every, Firings, Intervals, Span, Tick, Window
 from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, RunType, TaskState
-from tests.engine.building import descendants, random_dag
-from tests.engine.simulator import DAY, START, Simulator, name_of
+from headrace.store import Committer, Database, Lease, runs
+from tests.engine.building import dag, descendants, random_dag, task
+from tests.engine.simulator import DAY, HOUR, START, Memory, Simulator, name_of
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "120").split(":")))
 
@@ -67,7 +70,10 @@ class Storm(Simulator):
     def step(self):
         """Let one thing happen. Gives False if nothing is left to."""
         rng, due = self.rng, self.engine.next_timer()
-        choices = [*self.alive, *self.asked, *["time"] * (due is not None)]
+        # A task that is blocked by its past looks again for ever.
+        world = self.engine.world
+        awaits_time = world.timers._live > sum(each.past_timer is not None for each in world.dags.values())
+        choices = [*self.alive, *self.asked, *["time"] * awaits_time]
         if not choices:
             return False
         self.now += rng.random()
@@ -172,3 +178,69 @@ def test_every_run_ends_whatever_people_do_to_it(seed):
         (each.run.id, each.instance.task_id) for each in storm.database.notices if each.occasion == "sla_miss"
     )
     assert set(slas.values()) <= {1}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:30])
+def test_no_scheduled_run_is_lost_or_doubled_by_restarts_pauses_and_late_timers(seed):
+    rng, sim, hourly = Random(seed), Simulator(), Cron(("@hourly",))
+    schedule = rng.choice([Intervals(hourly), Firings(hourly), Intervals(Every(Span(HOUR))), Custom("hourly")])
+    dates, most = [START + hour * HOUR for hour in range(12)], rng.randint(1, 3)
+    timing = {"schedule": schedule, "window": Window(dates[0], dates[-1], catchup=True)}
+    sim.load(dag("d", task("t"), max_active_runs=most, airflow_version=rng.choice([2, 3]), **timing))
+    for step in range(300):
+        sim.now += rng.random() * HOUR / 4
+        match rng.randrange(6):
+            case 0:
+                sim.restart(rng.shuffle)
+            case 1:
+                sim.pause("d", step < 60 and rng.random() < 0.5)
+            case 2 if sim.alive:
+                sim.end(rng.choice(list(sim.alive)), Succeeded())
+            case 3 | 4 if sim.asked:
+                question, order = sim.asked.popitem()
+                date = order.last.start + HOUR if order.last else START
+                sim.send(events.TickFound(question, Tick(date, date, date) if date in dates else None))
+            case _:
+                sim.advance(0)
+        assert len(sim.alive) <= most
+    assert [order.run.logical_date for order in sim.started] == dates
+
+
+class Stored(Memory):
+    """Also commits to a real store, and checks that what is read back from there is the same."""
+
+    def __init__(self, database, committer):
+        super().__init__()
+        self.database, self.committer, self.pending = database, committer, []
+
+    def commit(self, batch):
+        super().commit(batch)
+        self.pending += batch
+
+    def compare(self):
+        self.committer.commit(self.pending)
+        self.pending = []
+        with self.database.reading() as connection:
+            active = {run for run in self.runs.values() if run.state in ACTIVE_RUNS}
+            assert set(runs.active_runs(connection, SCHEDULER)) == active
+            assert runs.owed_notices(connection, SCHEDULER) == self.notices
+            for key, run in self.runs.items():
+                assert runs.get_run(connection, run.dag_id, run.run_id) == run
+                assert runs.find_instances(connection, key) == [it for _, it in sorted(self.instances[key].items())]
+                assert runs.earlier_tries(connection, key) == [
+                    it for _, it in sorted(self.tries.items()) if it.run == key
+                ]
+
+
+@pytest.mark.parametrize("seed", SEEDS[:10])
+def test_the_store_gives_back_what_the_engine_changed(seed, tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path / 'db'}")) as database:
+        with database.writing() as connection:
+            lease = Lease.take(connection, SCHEDULER, START)
+        with closing(Committer(database, lease)) as committer:
+            storm = Storm(seed, 0, racy=True, database=Stored(database, committer))
+            for step in range(100):
+                if not storm.step() or storm.rng.random() < 0.15:
+                    storm.meddle()
+                if step % 10 == 9:
+                    storm.database.compare()

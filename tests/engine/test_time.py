@@ -223,6 +223,16 @@ def test_depends_on_past_waits_until_the_task_has_passed_in_the_run_before():
     assert sim.states("second")["t"] == "running"
 
 
+def test_a_task_that_is_blocked_by_its_past_finds_out_when_that_run_has_been_deleted():
+    sim, waits = Simulator(), task("t", depends_on_past=True)
+    sim.load(dag("d", waits))
+    two_runs(sim, waits)
+    sim.finish("t", RAISED)
+    del sim.database.runs[sim.run("first").id]
+    sim.advance(MINUTE)
+    assert sim.states("second") == {"t": "running"}
+
+
 def test_wait_for_downstream_also_waits_for_the_next_tasks_of_the_run_before():
     sim = Simulator()
     two_runs(sim, task("a", "b", depends_on_past=True, wait_for_downstream=True), task("b", "c"), task("c"))

@@ -4,9 +4,12 @@ from functools import partial
 
 from headrace.engine import ledger, mapping, rules, waiting
 from headrace.engine.rules import Act
-from headrace.engine.world import Instance, Run, TaskRun, World
+from headrace.engine.world import Dag, Instance, Run, TaskRun, World
 from headrace.model.effects import CheckPast
 from headrace.model.states import RunState, TaskState
+
+#: How often a blocked task looks at the run before again. That run may have another owner, or have been deleted.
+_PAST_RECHECK = 60.0
 
 
 def verdict(instance: Instance) -> rules.Verdict:
@@ -60,6 +63,9 @@ def forget_past(world: World, run: Run, task: TaskRun) -> None:
         waiters[task.plan.id].pop(run, None)
         if not waiters[task.plan.id]:
             del waiters[task.plan.id]
+        if not waiters:
+            world.timers.cancel(run.dag.past_timer)
+            run.dag.past_timer = None
 
 
 def _begin(world: World, instance: Instance) -> None:
@@ -111,18 +117,28 @@ def _past_is_clear(world: World, run: Run, task: TaskRun) -> bool:
     return task.past is True
 
 
+def _ask_again(world: World, dag: Dag) -> None:
+    dag.past_timer = None
+    for run, task_id in [(run, task_id) for task_id, waiters in dag.past_waiters.items() for run in waiters]:
+        _ask_about_past(world, run, run.tasks[task_id])
+
+
 def _ask_about_past(world: World, run: Run, task: TaskRun) -> None:
+    dag = run.dag
+
     def answered(obstacle: str | None) -> None:
         if obstacle is None:
             forget_past(world, run, task)
             world.to_judge.extend(task.instances.values())
         else:
-            world.to_feed[run.dag] = None
+            world.to_feed[dag] = None
+            if dag.spec and dag.past_timer is None:
+                dag.past_timer = world.timers.at(world.now + _PAST_RECHECK, partial(_ask_again, world, dag))
         task.past = obstacle or True
 
     forget_past(world, run, task)
     spec = task.plan.spec
-    run.dag.past_waiters[spec.task_id][run] = None
+    dag.past_waiters[spec.task_id][run] = None
     task.past = world.ask(answered)
     task_ids = (spec.task_id, *(spec.downstream if spec.wait_for_downstream else ()))
     world.step.effects.append(CheckPast(task.past, run.record, task_ids))

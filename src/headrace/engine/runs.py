@@ -51,7 +51,11 @@ def restore(world: World, event: RunRestored) -> None:
             run.sizes[key] = max(run.sizes.get(key, 0), position + 1)
     instances = [ledger.add(world, run, record, stored=True) for record in event.instances]
     for instance in instances:
+        if instance.record.attempt is not None and event.run.state not in ACTIVE_RUNS:
+            # It was told to stop when the run ended, and an owner since has not waited for it.
+            ledger.update(world, instance, attempt=None)
         _take_up(world, instance)
+    world.to_close.pop(run, None)
     if run.gates:
         ledger.restore_gates(instances)
     if event.run.state is RunState.RUNNING:
@@ -122,6 +126,8 @@ def close(world: World, run: Run) -> None:
         _conclude(world, run)
     for task in run.tasks.values():
         judging.forget_past(world, run, task)
+        # Instances point back at their run, and would otherwise be left for the cycle collector.
+        task.instances.clear()
     for key in list(run.measuring):
         mapping.forget_size(world, run, key)
     _leave_line(world, run)

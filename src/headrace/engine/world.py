@@ -189,6 +189,7 @@ class Dag:
         self.failures = 0
         #: The runs in which each task waits for the run before.
         self.past_waiters: dict[str, dict[Run, None]] = defaultdict(dict)
+        self.past_timer: Timer | None = None
 
     @property
     def paused(self) -> bool:

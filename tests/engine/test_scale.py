@@ -1,8 +1,11 @@
-"""Large pieces of work for a bare engine, each in proportion to its `size`."""
+"""Work grows in proportion to what there is to do. It is counted in lines of Python, so no clock is involved."""
 
+import sys
 from collections import deque
 from itertools import count
 from math import isqrt
+
+import pytest
 
 from headrace.engine import Engine
 from headrace.model import effects, events
@@ -104,7 +107,31 @@ def sensors(size):
     run_out([request(spec, str(n)) for n in range(size)], outcome_of)
 
 
-LOADS = {
-    load.__name__: load
-    for load in (map_into_map, mapped_group, chain, dense_layers, dags, backfill, cancelled_backfill, sensors)
-}
+def cleared_map(size):
+    """Every copy is in line when it is cleared, and then when the run is failed."""
+    spec = dag("d", task("m", "n"), task("n"), over={"m": size, "n": size})
+    run_out([request(spec), events.Cleared(1, (("m", ()), ("n", ()))), events.RunMarked(1, RunState.FAILED, "by hand")])
+
+
+def lines_run(load, size):
+    lines = count()
+
+    def trace(frame, event, argument):
+        next(lines)
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        load(size)
+    finally:
+        sys.settrace(before)
+    return next(lines)
+
+
+LOADS = [map_into_map, mapped_group, cleared_map, chain, dense_layers, dags, backfill, cancelled_backfill, sensors]
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_four_times_as_much_takes_four_times_the_work(load):
+    assert lines_run(load, 900) < 4.4 * lines_run(load, 225)
