@@ -27,12 +27,14 @@ def test_assets_are_listed_emitted_and_materialized(home, service):
         orders, rates = Asset(name="orders", uri="file:///orders.csv"), Asset("汇率")
         with DAG("producer", is_paused_upon_creation=False):
             task(task_id="t", outlets=[orders])(lambda: None)()
-        consumer = DAG("consumer", schedule=Asset.ref(name="orders") & rates, is_paused_upon_creation=False)
+        consumer = DAG("consumer", schedule=Asset.ref(name="orders") & rates)
     """)
     (event,) = service.cli("assets", "emit", "汇率", "--extra", '{"rows": 3}')
     assert event["extra"] == {"rows": 3}
     assert "waits for an update to the assets orders" in service.why("consumer")
     service.start().cli("assets", "materialize", "--uri", "file:///orders.csv")
+    service.wait_for_runs("producer", 1)
+    assert service.cli("dags", "unpause", "consumer")[0]["runs_to_start"] == 1
     service.wait_for_runs("consumer", 1)
     listed = [(row["name"], row["producers"], row["consumers"]) for row in service.cli("assets", "list")]
     assert listed == [("orders", ["producer"], ["consumer"]), ("汇率", [], ["consumer"])]

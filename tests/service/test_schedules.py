@@ -24,7 +24,7 @@ def daily(dag_id, options="", body="pass"):
             @task
             def work(ds=None, dag_run=None):
                 {body}
-            work()
+            task(task_id="before")(lambda ds=None: mark("before", ds))() >> work()
     """
 
 
@@ -117,7 +117,7 @@ def test_a_backfill_has_its_own_limit_and_the_schedule_does_not_repeat_it(home, 
 
     (home.scratch / "mended").touch()
     (again,) = service.cli("dags", "backfill", "d", "-s", "2024-01-02", "-e", "2024-01-05", "--rerun-failed-tasks")
-    assert (again["success"], again["failed"]) == (1, 0)
+    assert (again["success"], again["failed"], len(home.lines("before"))) == (1, 0, 4)
     assert service.cli("dags", "unpause", "d")[0]["runs_to_start"] == 4
     service.wait_for_runs("d", 8)
     assert sorted(home.lines("ran")) == [f"2024-01-0{n}" for n in "123345678"]
@@ -145,7 +145,7 @@ def test_imported_history_moves_the_schedule_on(home, service, is_running):
     run = RunRecord(
         0, "d", name, "", RunType.SCHEDULED, end, end, start, start, end, state=RunState.SUCCESS, ended_at=end
     )
-    instances = tuple(InstanceRecord(0, task_id, (), TaskState.SUCCESS, 1) for task_id in ("work", "since_removed"))
+    instances = tuple(InstanceRecord(0, task_id, (), TaskState.SUCCESS, 1) for task_id in ("before", "work", "gone"))
     history = commands.ImportHistory("d", (commands.PastRun(run, instances),), Tick(end, start, end), False)
     assert [service.client.submit(history) for _ in range(2)] == [1, 0]
     if not is_running:

@@ -80,7 +80,7 @@ def create_and_wait(
     start_date: StartDate = None,
     end_date: EndDate = None,
     reset: Annotated[bool, typer.Option("--reset-dagruns", help="Run again the dates that have a run.")] = False,
-    rerun_failed: Annotated[bool, typer.Option("--rerun-failed-tasks", help="Run failed runs again, whole.")] = False,
+    rerun_failed: Annotated[bool, typer.Option("--rerun-failed-tasks", help="Run failed tasks again.")] = False,
     most: MostRuns = None,
     backwards: Backwards = False,
     conf: Conf = None,
@@ -91,7 +91,7 @@ def create_and_wait(
     """Run a DAG for each scheduled date in a range, and wait: `backfill create --wait` with Airflow 2's flags."""
     if reset and not dry_run:
         inputs.confirm("Clear the runs in this range, and run them again?", yes)
-    reprocess = Reprocess.COMPLETED if reset else Reprocess.FAILED if rerun_failed else Reprocess.NONE
+    reprocess = Reprocess.COMPLETED if reset else Reprocess.FAILED_TASKS if rerun_failed else Reprocess.NONE
     since, until = start_date or end_date, end_date or start_date
     create(dag_id, since, until, reprocess, most, backwards, conf, dry_run, True, output)
 

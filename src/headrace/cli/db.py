@@ -26,6 +26,7 @@ def migrate() -> None:
 def clean(
     before: Annotated[str, typer.Option("--clean-before-timestamp", metavar="DATE", help="Runs that ended before it.")],
     dag_ids: Annotated[str | None, typer.Option(metavar="A,B", help="Only the runs of these DAGs.")] = None,
+    skip_archive: Annotated[bool, typer.Option("--skip-archive", help="Always so: nothing is archived.")] = True,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = Format.TABLE,

@@ -20,6 +20,8 @@ class Reprocess(StrEnum):
     NONE = "none"
     FAILED = "failed"
     COMPLETED = "completed"
+    #: The failed runs, but only their tasks that failed.
+    FAILED_TASKS = "failed-tasks"
 
 
 class SetPaused(Call[None], frozen=True):

@@ -16,7 +16,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.params import check_conf
 from headrace.model.records import RunRecord, default_run_id
 from headrace.model.schedules import Tick
-from headrace.model.states import RunState, RunType
+from headrace.model.states import FAILURES, RunState, RunType
 from headrace.scheduler import catalog
 from headrace.scheduler.keeper import Keeper
 from headrace.store import backfills, runs
@@ -24,6 +24,7 @@ from headrace.store import backfills, runs
 _RUN_AGAIN = {
     Reprocess.NONE: (),
     Reprocess.FAILED: (RunState.FAILED,),
+    Reprocess.FAILED_TASKS: (RunState.FAILED,),
     Reprocess.COMPLETED: (RunState.FAILED, RunState.SUCCESS),
 }
 
@@ -70,7 +71,12 @@ def start(keeper: Keeper, command: StartBackfill) -> int:
                 events.RunRequested(spec, dag.version, run_id, kind, *dates, command.conf, "backfill", number)
             )
         elif action == "run again" and existing:
-            keeper.clear(replace(existing, backfill=number))
+            keys = None
+            if command.reprocess is Reprocess.FAILED_TASKS:
+                # A run that was ended early may have no failed task, and then runs again whole.
+                instances = runs.find_instances(connection, existing.id)
+                keys = [(each.task_id, each.index) for each in instances if each.state in FAILURES] or None
+            keeper.clear(replace(existing, backfill=number), keys)
     return number
 
 

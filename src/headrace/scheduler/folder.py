@@ -27,8 +27,8 @@ log = logging.getLogger("headrace")
 _MOST_IN_BACKGROUND = (os.cpu_count() or 1) + 1
 #: An edit of more files than this, such as a checkout, is loaded in the background.
 _MOST_URGENT = 16
-#: How many loads are stored together, unless there are no more to wait for.
-_BATCH = 100
+#: For how many seconds loads are gathered to be stored together, while there are more to begin.
+_GATHER_FOR = 0.25
 #: Files that DAG factories read. A DAG file that mentions such an ending is loaded again when one changes.
 DATA_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 
@@ -66,6 +66,7 @@ class Folder:
         self._waiting: dict[str, None] = {}
         self._loading: dict[str, int] = {}
         self._loaded: dict[str, Described] = {}
+        self._stored_at = time.monotonic()
         for dag_id, dag in self._held.items():
             self._entries[dag_id] = _Entry(dag.spec, dag.version, dag.created_at)
             self._files.setdefault(dag.spec.file, _File()).dag_ids.add(dag_id)
@@ -120,9 +121,10 @@ class Folder:
             self._load(self._errors.keys() & found.keys() - {*edited, *dependent}, at_once=False)
 
     def reload(self) -> None:
-        """Load every file again, since files may read outside data."""
+        """Load every file again, since files may read outside data, unless the last round is still going on."""
         self.scan()
-        self._load((file for file in self._files if file not in self._loading), at_once=False)
+        if not self._waiting:
+            self._load((file for file in self._files if file not in self._loading), at_once=False)
 
     def _load(self, wanted: Iterable[str], at_once: bool = True) -> None:
         chosen = []
@@ -161,7 +163,7 @@ class Folder:
         self._loaded[file] = result
         self._top_up()
         # With nothing left to begin, the loads that remain may be slow ones.
-        if is_urgent or not self._waiting or len(self._loaded) >= _BATCH:
+        if is_urgent or not self._waiting or time.monotonic() - self._stored_at >= _GATHER_FOR:
             self._store_loaded()
         if any((stamp := _stamp(helper)) and it.loaded[0] < stamp[0] / 1e9 < it.loaded[1] for helper in result.helpers):
             self._load([file])
@@ -170,6 +172,7 @@ class Folder:
         loaded, self._loaded = self._loaded, {}
         if not loaded:
             return
+        self._stored_at = time.monotonic()
         self._keeper.flush()
         before = set(self._entries)
         for file, result in loaded.items():

@@ -4,13 +4,14 @@ import time
 
 from msgspec.structs import replace
 
+from headrace.model.assets import asset_keys, is_met
 from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError
 from headrace.model.schedules import Continuous, Tick, Window
 from headrace.model.spec import DagSpec
 from headrace.model.states import RunState
 from headrace.scheduler.client import Client
-from headrace.store import dags, runs
+from headrace.store import assets, dags, runs
 
 #: The most runs that are counted, or backfilled at once.
 MOST = 100_000
@@ -28,7 +29,8 @@ def due(client: Client, dag: dags.StoredDag) -> int:
     queued = runs.find_runs(client.connection, FindRuns((dag.spec.dag_id,), states=(RunState.QUEUED,)))
     covered = runs.covered_dates(client.connection, dag.spec.dag_id, dag.last_tick)
     ticks = _until_now(client, dag.spec, dag.last_tick, dag.spec.window) if dag.in_folder else []
-    return sum(run.backfill is None for run in queued) + sum(tick.start not in covered for tick in ticks)
+    by_time = sum(tick.start not in covered for tick in ticks)
+    return sum(run.backfill is None for run in queued) + by_time + (dag.in_folder and _has_its_assets(client, dag.spec))
 
 
 def between(client: Client, spec: DagSpec, since: float, until: float) -> list[Tick]:
@@ -41,6 +43,15 @@ def between(client: Client, spec: DagSpec, since: float, until: float) -> list[T
     if len(ticks) >= MOST:
         raise HeadraceError(f"there are more than {MOST:,} runs between these dates; backfill a shorter range")
     return [tick for tick in ticks if since <= tick.start <= until]
+
+
+def _has_its_assets(client: Client, spec: DagSpec) -> bool:
+    if spec.assets is None:
+        return False
+    waiting = assets.queued_events(client.connection, [spec.dag_id])[spec.dag_id]
+    return is_met(
+        spec.assets, {key for key in asset_keys(spec.assets) if any(it.update.matches(key) for it in waiting)}
+    )
 
 
 def _until_now(client: Client, spec: DagSpec, last: Tick | None, window: Window) -> list[Tick]:
