@@ -68,12 +68,12 @@ def _rate(specs: list[DagSpec], past_runs: int) -> float:
 
 
 def _finished_runs(specs: list[DagSpec], ids: Iterator[int], date: float) -> Iterator[Change]:
-    kind, times = RunType.SCHEDULED, {"started_at": date, "ended_at": date + 1}
+    kind, dates, ended = RunType.SCHEDULED, (date, date, date, date, date), date + 1
     run_id = default_run_id(kind, date)
     for spec, run in zip(specs, ids, strict=False):
-        yield RunRecord(run, spec.dag_id, run_id, _VERSION, kind, date, date, date, state=RunState.SUCCESS, **times)
+        yield RunRecord(run, spec.dag_id, run_id, _VERSION, kind, *dates, "{}", RunState.SUCCESS, date, ended)
         for task in _TASKS:
-            yield InstanceRecord(run, task.task_id, (), TaskState.SUCCESS, 1, scheduled_at=date, **times)
+            yield InstanceRecord(run, task.task_id, (), TaskState.SUCCESS, 1, started_at=date, ended_at=ended)
 
 
 def _drive(engine: Engine, committer: Committer) -> float:

@@ -4,11 +4,13 @@ from collections import Counter
 
 import pytest
 
+from headrace.model.changes import InstanceDropped
 from headrace.model.errors import HeadraceError
 from headrace.model.groups import check_groups
 from headrace.model.outcomes import Failed, Succeeded
+from headrace.model.records import InstanceRecord
 from headrace.model.spec import GroupSpec
-from headrace.model.states import TriggerRule
+from headrace.model.states import TaskState, TriggerRule
 from tests.engine.building import dag, task
 from tests.engine.simulator import Simulator, name_of
 
@@ -88,6 +90,18 @@ def test_a_count_that_was_asked_for_before_its_source_was_cleared_is_ignored():
     sim.clear("source")
     sim.answer(*sim.asked)
     assert sim.states() == {"source": "running", "m": None}
+
+
+def test_a_task_that_has_no_copies_in_an_imported_run_gets_as_many_as_its_group_when_cleared():
+    sim = Simulator()
+    sim.sizes = {"g": 2}
+    sim.trigger(dag("d", task("keys", "a"), *in_group("a", "b"), groups=[GroupSpec("g")], over={"g": "keys"}))
+    sim.drain()
+    run = sim.run().id
+    sim.database.commit([InstanceDropped(run, "b", (0,)), InstanceDropped(run, "b", (1,))])
+    sim.database.commit([InstanceRecord(run, "b", state=TaskState.REMOVED)])
+    sim.clear("b")
+    assert sim.running() == ["b[0]", "b[1]"]
 
 
 def test_a_group_with_retries_runs_whole_each_time_and_what_follows_runs_once():

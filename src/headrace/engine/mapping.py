@@ -35,7 +35,10 @@ def populate(world: World, run: Run, task: TaskRun, like: InstanceRecord) -> Non
 
 def measure(world: World, run: Run, key: tuple[str, Index]) -> None:
     """Ask for the size of a mapping, unless that has been done."""
-    if key not in run.measuring:
+    if key in run.sizes:
+        # In a run that was imported, some tasks of a mapped group may have copies and others not.
+        _expand(world, run, key)
+    elif key not in run.measuring:
         question = run.measuring[key] = world.ask(partial(_measured, world, run, key))
         world.step.effects.append(MeasureScope(question, run.plan.spec, run.record, *key))
 
@@ -67,6 +70,8 @@ def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
     stale = [each for scope in inner for each in keys_within(run, scope, prefix)]
     for plan in members:
         copies = list(run.within(run.tasks[plan.id], prefix))
+        if not copies:
+            continue
         # The next copies number their tries on from the highest, so that no log is written over.
         tries = max(copy.record.try_number for copy in copies)
         ledger.add(world, run, replace(copies[0].record, index=prefix, try_number=tries, tries_before=tries))
@@ -78,19 +83,27 @@ def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
         run.gates.pop(each, None)
 
 
-def _measured(world: World, run: Run, key: tuple[str, Index], size: int | str) -> None:
+def _stand_ins(run: Run, key: tuple[str, Index]) -> list[Instance]:
     scope_id, prefix = key
-    stand_ins = [run.tasks[plan.id].instances[prefix] for plan in run.plan.members[scope_id]]
+    return [each for plan in run.plan.members[scope_id] if (each := run.tasks[plan.id].instances.get(prefix))]
+
+
+def _measured(world: World, run: Run, key: tuple[str, Index], size: int | str) -> None:
     if isinstance(size, str):
         run.measuring[key] = size
     else:
         del run.measuring[key]
         run.sizes[key] = size
     if isinstance(size, str) or size == 0:
-        world.to_judge.extend(stand_ins)
-        return
+        world.to_judge.extend(_stand_ins(run, key))
+    else:
+        _expand(world, run, key)
+
+
+def _expand(world: World, run: Run, key: tuple[str, Index]) -> None:
+    stand_ins = _stand_ins(run, key)
     for stand_in in stand_ins:
-        _add_copies(world, run, stand_in.task, stand_in.record, size)
+        _add_copies(world, run, stand_in.task, stand_in.record, run.sizes[key])
     for stand_in in stand_ins:
         ledger.drop(world, stand_in)
 

@@ -257,7 +257,7 @@ def _next_firing(schedule: Firings, last: Tick | None, window: Window, now: floa
 
 
 def _next_continuous(last: Tick | None, window: Window, now: float) -> Tick:
-    starts = [each for each in (last and last.end, window.earliest) if each is not None]
+    starts = [each for each in (last.end if last else None, window.earliest) if each is not None]
     start = max(starts, default=now)
     end = round(max(start, now, last.run_after + _CONTINUOUS_GAP if last else start), 6)
     return Tick(end, start, end)
