@@ -30,13 +30,38 @@ PIPELINE = """
         dag.cli()
 """
 
+OLD = """
+    import os
+    from airflow.models import DAG, BaseOperator
+    from airflow.operators.dagrun_operator import TriggerDagRunOperator
+    from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+    class Seven(BaseTrigger):
+        def serialize(self):
+            return f"{__name__}.Seven", {}
+
+        async def run(self):
+            yield TriggerEvent(7)
+
+    class Defers(BaseOperator):
+        def execute(self, context):
+            self.defer(trigger=Seven(), method_name="done")
+
+        def done(self, context, event):
+            return [event, os.getpid()]
+
+    with DAG("old", tags=["a"]):
+        Defers(task_id="defers")
+        TriggerDagRunOperator(task_id="starts", trigger_dag_id="child", wait_for_completion=True)
+"""
+
 USERS_TESTS = """
     import os
     from datetime import datetime
     from unittest import mock
 
     import pytest
-    from airflow.models import DAG, DagBag, DagRun, TaskInstance, XCom
+    from airflow.models import DAG, Connection, DagBag, DagRun, TaskInstance, XCom
     from airflow.models.dag import get_last_dagrun
     from airflow.operators.bash import BashOperator
     from airflow.operators.python import PythonOperator, ShortCircuitOperator
@@ -48,7 +73,7 @@ USERS_TESTS = """
 
     def test_bag():
         bag = DagBag(include_examples=False)
-        assert sorted(bag.dag_ids) == ["old", "pipeline"]
+        assert sorted(bag.dag_ids) == ["child", "old", "pipeline"]
         assert [bag.dags[name].airflow_version for name in ("old", "pipeline")] == [2, 3]
         assert bag.dags["pipeline"].tags == set() and bag.dags["old"].tags == ["a"]
         ((file, error),) = bag.import_errors.items()
@@ -59,11 +84,14 @@ USERS_TESTS = """
 
     def test_mocks_reach_tasks_and_runs_can_be_looked_up(tmp_path, capsys):
         (tmp_path / "variables.yaml").write_text("api_token: hunter22")
+        (tmp_path / "connections.json").write_text('{"source": "x://host?rows=12"}')
+        rows = lambda: [int(digit) for digit in Connection.get("source").extra_dejson["rows"]]
         for day in (15, 16):
-            with mock.patch("pipeline.fetch", return_value=[1, 2]):
+            with mock.patch("pipeline.fetch", rows):
                 run = pipeline.dag.test(
                     logical_date=datetime(2024, 3, day),
                     run_conf={"factor": 10},
+                    conn_file_path=tmp_path / "connections.json",
                     variable_file_path=tmp_path / "variables.yaml",
                 )
             assert run.state == "success"
@@ -93,6 +121,12 @@ USERS_TESTS = """
         assert dag.test(mark_success_pattern="passed.*").state == "failed"
         assert told == ["it passed its execution_timeout of 0.1 s", "run"]
 
+    def test_triggers_and_other_dags_run_in_a_worker():
+        run = DagBag().get_dag("old").test()
+        assert run.state == "success"
+        assert run.get_task_instance("defers").xcom_pull("defers") == [7, os.getpid()]
+        assert [each.state for each in DagRun.find("child")] == ["success"]
+
     def test_operators_alone():
         assert BashOperator(task_id="b", bash_command="echo hi").execute({}) == "hi"
         assert PythonOperator(task_id="p", python_callable=lambda ds: ds).execute({"ds": "x"}) == "x"
@@ -107,14 +141,15 @@ USERS_TESTS = """
 def test_a_users_pytest_suite_loads_runs_and_mocks_dags(home):
     home.write(PIPELINE, "pipeline.py")
     home.write("from airflow import DAG\n1 / 0\n", "broken.py")
-    home.write("from airflow import DAG\nimport airflow.operators.bash_operator\nd = DAG('old', tags=['a'])", "old.py")
+    home.write(OLD, "old.py")
+    home.write("from airflow.sdk import DAG, task\nwith DAG('child'): task(task_id='t')(lambda: 1)()", "child.py")
     suite = home.write(USERS_TESTS, "../suite/test_dags.py")
     done = home.command(
         *("python", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--rootdir", suite.parent, suite),
         HEADRACE_AIRFLOW_VERSION="3",
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
-    assert "4 passed" in done.stdout, done.stdout + done.stderr
+    assert "5 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_dag_file_is_a_script_with_its_own_command_line(home):

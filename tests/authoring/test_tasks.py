@@ -266,3 +266,37 @@ def test_a_retry_policy_decides_by_the_exception(home):
     assert set(run.states.values()) == {"failed"}
     assert home.log("rescheduled").count("\nround") == 3
     assert "round" in home.log("timed")
+
+
+def test_a_mapped_group_retries_whole_and_its_argument_works_in_any_field(home):
+    run = home.run("""
+        from airflow.sdk import DAG, BaseOperator, task, task_group
+
+        class Plain(BaseOperator):
+            def __init__(self, value, **kwargs):
+                super().__init__(**kwargs)
+                self.value = value
+
+            def execute(self, context):
+                return self.value
+
+        @task
+        def flaky(value, ti):
+            assert value != ["b"] or ti.try_number > 1
+
+        @task_group(retries=1, max_active_copies=1)
+        def each(item):
+            flaky(Plain(task_id="plain", value=[item]).output)
+
+        @task
+        def meddles(dag_run):
+            dag_run.get_task_instance("each.plain", map_index=0).xcom_push("key", 1)
+
+        with DAG("d"):
+            each.expand(item=["a", "b"]) >> meddles()
+    """)
+    assert [(run.values[name], run.tasks[name]["try_number"]) for name in ("each.plain[0]", "each.plain[1]")] == [
+        (["a"], 1),
+        (["b"], 2),
+    ]
+    assert "can push only its own XComs" in home.log("meddles")

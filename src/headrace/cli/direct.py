@@ -1,6 +1,5 @@
 """The authoring API outside a worker, under `headrace python`: it reads and writes the home's database itself."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+import msgspec
+
 from headrace import compat
 from headrace.model.calls import Call
-from headrace.model.errors import HeadraceError
 from headrace.model.moments import parse_moment
 from headrace.model.outcomes import Failed
 from headrace.model.records import RunRecord
@@ -60,7 +60,7 @@ class Direct:
 
         from headrace.cli import inprocess
 
-        with patch.dict(os.environ, _as_environment("CONN", connections) | _as_environment("VAR", variables)):
+        with patch.dict(os.environ, _as_environment(connections, variables)):
             return inprocess.run_dag(self.settings, dag, date, conf, passed_over)
 
     def run_command(self, dag: "DAG", arguments: Sequence[str]) -> NoReturn:
@@ -86,19 +86,15 @@ class Direct:
         return Desk(Database(self.settings.database), self.settings.home)
 
 
-def _as_environment(kind: str, file: Any) -> dict[str, str]:
-    if file is None:
-        return {}
-    import yaml
+def _as_environment(connections: Any, variables: Any) -> dict[str, str]:
+    from headrace.cli import exports
 
-    # JSON is YAML too.
-    found = yaml.safe_load(Path(file).read_bytes())
-    if not isinstance(found, dict):
-        raise HeadraceError(f"{file} must be JSON or YAML that gives a value for each name")
-    return {
-        f"AIRFLOW_{kind}_{name.upper()}": value if isinstance(value, str) else json.dumps(value, default=str)
-        for name, value in found.items()
-    }
+    found = {}
+    for record in exports.read_connections(Path(connections)) if connections else ():
+        found[f"AIRFLOW_CONN_{record.conn_id.upper()}"] = msgspec.json.encode(record).decode()
+    for row in exports.read_variables(Path(variables)) if variables else ():
+        found[f"AIRFLOW_VAR_{row.key.upper()}"] = row.value
+    return found
 
 
 def install() -> None:

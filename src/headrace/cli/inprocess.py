@@ -11,7 +11,7 @@ import threading
 import time
 from bdb import BdbQuit
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import closing, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from itertools import count
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -30,6 +30,7 @@ from headrace.scheduler import files
 from headrace.scheduler.single import SingleRun
 from headrace.sdk import DAG, context, execution, loading, runtime
 from headrace.sdk.describe import describe_dag
+from headrace.sdk.exceptions import AirflowTaskTimeout
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.timezone import seconds
 from headrace.settings import Settings
@@ -83,14 +84,18 @@ def run_dag(settings: Settings, dag: DAG, date: float | None, conf: str, passed_
 def attempt(ti: TaskInstance) -> Outcome:
     """Run a task instance and its callbacks, on a copy of the task, since rendering changes it."""
     ti.task = copy.copy(ti.task)
-    name, limit = instance_name(ti.task_id, ti.index), ti.task.execution_timeout
+    name, limit = instance_name(ti.task_id, ti.index), seconds(ti.task.execution_timeout or 0)
     runtime.task_log.info("Running %s, try %d", name, ti.try_number)
-    with ExitStack() as stack:
-        if limit:
-            stack.enter_context(timeout(seconds(limit), f"it passed its execution_timeout of {seconds(limit):g} s"))
-        outcome = execution.execute(ti)
+    try:
+        with timeout(limit, f"it passed its execution_timeout of {limit:g} s") if limit else nullcontext():
+            outcome = execution.execute(ti)
+    except AirflowTaskTimeout as late:
+        # The limit fell just outside the task's own code.
+        ti.context["exception"], outcome = late, execution.outcome_of(late)
     if isinstance(error := ti.context.get("exception"), KeyboardInterrupt | BdbQuit):
         raise error
+    if isinstance(error, AirflowTaskTimeout):
+        execution.call_back(ti.task.on_kill)
     if occasion := execution.occasion_of(ti, outcome):
         execution.call_back(getattr(ti.task, f"on_{occasion}_callback"), ti.context)
         runtime.task_log.info("%s is %s", name, ti.state)

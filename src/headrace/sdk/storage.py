@@ -25,7 +25,8 @@ class ObjectStoragePath:
     def __init__(self, *parts: Any, protocol: str | None = None, conn_id: str | None = None, **options: Any) -> None:
         first = parts[0] if parts else ""
         if isinstance(first, ObjectStoragePath):
-            first, conn_id, options = first.url, conn_id or first.conn_id, first.options | options
+            conn_id, options = conn_id or first.conn_id, first.options | options
+            first = first.url
         scheme, _, rest = str(first).partition("://") if "://" in str(first) else (protocol or "", "", str(first))
         if "@" in rest.partition("/")[0]:
             named, _, rest = rest.partition("@")

@@ -211,6 +211,7 @@ MODULES: dict[str, dict[str, str]] = {
 
 _NO_ORM = "Headrace does not offer Airflow's database session; use Variable, Connection, the context or the REST API"
 _NO_SUBDAGS = "Headrace has no SubDAGs, which Airflow 3 also dropped; use a TaskGroup"
+_NO_PAUSE = "Headrace cannot pause inside a task; put a HITLOperator before it"
 _NO_BACKENDS = "Headrace has no XCom backends; large values go to files by themselves"
 _TABLES = """DagModel DagTag Pool Log ImportError TaskFail TaskReschedule RenderedTaskInstanceFields
     dag.DagModel dag.DagTag pool serialized_dag"""
@@ -228,7 +229,7 @@ UNSUPPORTED = {
     "airflow.task.priority_strategy": "Headrace has no priority strategies; give tasks a priority_weight",
     "airflow.models.xcom.BaseXCom": _NO_BACKENDS,
     "airflow.sdk.BaseXCom": _NO_BACKENDS,
-    "airflow.providers.standard.operators.hitl.request_input": "Headrace cannot pause inside a task; put a HITLOperator before it",
+    "airflow.providers.standard.operators.hitl.request_input": _NO_PAUSE,
     "airflow.sdk.result": "Headrace keeps no result for a run; read the task's XCom, or use `headrace run --json`",
     "airflow.sdk.LoopDecision": "Headrace has no loops of groups; loop inside one task, or give the group retries",
     "airflow.operators.subdag": _NO_SUBDAGS,
