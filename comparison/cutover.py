@@ -119,7 +119,7 @@ def _stored(env):
 
 
 def _schedule_until(env, condition):
-    with subprocess.Popen(ours.argv("scheduler"), env=env, stdout=subprocess.DEVNULL) as scheduler:
+    with subprocess.Popen(ours.argv("scheduler"), env=env, stderr=subprocess.DEVNULL) as scheduler:
         try:
             wait_for(lambda: condition() or scheduler.poll() is not None, "Headrace to run the remaining intervals")
         finally:
