@@ -42,6 +42,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     catchup_by_default: bool | None = None
     #: Apprise URLs that hear of every failed run, missed SLA and import error. In the environment, separate by spaces.
     alert_urls: tuple[str, ...] = ()
+    #: Where the pages and the API listen. Any other host lets other machines in, so put TLS in front of it.
+    host: str = "127.0.0.1"
+    #: 0 takes a free port.
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8080
     #: The mail server. Without a host, the Connection `smtp_default` is used if there is one.
     smtp_host: str = ""
     smtp_port: Count = 25

@@ -21,8 +21,8 @@ class Service:
         self.db = self.client.connection
 
     def start(self, *args, ready=True, **env):
-        """Start `headrace standalone`, and wait until it has loaded every file."""
-        self.process = self.home.start("standalone", *args, **env)
+        """Start `headrace scheduler`, and wait until it has loaded every file."""
+        self.process = self.home.start("scheduler", *args, **env)
         if ready:
             self.wait(lambda: "Ready, with" in self.output, "the scheduler to be ready")
         return self

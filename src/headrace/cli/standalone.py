@@ -1,25 +1,31 @@
-"""`headrace standalone`, also called `headrace scheduler`."""
+"""`headrace standalone`."""
 
 import logging
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from logging.handlers import RotatingFileHandler
 from typing import Annotated
 
 import typer
 
+from headrace.cli.api_server import Host, Port, beside
 from headrace.executors.locks import Lock
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER
 from headrace.scheduler import health
 from headrace.settings import Settings, load_settings
 
+Parallelism = Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks at once. [default: 32]")]
 
-def command(
-    parallelism: Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks at once. [default: 32]")] = None,
-) -> None:
-    """Watch the DAG folder and run its DAGs, until SIGTERM or Ctrl-C."""
-    settings = load_settings(parallelism=parallelism)
-    with closing(Lock(settings.home)) as lock:
+
+def command(parallelism: Parallelism = None, port: Port = None, host: Host = None) -> None:
+    """Run the scheduler, and serve the pages and the API, until SIGTERM or Ctrl-C."""
+    settings = load_settings(parallelism=parallelism, port=port, host=host)
+    schedule(settings, beside(settings))
+
+
+def schedule(settings: Settings, company: AbstractContextManager[None]) -> None:
+    """Run the scheduler, inside `company` once it is sure to start."""
+    with closing(Lock(settings.home)) as lock, ExitStack() as stack:
         if not lock.take(health.SERVICE):
             raise HeadraceError(f"a scheduler is already running for {settings.home}")
         # A command may be standing in for the scheduler at this moment.
@@ -28,6 +34,7 @@ def command(
             settings.dags_path.mkdir(exist_ok=True)
         if not settings.dags_path.is_dir():
             raise HeadraceError(f"there is no folder {settings.dags_path}; make it, or change the setting dags_folder")
+        stack.enter_context(company)
         _start_logging(settings)
         from headrace.executors.local import LocalExecutor
 

@@ -1,0 +1,229 @@
+"""Reading for people and API clients: pages of history, and summaries whose cost does not grow with it."""
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import json
+from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, false, func, or_, select
+
+from headrace.model.assets import AssetEvent
+from headrace.model.errors import HeadraceError
+from headrace.model.records import Index, InstanceRecord, RunRecord
+from headrace.model.schedules import Tick
+from headrace.model.states import ACTIVE_RUNS, FINISHED
+from headrace.store.rows import instance_of, map_path, run_of
+from headrace.store.tables import asset_event, audit, dag, dag_version, delivery, instance, load_error, rendered, run
+
+#: A field, one of `_TESTS`, and the value to test against.
+Condition = tuple[str, str, Any]
+#: A field may be computed from several columns.
+Fields = Mapping[str, ColumnElement[Any]]
+
+_TESTS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
+    "in": lambda column, values: or_(
+        column.in_([it for it in values if it is not None]), column.is_(None) if None in values else false()
+    ),
+    "pattern": lambda column, text: column.ilike(f"%{text}%"),
+    "gte": operator.ge,
+    "gt": operator.gt,
+    "lte": operator.le,
+    "lt": operator.lt,
+}
+_RUN_FIELDS: Fields = {
+    **{name: run.c[name] for name in ("dag_id", "run_id", "logical_date", "run_after", "run_type", "date", "backfill")},
+    "dag_run_id": run.c.run_id,
+    "run_state": run.c.state,
+    "execution_date": run.c.logical_date,
+    "data_interval_start": run.c.interval_start,
+    "data_interval_end": run.c.interval_end,
+}
+_OWN_FIELDS: Mapping[str, Fields] = {
+    table.name: {
+        "state": table.c.state,
+        "start_date": table.c.started_at,
+        "end_date": table.c.ended_at,
+        "duration": table.c.ended_at - table.c.started_at,
+    }
+    for table in (run, instance)
+}
+_IS_ACTIVE = run.c.state.in_([state.value for state in ACTIVE_RUNS])
+_RECENT = select(run).where(run.c.dag_id == bindparam("id")).order_by(run.c.date.desc()).limit(bindparam("most"))
+_TICK = json.Decoder(Tick)
+
+
+class Paging(NamedTuple):
+    """Which part of a list is wanted. A field to order by is reversed by a leading "-"."""
+
+    limit: int
+    offset: int = 0
+    order: Sequence[str] = ()
+
+
+class Standing(NamedTuple):
+    """The parts of a DAG that change without its file changing."""
+
+    dag_id: str
+    version: str
+    in_folder: bool
+    paused: bool
+    loaded_at: float
+    tick: str | None
+
+    @property
+    def next_tick(self) -> Tick | None:
+        """Its next scheduled run."""
+        return None if self.tick is None else _TICK.decode(self.tick)
+
+
+def standings(connection: Connection, dag_id: str | None = None) -> list[Standing]:
+    """Every DAG, or the one of this id, in order of id, without the cost of reading its spec."""
+    query = select(*dag.c["dag_id", "version", "in_folder", "paused", "loaded_at", "next_tick"]).order_by(dag.c.dag_id)
+    return list(
+        map(Standing._make, connection.execute(query if dag_id is None else query.filter_by(dag_id=dag_id)).all())
+    )
+
+
+def source_of(connection: Connection, dag_id: str, version: str) -> str:
+    """A DAG's file, as it was at one version."""
+    return connection.scalar(select(dag_version.c.source).filter_by(dag_id=dag_id, version=version)) or ""
+
+
+def error_times(connection: Connection) -> dict[str, float]:
+    """When each file that does not load last failed to."""
+    return dict(connection.execute(select(*load_error.c["file", "at"])).tuples().all())
+
+
+def latest_states(connection: Connection) -> dict[str, str | None]:
+    """The state of each DAG's latest run."""
+    latest = select(run.c.state).where(run.c.dag_id == dag.c.dag_id).order_by(run.c.date.desc()).limit(1)
+    return dict(connection.execute(select(dag.c.dag_id, latest.scalar_subquery())).tuples().all())
+
+
+def recent_runs(connection: Connection, dag_id: str, most: int) -> list[RunRecord]:
+    """A DAG's latest runs, oldest first."""
+    return [run_of(row) for row in reversed(connection.execute(_RECENT, {"id": dag_id, "most": most}).all())]
+
+
+def page_of_runs(connection: Connection, where: Iterable[Condition], paging: Paging) -> tuple[list[RunRecord], int]:
+    """Some of the runs that match, and the number of them all."""
+    fields = {**_RUN_FIELDS, **_OWN_FIELDS["run"], "id": run.c.id, "queued_at": run.c.queued_at}
+    query = select(run).where(*_conditions(fields, where))
+    rows = connection.execute(_paged(query, fields, paging, run.c.id))
+    return [run_of(row) for row in rows], _count(connection, query)
+
+
+def page_of_instances(
+    connection: Connection, where: Sequence[Condition], paging: Paging
+) -> tuple[list[tuple[RunRecord, InstanceRecord]], int]:
+    """Some of the task instances that match, each with its run, and the number of them all."""
+    own = {**_OWN_FIELDS["instance"], **{name: instance.c[name] for name in ("task_id", "try_number", "map_path")}}
+    query = select(instance).where(*_conditions(own, (each for each in where if each[0] in own)))
+    if of_runs := _conditions(_RUN_FIELDS, (each for each in where if each[0] not in own)):
+        query = query.where(instance.c.run.in_(select(run.c.id).where(*of_runs)))
+    length = func.length(instance.c.map_path)
+    fields = {
+        **{name: select(it).where(run.c.id == instance.c.run).scalar_subquery() for name, it in _RUN_FIELDS.items()},
+        **own,
+        "id": instance.c.run,
+        # Nine digits hold any index, and a path that is padded sorts as a number.
+        "map_index": func.substr("000000000" + instance.c.map_path, length + 1),
+    }
+    paged = _paged(query, fields, paging, instance.c.run, instance.c.task_id, length, instance.c.map_path)
+    records = [instance_of(row) for row in connection.execute(paged)]
+    found = connection.execute(select(run).where(run.c.id.in_({each.run for each in records})))
+    runs = {each.id: each for each in map(run_of, found)}
+    return [(runs[each.run], each) for each in records if each.run in runs], _count(connection, query)
+
+
+def page_of_events(connection: Connection, where: Iterable[Condition], paging: Paging) -> tuple[list[AssetEvent], int]:
+    """Some of the asset events that match, and the number of them all."""
+    fields = {"name": asset_event.c.name, "uri": asset_event.c.uri, "timestamp": asset_event.c.at}
+    query = select(asset_event.c.body).where(*_conditions(fields, where))
+    bodies = connection.scalars(_paged(query, fields, paging, asset_event.c.at, asset_event.c.id))
+    return [json.decode(body, type=AssetEvent) for body in bodies], _count(connection, query)
+
+
+def runs_started_by(connection: Connection, events: Collection[int]) -> dict[int, list[RunRecord]]:
+    """The runs that consumed each of these asset events."""
+    query = select(delivery.c.event, run).join(run, run.c.id == delivery.c.run).where(delivery.c.event.in_(events))
+    found = defaultdict(list)
+    for row in connection.execute(query):
+        found[row[0]].append(run_of(row[1:]))
+    return found
+
+
+def tally(
+    connection: Connection, runs: Collection[int], task_ids: Collection[str] | None = None
+) -> dict[tuple[int, str], dict[str | None, int]]:
+    """For each task in each of these runs, how many of its instances are in each state."""
+    columns = instance.c["run", "task_id", "state"]
+    query = select(*columns, func.count()).where(instance.c.run.in_(runs)).group_by(*columns)
+    found: dict[tuple[int, str], dict[str | None, int]] = defaultdict(dict)
+    rows = connection.execute(query if task_ids is None else query.where(instance.c.task_id.in_(task_ids)))
+    for key, task_id, state, count in rows.all():
+        found[key, task_id][state] = count
+    return found
+
+
+def task_lengths(connection: Connection, runs: Collection[int], task_id: str) -> dict[int, float | None]:
+    """In each of these runs, the seconds from the start of a task's first copy to the end of its last."""
+    query = select(instance.c.run, func.max(instance.c.ended_at) - func.min(instance.c.started_at))
+    query = query.where(instance.c.run.in_(runs), instance.c.task_id == task_id).group_by(instance.c.run)
+    return dict(connection.execute(query).tuples().all())
+
+
+def under_way(connection: Connection) -> list[tuple[str, str, str, str, int]]:
+    """The unfinished instances that have a state, counted by DAG, version, task and state."""
+    columns = (run.c.dag_id, run.c.version, instance.c.task_id, instance.c.state)
+    query = select(*columns, func.count()).join_from(run, instance, and_(instance.c.run == run.c.id, _IS_ACTIVE))
+    query = query.where(instance.c.state.not_in([state.value for state in FINISHED])).group_by(*columns)
+    return list(connection.execute(query).tuples())
+
+
+def run_counts(connection: Connection) -> Counter[str]:
+    """How many runs are in each state."""
+    return Counter(dict(connection.execute(select(run.c.state, func.count()).group_by(run.c.state)).tuples().all()))
+
+
+def rendered_fields(connection: Connection, key: int, task_id: str, index: Index) -> dict[str, Any]:
+    """An instance's template fields, if it had any to render."""
+    query = select(rendered.c.fields).filter_by(run=key, task_id=task_id, map_path=map_path(index))
+    return json.decode(connection.scalar(query) or "{}", type=dict[str, Any])
+
+
+def pulse(connection: Connection, dag_id: str | None) -> list[Any]:
+    """A few rows that change when what is shown of one DAG does, or of them all."""
+    dags = select(func.count(), func.count().filter(dag.c.paused), func.max(dag.c.loaded_at), func.max(dag.c.next_tick))
+    active = select(run.c.state, func.count(), func.max(run.c.id)).where(_IS_ACTIVE).group_by(run.c.state)
+    queries: list[Select[Any]] = [select(func.max(audit.c.id)), select(func.count(), func.max(load_error.c.at))]
+    if dag_id is None:
+        queries += [dags, active, select(func.count()).select_from(run)]
+    else:
+        its = run.c.dag_id == dag_id
+        tasks = select(instance.c.state, func.count(), func.sum(instance.c.try_number)).group_by(instance.c.state)
+        queries += [
+            dags.where(dag.c.dag_id == dag_id),
+            active.where(its),
+            select(func.count(), func.max(run.c.ended_at)).where(its),
+            tasks.where(instance.c.run.in_(select(run.c.id).where(its, _IS_ACTIVE))),
+        ]
+    return [sorted(map(repr, connection.execute(query))) for query in queries]
+
+
+def _conditions(fields: Fields, where: Iterable[Condition]) -> list[ColumnElement[bool]]:
+    return [_TESTS[test](fields[name], value) for name, test, value in where]
+
+
+def _paged(query: Select[Any], fields: Fields, paging: Paging, *ties: ColumnElement[Any]) -> Select[Any]:
+    for name in paging.order:
+        if (column := fields.get(name.removeprefix("-"))) is None:
+            raise HeadraceError(f'this list cannot be ordered by "{name}"; use one of: {", ".join(fields)}')
+        query = query.order_by(column.desc() if name.startswith("-") else column)
+    is_reversed = bool(paging.order) and paging.order[0].startswith("-")
+    return query.order_by(*(it.desc() if is_reversed else it for it in ties)).limit(paging.limit).offset(paging.offset)
+
+
+def _count(connection: Connection, query: Select[Any]) -> int:
+    return connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()

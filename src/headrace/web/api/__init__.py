@@ -1,0 +1,26 @@
+"""Airflow's REST API. A module's `both` routes are served under /api/v1 and /api/v2; `shapes` holds what differs."""
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBasic, HTTPBearer
+
+from headrace.web.api import assets, backfills, dags, instances, monitor, runs, stored
+
+
+def add_to(app: FastAPI) -> None:
+    """Add every route."""
+    # The guard checks credentials. These only put the schemes in the OpenAPI document.
+    bearer = [Depends(HTTPBearer(auto_error=False))]
+    either = [*bearer, Depends(_Basic(scheme_name="HTTPBasic"))]
+    app.include_router(monitor.public)
+    app.include_router(monitor.private, dependencies=bearer)
+    for module in (dags, runs, instances, assets, backfills, stored, monitor):
+        for name, prefix, schemes in (("v1", "/api/v1", either), ("v2", "/api/v2", bearer)):
+            for router in filter(None, (getattr(module, name, None), getattr(module, "both", None))):
+                app.include_router(router, prefix=prefix, dependencies=schemes, tags=[name])
+
+
+class _Basic(HTTPBasic):
+    """FastAPI's own would refuse a password that is not ASCII."""
+
+    async def __call__(self) -> None:  # type: ignore[override]
+        return None

@@ -1,0 +1,202 @@
+"""Assets, which Airflow 2 calls datasets, and their events."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from msgspec import json
+from pydantic import Field
+from starlette.responses import Response
+
+from headrace.model.assets import AssetEvent, AssetKey, AssetUpdate
+from headrace.model.errors import NotFoundError
+from headrace.model.moments import iso, iso_or_none
+from headrace.model.records import RunRecord
+from headrace.store import assets, browsing
+from headrace.web import actions
+from headrace.web.api import shapes
+from headrace.web.api.inputs import LARGEST, ListedPage, Strict, among, matches, split, with_ranges
+from headrace.web.api.runs import RUN
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.masking import masked
+from headrace.web.visits import AsUser, AsViewer, Visit
+
+v1, v2 = APIRouter(), APIRouter()
+
+
+class AssetQuery(ListedPage):
+    """Which assets. `dag_ids` keeps those that these DAGs update or wait for."""
+
+    name_pattern: str | None = None
+    uri_pattern: str | None = None
+    dag_ids: list[str] = Field(default_factory=list)
+    only_active: bool = True
+
+
+class EventQuery(with_ranges(ListedPage, "timestamp")):  # type: ignore[misc]
+    """Which events."""
+
+    asset_id: int | None = None
+    dataset_id: int | None = None
+    source_dag_id: str | None = None
+    source_run_id: str | None = None
+    source_task_id: str | None = None
+    source_map_index: int | None = None
+
+
+class NewAssetEvent(Strict):
+    """Word that an asset has changed."""
+
+    asset_id: int
+    extra: dict[str, Any] | None = None
+
+
+class NewDatasetEvent(Strict):
+    """Word that a dataset has changed."""
+
+    dataset_uri: str
+    extra: dict[str, Any] | None = None
+
+
+@v1.get("/datasets")
+@v2.get("/assets")
+def get_assets(visit: AsViewer, query: Annotated[AssetQuery, Query()]) -> Response:
+    """List assets."""
+    known, dag_ids = visit.assets(), set(split(query.dag_ids))
+    keys = [
+        key
+        for key in known.keys
+        if matches(query.name_pattern, key.name)
+        and matches(query.uri_pattern, key.uri)
+        and (not dag_ids or dag_ids & (known.producers[key] | known.consumers[key]))
+    ]
+    page = query.of(keys, visit.is_v1, {"id": _id, "name": str, "uri": lambda key: key.uri})
+    return collection(f"{_word(visit)}s", _assets(visit, page), len(keys))
+
+
+@v1.get("/datasets/events")
+@v2.get("/assets/events")
+def get_asset_events(visit: AsViewer, query: Annotated[EventQuery, Query()]) -> Response:
+    """List events, oldest first."""
+    where, paging = query.ranges(), query.paging(visit.is_v1)
+    if (asset_id := query.dataset_id if query.asset_id is None else query.asset_id) is not None:
+        key = _by_id(visit, asset_id)
+        where += among(name=[key.name], uri=[key.uri])
+    sources = {name: getattr(query, f"source_{name}") for name in ("dag_id", "run_id", "task_id", "map_index")}
+    if sources := {name: value for name, value in sources.items() if value is not None}:
+        # An event's source is inside its body, where the database cannot test it.
+        found, _ = browsing.page_of_events(visit.db, where, paging._replace(limit=LARGEST, offset=0))
+        found = [each for each in found if all(getattr(each, name) == value for name, value in sources.items())]
+        found, total = found[paging.offset : paging.offset + paging.limit], len(found)
+    else:
+        found, total = browsing.page_of_events(visit.db, where, paging)
+    return collection(f"{_word(visit)}_events", _events(visit, found), total)
+
+
+@v2.post("/assets/events")
+def create_asset_event(visit: AsUser, body: NewAssetEvent) -> Response:
+    """Say that an asset has changed, which starts the DAGs that are scheduled on it."""
+    return reply(_events(visit, [actions.emit(visit, _by_id(visit, body.asset_id), body.extra)])[0])
+
+
+@v1.post("/datasets/events")
+def create_dataset_event(visit: AsUser, body: NewDatasetEvent) -> Response:
+    """Say that a dataset has changed, which starts the DAGs that are scheduled on it."""
+    return reply(_events(visit, [actions.emit(visit, visit.assets().find(body.dataset_uri), body.extra)])[0])
+
+
+@v2.get("/assets/{asset_id}")
+def get_asset(visit: AsViewer, asset_id: int) -> Response:
+    """One asset."""
+    return reply(_assets(visit, [_by_id(visit, asset_id)])[0])
+
+
+@v1.get("/datasets/{uri:path}")
+def get_dataset(visit: AsViewer, uri: str) -> Response:
+    """One dataset."""
+    return reply(_assets(visit, [visit.assets().find(uri)])[0])
+
+
+@v1.get(RUN + "/upstreamDatasetEvents")
+@v2.get(RUN + "/upstreamAssetEvents")
+def get_upstream_events(visit: AsViewer, dag_id: str, dag_run_id: str) -> Response:
+    """The events that started a run."""
+    found = assets.find_events(visit.db, run=visit.run(dag_id, dag_run_id).id)
+    return collection(f"{_word(visit)}_events", _events(visit, found), len(found))
+
+
+def _word(visit: Visit) -> str:
+    return "dataset" if visit.is_v1 else "asset"
+
+
+def _id(key: AssetKey) -> int:
+    return shapes.number_for(key.name, key.uri)
+
+
+def _by_id(visit: Visit, asset_id: int) -> AssetKey:
+    for key in visit.assets().keys:
+        if _id(key) == asset_id:
+            return key
+    raise NotFoundError(f"there is no {_word(visit)} {asset_id}")
+
+
+def _assets(visit: Visit, keys: Sequence[AssetKey]) -> list[Row]:
+    known = visit.assets()
+
+    def row(key: AssetKey) -> Row:
+        producers, consumers = (
+            [visit.dag(it) for it in sorted(side[key])] for side in (known.producers, known.consumers)
+        )
+        # Assets have no rows of their own, so they are dated by their last event, or by the loading of their DAGs.
+        at = iso(known.updated.get(key) or max((dag.loaded_at for dag, _ in producers + consumers), default=0))
+        dates = {"created_at": at, "updated_at": at}
+        tasks = [
+            {"dag_id": dag.dag_id, "task_id": task.task_id, **dates}
+            for dag, outline in producers
+            for task in outline.spec.tasks
+            if any(map(AssetUpdate(key).matches, task.outlets))
+        ]
+        waiting = [{"dag_id": dag.dag_id, **dates} for dag, _ in consumers]
+        shared = {"id": _id(key), "uri": key.uri, "extra": {}, "producing_tasks": tasks, **dates}
+        if visit.is_v1:
+            return shared | {"consuming_dags": waiting}
+        return shared | {
+            "name": key.name,
+            "group": "asset",
+            "scheduled_dags": waiting,
+            "consuming_tasks": [],
+            "aliases": [],
+            "watchers": [],
+        }
+
+    return [row(key) for key in keys]
+
+
+def _events(visit: Visit, events: Sequence[AssetEvent]) -> list[Row]:
+    started = browsing.runs_started_by(visit.db, [each.id for each in events])
+
+    def reference(run: RunRecord) -> Row:
+        return {
+            "dag_id": run.dag_id,
+            "run_id": run.run_id,
+            "state": run.state,
+            "logical_date": shapes.execution_date(run) if visit.is_v1 else iso_or_none(run.logical_date),
+            "start_date": iso(run.started_at or run.queued_at),
+            "end_date": iso_or_none(run.ended_at),
+            **({} if visit.is_v1 else {"triggering": True}),
+        }
+
+    def row(event: AssetEvent) -> Row:
+        key = event.update.asset
+        names = {"dataset_uri": key.uri} if visit.is_v1 else {"name": key.name, "uri": key.uri}
+        return {
+            "id": event.id,
+            f"{_word(visit)}_id": _id(key),
+            **names,
+            "timestamp": iso(event.at),
+            "extra": masked(json.decode(event.update.extra)),
+            **{f"source_{name}": getattr(event, name) for name in ("dag_id", "run_id", "task_id", "map_index")},
+            "created_dagruns": [reference(run) for run in started[event.id]],
+        }
+
+    return [row(event) for event in events]

@@ -1,0 +1,103 @@
+"""Backfills, which only Airflow 3's API has."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Path, Query
+from msgspec import json
+from pydantic import Field
+from starlette.responses import Response
+
+from headrace.model.changes import BackfillRecord
+from headrace.model.commands import Reprocess, StartBackfill
+from headrace.model.moments import iso, iso_or_none
+from headrace.store import backfills, browsing
+from headrace.web import actions
+from headrace.web.api.inputs import LARGEST, ListedPage, Moment, Strict, Text
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.masking import masked
+from headrace.web.visits import AsUser, AsViewer, Visit
+
+v2 = APIRouter()
+Id = Annotated[int, Path(ge=0, le=LARGEST)]
+
+
+class BackfillQuery(ListedPage):
+    """Which backfills."""
+
+    dag_id: str | None = None
+
+
+class NewBackfill(Strict):
+    """A range of logical dates to run."""
+
+    dag_id: Text
+    from_date: Moment
+    to_date: Moment
+    run_backwards: bool = False
+    dag_run_conf: dict[str, Any] | None = None
+    reprocess_behavior: Reprocess | None = None
+    max_active_runs: Annotated[int, Field(ge=1, le=LARGEST)] = 10
+    run_on_latest_version: Literal[True] | None = None
+
+    def arguments(self) -> tuple[StartBackfill, float, float]:
+        """As `actions` takes it."""
+        how = (self.max_active_runs, self.run_backwards, self.reprocess_behavior or "none")
+        command = StartBackfill(self.dag_id, (), *how, actions.as_json(self.dag_run_conf))
+        return command, self.from_date.timestamp(), self.to_date.timestamp()
+
+
+@v2.get("/backfills")
+def list_backfills(visit: AsViewer, query: Annotated[BackfillQuery, Query()]) -> Response:
+    """List backfills."""
+    found = backfills.find_backfills(visit.db, query.dag_id)
+    page = query.of(found, visit.is_v1, {"id": lambda it: it.id})
+    return collection("backfills", [_row(visit, each) for each in page], len(found))
+
+
+@v2.post("/backfills")
+def create_backfill(visit: AsUser, body: NewBackfill) -> Response:
+    """Queue a run for each scheduled date in a range."""
+    row = _row(visit, actions.start_backfill(visit, *body.arguments()))
+    return reply(row | {"reprocess_behavior": body.reprocess_behavior or "none"})
+
+
+@v2.post("/backfills/dry_run")
+def create_backfill_dry_run(visit: AsUser, body: NewBackfill) -> Response:
+    """List the dates that a backfill would run."""
+    steps = [step for step in actions.plan_backfill(visit, *body.arguments()) if step.action != "leave"]
+    rows = [{"logical_date": iso(step.tick.start)} for step in steps[:: -1 if body.run_backwards else 1]]
+    return collection("backfills", rows, len(rows))
+
+
+@v2.get("/backfills/{backfill_id}")
+def get_backfill(visit: AsViewer, backfill_id: Id) -> Response:
+    """One backfill."""
+    return reply(_row(visit, backfills.get_backfill(visit.db, backfill_id)))
+
+
+@v2.put("/backfills/{backfill_id}/cancel")
+def cancel_backfill(visit: AsUser, backfill_id: Id) -> Response:
+    """Fail a backfill's runs that have not started."""
+    return reply(_row(visit, actions.cancel_backfill(visit, backfill_id)))
+
+
+def _row(visit: Visit, record: BackfillRecord) -> Row:
+    where = [("dag_id", "in", [record.dag_id]), ("backfill", "in", [record.id])]
+    last, _ = browsing.page_of_runs(visit.db, where, browsing.Paging(1, 0, ["-end_date"]))
+    _, active = browsing.page_of_runs(visit.db, [*where, ("state", "in", ["queued", "running"])], browsing.Paging(0))
+    ended = None if active else last[0].ended_at if last else record.created_at
+    return {
+        "id": record.id,
+        "dag_id": record.dag_id,
+        "dag_display_name": visit.dag(record.dag_id)[1].name,
+        "from_date": iso(record.since),
+        "to_date": iso(record.until),
+        "dag_run_conf": masked(json.decode(last[0].conf)) if last else {},
+        "is_paused": False,
+        # Airflow's client demands it, but it matters only while the runs are made, and is not kept.
+        "reprocess_behavior": "none",
+        "max_active_runs": record.max_active_runs,
+        "created_at": iso(record.created_at),
+        "completed_at": iso_or_none(ended),
+        "updated_at": iso(ended or record.created_at),
+    }

@@ -1,0 +1,193 @@
+"""DAGs, their tasks and their files."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from starlette.responses import PlainTextResponse, Response
+
+from headrace.model.errors import HeadraceError, NotFoundError
+from headrace.model.moments import iso
+from headrace.model.states import RunState
+from headrace.store import browsing, dags
+from headrace.web import actions
+from headrace.web.api import shapes
+from headrace.web.api.inputs import ListedPage, Strict, UpdateMask, matches, split
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.site import Outline
+from headrace.web.visits import AsOp, AsUser, AsViewer, Visit
+
+both, v2 = APIRouter(), APIRouter()
+Listed = tuple[browsing.Standing, Outline]
+
+
+class DagQuery(ListedPage):
+    """Which DAGs."""
+
+    tags: list[str] = Field(default_factory=list)
+    tags_match_mode: Literal["any", "all"] = "any"
+    owners: list[str] = Field(default_factory=list)
+    dag_id_pattern: str | None = None
+    dag_display_name_pattern: str | None = None
+    only_active: bool = True
+    exclude_stale: bool = True
+    paused: bool | None = None
+    last_dag_run_state: RunState | None = None
+    fields: list[str] = Field(default_factory=list)
+
+
+class DagsToPatch(DagQuery):
+    """Which DAGs to change."""
+
+    update_mask: list[str] = Field(default_factory=list)
+
+
+class DagPatch(Strict):
+    """All that can be changed about a DAG."""
+
+    is_paused: bool
+
+
+class TagQuery(ListedPage):
+    """Which tags."""
+
+    tag_name_pattern: str | None = None
+
+
+@both.get("/dags")
+def get_dags(visit: AsViewer, query: Annotated[DagQuery, Query()]) -> Response:
+    """List DAGs."""
+    found, total = _find(visit, query)
+    broken = browsing.error_times(visit.db)
+    return collection("dags", shapes.only(query.fields, [shapes.dag(visit, *each, broken) for each in found]), total)
+
+
+@both.patch("/dags")
+def patch_dags(visit: AsUser, query: Annotated[DagsToPatch, Query()], body: DagPatch) -> Response:
+    """Pause or unpause one page of the DAGs that match. `dag_id_pattern=~` matches all."""
+    if not query.dag_id_pattern:
+        raise HeadraceError('dag_id_pattern is needed; "~" means every DAG')
+    body.given(query.update_mask)
+    found, total = _find(visit, query)
+    for standing, _ in found:
+        actions.set_paused(visit, standing.dag_id, body.is_paused)
+    return collection("dags", [_one(visit, standing.dag_id) for standing, _ in found], total)
+
+
+@both.get("/dags/{dag_id}")
+def get_dag(visit: AsViewer, dag_id: str) -> Response:
+    """One DAG."""
+    return reply(_one(visit, dag_id))
+
+
+@both.patch("/dags/{dag_id}")
+def patch_dag(visit: AsUser, dag_id: str, body: DagPatch, update_mask: UpdateMask = None) -> Response:
+    """Pause or unpause a DAG."""
+    body.given(update_mask)
+    actions.set_paused(visit, dag_id, body.is_paused)
+    return reply(_one(visit, dag_id))
+
+
+@both.delete("/dags/{dag_id}", status_code=204)
+def delete_dag(visit: AsOp, dag_id: str) -> None:
+    """Delete a DAG's history, logs and XComs."""
+    actions.delete_dag(visit, dag_id)
+
+
+@both.get("/dags/{dag_id}/details")
+def get_dag_details(visit: AsViewer, dag_id: str) -> Response:
+    """One DAG, with its dates and parameters."""
+    return reply(_one(visit, dag_id) | shapes.dag_details(visit, dags.get_dag(visit.db, dag_id).spec))
+
+
+@both.get("/dags/{dag_id}/tasks")
+def get_tasks(visit: AsViewer, dag_id: str, order_by: Literal["task_id", "-task_id"] = "task_id") -> Response:
+    """A DAG's tasks."""
+    tasks = visit.dag(dag_id)[1].spec.tasks[:: -1 if order_by.startswith("-") else 1]
+    return collection("tasks", (shapes.task(visit, each) for each in tasks), len(tasks))
+
+
+@both.get("/dags/{dag_id}/tasks/{task_id}")
+def get_task(visit: AsViewer, dag_id: str, task_id: str) -> Response:
+    """One task."""
+    return reply(shapes.task(visit, dags.need_task(visit.dag(dag_id)[1].spec, task_id)))
+
+
+@both.get("/dagSources/{dag_id}")
+def get_dag_source(visit: AsViewer, dag_id: str) -> Response:
+    """A DAG's file. Its `file_token` is its id."""
+    standing, outline = visit.dag(dag_id)
+    source = browsing.source_of(visit.db, dag_id, standing.version)
+    if shapes.wants_text(visit):
+        return PlainTextResponse(source)
+    return reply({"content": source} | ({} if visit.is_v1 else {"dag_id": dag_id, "dag_display_name": outline.name}))
+
+
+@v2.get("/dagTags")
+def get_dag_tags(visit: AsViewer, query: Annotated[TagQuery, Query()]) -> Response:
+    """The tags that DAGs have."""
+    known = {tag for dag, outline in visit.site.listing(visit.db) if dag.in_folder for tag in outline.spec.tags}
+    tags = sorted(tag for tag in known if matches(query.tag_name_pattern, tag))
+    return collection("tags", query.of(tags, visit.is_v1, {"name": str}), len(tags))
+
+
+@both.get("/importErrors")
+def get_import_errors(visit: AsViewer, query: Annotated[ListedPage, Query()]) -> Response:
+    """The files that do not load."""
+    rows = _import_errors(visit)
+    keys = shapes.by("import_error_id", "filename", "timestamp", id="import_error_id")
+    return collection("import_errors", query.of(rows, visit.is_v1, keys), len(rows))
+
+
+@both.get("/importErrors/{import_error_id}")
+def get_import_error(visit: AsViewer, import_error_id: int) -> Response:
+    """One file that does not load."""
+    for row in _import_errors(visit):
+        if row["import_error_id"] == import_error_id:
+            return reply(row)
+    raise NotFoundError(f"there is no import error {import_error_id}")
+
+
+def _one(visit: Visit, dag_id: str) -> Row:
+    return shapes.dag(visit, *visit.dag(dag_id), browsing.error_times(visit.db))
+
+
+def _find(visit: Visit, query: DagQuery) -> tuple[list[Listed], int]:
+    states = browsing.latest_states(visit.db) if query.last_dag_run_state else {}
+    tags, enough = split(query.tags), all if query.tags_match_mode == "all" else any
+    found = [
+        (dag, outline)
+        for dag, outline in visit.site.listing(visit.db)
+        if (dag.in_folder or not (query.only_active and query.exclude_stale))
+        and query.paused in (None, dag.paused)
+        and (not tags or enough(tag in outline.spec.tags for tag in tags))
+        and (not query.owners or any(owner in outline.owners for owner in query.owners))
+        and matches(query.dag_id_pattern, dag.dag_id)
+        and matches(query.dag_display_name_pattern, outline.name)
+        and states.get(dag.dag_id) == query.last_dag_run_state
+    ]
+    page = query.of(
+        found,
+        visit.is_v1,
+        {
+            "dag_id": lambda it: it[0].dag_id,
+            "dag_display_name": lambda it: it[1].name,
+            "is_paused": lambda it: it[0].paused,
+            "next_dagrun": lambda it: tick.start if (tick := it[0].next_tick) else float("inf"),
+        },
+    )
+    return page, len(found)
+
+
+def _import_errors(visit: Visit) -> list[Row]:
+    times = browsing.error_times(visit.db)
+    return [
+        {
+            "import_error_id": shapes.number_for(error.file),
+            "filename": error.file,
+            "timestamp": iso(times[error.file]),
+            "stack_trace": error.traceback or error.message,
+        }
+        for error in dags.load_errors(visit.db)
+        if error.file in times
+    ]

@@ -1,0 +1,417 @@
+"""Task instances, with their logs and XComs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Path, Query
+from msgspec import json
+from pydantic import Field
+from starlette.convertors import IntegerConvertor, register_url_convertor
+from starlette.responses import Response, StreamingResponse
+
+from headrace.model.calls import FindRuns, GetXComs, XComEntry
+from headrace.model.errors import HeadraceError, NotFoundError
+from headrace.model.moments import iso, iso_or_none
+from headrace.model.records import InstanceRecord, RunRecord, map_index
+from headrace.model.states import FINISHED, TaskState
+from headrace.scheduler import explaining
+from headrace.scheduler.selecting import Chosen, Reach
+from headrace.store import browsing, dags, runs, xcoms
+from headrace.store.rows import map_path
+from headrace.web import actions, outputs
+from headrace.web.api import shapes
+from headrace.web.api.inputs import (
+    ANY,
+    LARGEST,
+    ListedPage,
+    MapIndex,
+    Moment,
+    Page,
+    PostedPage,
+    Strict,
+    Text,
+    Texts,
+    UpdateMask,
+    among,
+    index_of,
+    patterns,
+    seconds,
+    split,
+    with_ranges,
+)
+from headrace.web.api.runs import RANGES, RUN, Note
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.visits import AsUser, AsViewer, Visit
+
+
+class _Signed(IntegerConvertor):
+    regex = "-?[0-9]{1,10}"
+
+
+register_url_convertor("signed", _Signed())
+both, v1, v2 = APIRouter(), APIRouter(), APIRouter()
+TASK = RUN + "/taskInstances/{task_id}"
+#: The converter keeps this from matching `tries` and the like. Airflow's clients also send -1.
+COPY = TASK + "/{map_index:signed}"
+Try = Annotated[int, Path(ge=0, le=LARGEST)]
+NewState = Literal["success", "failed", "skipped"]
+#: The most of a log that one JSON reply holds. Its `continuation_token` leads to the rest.
+_LOG_AT_ONCE = 1 << 22
+
+
+class InstanceQuery(with_ranges(ListedPage, *RANGES)):  # type: ignore[misc]
+    """Which task instances."""
+
+    state: Texts = Field(default_factory=list)
+    task_id: str | None = None
+    map_index: list[MapIndex] = Field(default_factory=list)
+    try_number: list[MapIndex] = Field(default_factory=list)
+    run_id_pattern: str | None = None
+    dag_id_pattern: str | None = None
+
+
+class CopyQuery(with_ranges(ListedPage, *RANGES)):  # type: ignore[misc]
+    """Which copies of a mapped task."""
+
+    state: Texts = Field(default_factory=list)
+
+
+class InstanceBatch(with_ranges(PostedPage, *RANGES)):  # type: ignore[misc]
+    """Which task instances, of several DAGs."""
+
+    dag_ids: Texts | None = None
+    dag_run_ids: Texts | None = None
+    task_ids: Texts | None = None
+    state: list[Text | None] | None = None
+
+
+class Widening(Strict):
+    """What else a clear or a mark reaches."""
+
+    include_upstream: bool = False
+    include_downstream: bool = False
+    include_past: bool = False
+    include_future: bool = False
+
+
+class Clearing(Widening):
+    """Which task instances to clear."""
+
+    dry_run: bool = True
+    dag_run_id: Text | None = None
+    task_ids: Annotated[list[str | tuple[str, MapIndex]], Field(min_length=1)] | None = None
+    start_date: Moment | None = None
+    end_date: Moment | None = None
+    only_failed: bool = True
+    only_running: bool = False
+    note: str | None = None
+    #: A run is always reopened, whatever this says: Airflow 2's default would leave cleared tasks stranded.
+    reset_dag_runs: bool = True
+    include_subdags: bool = False
+    include_parentdag: bool = False
+    run_on_latest_version: Literal[False] | None = None
+    prevent_running_task: Literal[False] = False
+
+
+class InstancePatch(Widening):
+    """A task instance's new state or note. Under /api/v1 it is a dry run unless `dry_run` is false."""
+
+    new_state: NewState | None = None
+    note: str | None = None
+    dry_run: bool | None = None
+
+
+class StateUpdate(Widening):
+    """A task to mark, in the run with this id or this date."""
+
+    task_id: str
+    new_state: NewState
+    dag_run_id: Text | None = None
+    execution_date: Moment | None = None
+    dry_run: bool = True
+
+
+class XComQuery(ListedPage):
+    """Which XComs."""
+
+    xcom_key: str | None = None
+    map_index: MapIndex | None = None
+
+
+@both.get(RUN + "/taskInstances")
+def get_task_instances(
+    visit: AsViewer, dag_id: str, dag_run_id: str, query: Annotated[InstanceQuery, Query()]
+) -> Response:
+    """List task instances. "~" means every DAG, or every run."""
+    if dag_id != ANY:
+        visit.dag(dag_id) if dag_run_id == ANY else visit.run(dag_id, dag_run_id)
+    paths = [map_path(index_of(each)) for each in query.map_index]
+    where = among(dag_id=[dag_id], run_id=[dag_run_id], task_id=[query.task_id or ANY], map_path=paths)
+    where += among(try_number=query.try_number) + patterns(run_id=query.run_id_pattern, dag_id=query.dag_id_pattern)
+    return _page(visit, where, query.state, query)
+
+
+@both.post(RUN + "/taskInstances/list")
+def get_task_instances_batch(
+    visit: AsViewer, dag_id: Literal["~"], dag_run_id: Literal["~"], body: InstanceBatch
+) -> Response:
+    """List the task instances of several DAGs."""
+    where = among(dag_id=body.dag_ids, run_id=body.dag_run_ids, task_id=body.task_ids)
+    return _page(visit, where, [each or "none" for each in body.state or ()], body)
+
+
+@both.get(TASK + "/listMapped")
+def get_mapped_task_instances(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[CopyQuery, Query()]
+) -> Response:
+    """List the copies of a mapped task."""
+    if not dags.need_task(visit.outline(visit.run(dag_id, dag_run_id)).spec, task_id).scopes:
+        raise NotFoundError(f'task "{task_id}" is not mapped')
+    return _page(visit, among(dag_id=[dag_id], run_id=[dag_run_id], task_id=[task_id]), query.state, query)
+
+
+@both.get(TASK)
+@both.get(COPY)
+def get_task_instance(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex = -1
+) -> Response:
+    """One task instance, with its rendered fields."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    fields = browsing.rendered_fields(visit.db, run.id, task_id, record.index)
+    return reply(shapes.instances(visit, [(run, record)])[0] | {"rendered_fields": fields})
+
+
+@both.get(TASK + "/tries")
+@both.get(COPY + "/tries")
+def get_task_instance_tries(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex = -1
+) -> Response:
+    """Every try of a task instance."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    rows = shapes.instances(visit, [(run, each) for each in visit.tries(record)])
+    return collection("task_instances", rows, len(rows))
+
+
+@both.get(TASK + "/tries/{task_try_number}")
+@both.get(COPY + "/tries/{task_try_number}")
+def get_task_instance_try(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, task_try_number: Try, map_index: MapIndex = -1
+) -> Response:
+    """One try of a task instance."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    for each in visit.tries(record):
+        if each.try_number == task_try_number:
+            return reply(shapes.instances(visit, [(run, each)])[0])
+    raise NotFoundError(f'task "{task_id}" has had no try {task_try_number}')
+
+
+@both.get(TASK + "/dependencies")
+@both.get(COPY + "/dependencies")
+def get_task_instance_dependencies(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex = -1
+) -> Response:
+    """What a task instance is waiting for."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    reasons = [] if record.state in FINISHED else explaining.of_run(visit.client, run, task_id)
+    return reply({"dependencies": [{"name": subject, "reason": reason} for subject, reason in reasons]})
+
+
+@both.post("/dags/{dag_id}/clearTaskInstances")
+def clear_task_instances(visit: AsUser, dag_id: str, body: Clearing) -> Response:
+    """Run task instances again. Unless `dry_run` is false, it only lists them."""
+    visit.dag(dag_id)
+    if body.dag_run_id is None:
+        since = None if body.include_past else seconds(body.start_date)
+        until = None if body.include_future else seconds(body.end_date)
+        found = runs.find_runs(visit.db, FindRuns((dag_id,), since=since, until=until))[::-1]
+    elif body.start_date or body.end_date:
+        raise HeadraceError("give either dag_run_id or dates, not both")
+    else:
+        found = actions.neighbours(visit, visit.run(dag_id, body.dag_run_id), body.include_past, body.include_future)
+    keys = body.task_ids and [(it, ()) if isinstance(it, str) else (it[0], index_of(it[1])) for it in body.task_ids]
+    reach = actions.clearing(body.include_upstream, body.include_downstream, body.only_failed, body.only_running)
+    chosen = actions.preview(visit, found, keys or None, reach)  # type: ignore[arg-type]
+    if not body.dry_run:
+        actions.clear(visit, chosen)
+        _write_on(visit, chosen, body.note)
+    return shapes.touched(visit, chosen)
+
+
+@both.patch(TASK)
+@both.patch(COPY)
+def patch_task_instance(
+    visit: AsUser,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    body: InstancePatch,
+    map_index: MapIndex = -1,
+    update_mask: UpdateMask = None,
+) -> Response:
+    """Mark a task instance, or write on it. Without a map index, it means every copy."""
+    given, is_dry = body.given(update_mask), visit.is_v1 if body.dry_run is None else body.dry_run
+    run, state = visit.run(dag_id, dag_run_id), given.get("new_state")
+    chosen = _mark(visit, run, task_id, map_index, body, None if is_dry else state)
+    if "note" in given and not is_dry:
+        _write_on(visit, _mark(visit, run, task_id, map_index, Widening(), None), body.note or "")
+    if visit.is_v1:
+        return reply(
+            {
+                "task_id": task_id,
+                "dag_id": dag_id,
+                "dag_run_id": dag_run_id,
+                "execution_date": shapes.execution_date(run),
+            }
+        )
+    return shapes.touched(visit, chosen)
+
+
+@v2.patch(TASK + "/dry_run")
+@v2.patch(COPY + "/dry_run")
+def patch_task_instance_dry_run(
+    visit: AsUser, dag_id: str, dag_run_id: str, task_id: str, body: InstancePatch, map_index: MapIndex = -1
+) -> Response:
+    """List what a mark would reach."""
+    return shapes.touched(visit, _mark(visit, visit.run(dag_id, dag_run_id), task_id, map_index, body, None))
+
+
+@v1.patch(TASK + "/setNote")
+@v1.patch(COPY + "/setNote")
+def set_task_instance_note(
+    visit: AsUser, dag_id: str, dag_run_id: str, task_id: str, body: Note, map_index: MapIndex = -1
+) -> Response:
+    """Write on a task instance."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    actions.set_note(visit, run, task_id, record.index, body.note or "")
+    return reply(shapes.instances(visit, [(run, record)])[0])
+
+
+@v1.post("/dags/{dag_id}/updateTaskInstancesState")
+def update_task_instances_state(visit: AsUser, dag_id: str, body: StateUpdate) -> Response:
+    """Mark task instances. Unless `dry_run` is false, it only lists them."""
+    if body.dag_run_id is not None and body.execution_date is None:
+        found = [visit.run(dag_id, body.dag_run_id)]
+    elif body.dag_run_id is None and body.execution_date is not None:
+        found = runs.find_runs(visit.db, FindRuns((dag_id,), logical_dates=(body.execution_date.timestamp(),), limit=1))
+    else:
+        raise HeadraceError("give exactly one of dag_run_id and execution_date")
+    if not found:
+        raise NotFoundError(f'DAG "{dag_id}" has no run with that date')
+    return shapes.touched(
+        visit, _mark(visit, found[0], body.task_id, -1, body, None if body.dry_run else body.new_state)
+    )
+
+
+@both.get(TASK + "/logs/{try_number}")
+def get_log(
+    visit: AsViewer,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    try_number: Try,
+    map_index: MapIndex = -1,
+    token: Annotated[int, Query(ge=0, le=2**53)] = 0,
+) -> Response:
+    """The log of one try: all of it as text or NDJSON, or up to 4 MB as JSON, with a token for what follows."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    if not 0 < try_number <= record.try_number:
+        raise NotFoundError(f'task "{task_id}" has had no try {try_number}')
+    path = outputs.log_path(visit.site.settings, run, record, try_number)
+    if shapes.wants_text(visit):
+        return StreamingResponse((piece.text for piece in outputs.pieces(path, token)), media_type="text/plain")
+    if "ndjson" in visit.request.headers.get("accept", ""):
+        lines = (json.Encoder().encode_lines(list(_messages(piece))) for piece in outputs.pieces(path, token))
+        return StreamingResponse(lines, media_type="application/x-ndjson")
+    piece = outputs.read_from(path, token, _LOG_AT_ONCE)
+    if visit.is_v1:
+        return reply({"content": piece.text, "continuation_token": str(piece.end)})
+    may_grow = try_number == record.try_number and record.state not in FINISHED
+    has_more = may_grow or piece.start + _LOG_AT_ONCE < piece.size
+    return reply({"content": list(_messages(piece)), "continuation_token": str(piece.end) if has_more else None})
+
+
+@both.get(TASK + "/xcomEntries")
+def get_xcom_entries(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[XComQuery, Query()]
+) -> Response:
+    """List the XComs of a task or, with "~", of a run."""
+    run = visit.run(dag_id, dag_run_id)
+    wanted = GetXComs(run.id, None if task_id == ANY else (task_id,), query.xcom_key, index_of(query.map_index))
+    rows = [_xcom(visit, run, entry) for entry in xcoms.find_xcoms(visit.db, wanted)]
+    keys = shapes.by("key", "task_id", "map_index", "timestamp")
+    return collection("xcom_entries", query.of(rows, visit.is_v1, keys), len(rows))
+
+
+@both.get(TASK + "/xcomEntries/{xcom_key:path}")
+def get_xcom_entry(
+    visit: AsViewer,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    xcom_key: str,
+    map_index: MapIndex = -1,
+    stringify: bool | None = None,
+) -> Response:
+    """One XCom. Airflow 2 gives its value as text unless `stringify` is false."""
+    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    for entry in xcoms.find_xcoms(visit.db, GetXComs(run.id, (task_id,), xcom_key, record.index)):
+        value, as_text = outputs.xcom_value(visit.site.settings, entry), visit.is_v1 if stringify is None else stringify
+        return reply(_xcom(visit, run, entry) | {"value": str(value) if as_text else value})
+    raise NotFoundError(f'task "{task_id}" has no XCom "{xcom_key}"')
+
+
+def _find(visit: Visit, dag_id: str, run_id: str, task_id: str, position: int) -> tuple[RunRecord, InstanceRecord]:
+    run = visit.run(dag_id, run_id)
+    return run, visit.instance(run, task_id, index_of(position))
+
+
+def _page(visit: Visit, where: list[browsing.Condition], states: Sequence[str], page: Page) -> Response:
+    known = {"none": None, "no_status": None} | {str(state): str(state) for state in TaskState}
+    for name in set(split(states)) - set(known):
+        raise HeadraceError(f'a task instance has no state "{name}"; use one of: {", ".join(known)}')
+    where += among(state=[known[name] for name in split(states)]) + page.ranges()
+    found, total = browsing.page_of_instances(visit.db, where, page.paging(visit.is_v1))
+    return collection("task_instances", shapes.instances(visit, found), total)
+
+
+def _mark(visit: Visit, run: RunRecord, task_id: str, position: int, how: Widening, state: str | None) -> list[Chosen]:
+    """Give what a mark reaches, after making it if there is a state."""
+    found = actions.neighbours(visit, run, how.include_past, how.include_future)
+    arguments = (found, [(task_id, index_of(position))], Reach(how.include_upstream, how.include_downstream))
+    if not (chosen := actions.preview(visit, *arguments)):
+        raise NotFoundError(f'run "{run.run_id}" has no such instance of task "{task_id}"')
+    if state is None:
+        return chosen
+    actions.mark(visit, chosen, TaskState(state))
+    return actions.preview(visit, *arguments)
+
+
+def _write_on(visit: Visit, chosen: list[Chosen], note: str | None) -> None:
+    if note is not None:
+        for run, records in chosen:
+            for each in records:
+                actions.set_note(visit, run, each.task_id, each.index, note)
+
+
+def _messages(piece: outputs.Piece) -> Iterator[Row]:
+    return ({"event": line} for line in piece.text.splitlines())
+
+
+def _xcom(visit: Visit, run: RunRecord, entry: XComEntry) -> Row:
+    shared = {
+        "key": entry.key,
+        "dag_id": run.dag_id,
+        "task_id": entry.task_id,
+        "map_index": map_index(entry.index),
+        "timestamp": iso(entry.at),
+    }
+    if visit.is_v1:
+        return shared | {"execution_date": shapes.execution_date(run)}
+    outline = visit.outline(run)
+    return shared | {
+        "run_id": run.run_id,
+        "logical_date": iso_or_none(run.logical_date),
+        "run_after": iso(run.run_after),
+        "dag_display_name": outline.name,
+        "task_display_name": outline.task(entry.task_id).display_name or entry.task_id,
+    }

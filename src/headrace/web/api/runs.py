@@ -1,0 +1,177 @@
+"""Runs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from starlette.responses import Response
+
+from headrace.model.calls import TriggerRun
+from headrace.model.errors import HeadraceError
+from headrace.model.records import RunRecord
+from headrace.model.states import RunState, RunType
+from headrace.store import browsing
+from headrace.web import actions
+from headrace.web.api import shapes
+from headrace.web.api.inputs import (
+    ANY,
+    ListedPage,
+    Moment,
+    Page,
+    PostedPage,
+    Strict,
+    Text,
+    Texts,
+    UpdateMask,
+    among,
+    patterns,
+    seconds,
+    split,
+    with_ranges,
+)
+from headrace.web.api.shapes import collection, reply
+from headrace.web.visits import AsUser, AsViewer, Visit
+
+both, v1 = APIRouter(), APIRouter()
+RUN = "/dags/{dag_id}/dagRuns/{dag_run_id}"
+#: What lists of runs, and of task instances, can be bounded by.
+RANGES = ("logical_date", "execution_date", "run_after", "start_date", "end_date", "duration")
+
+
+class RunQuery(with_ranges(ListedPage, *RANGES)):  # type: ignore[misc]
+    """Which runs."""
+
+    state: Texts = Field(default_factory=list)
+    run_type: list[RunType] = Field(default_factory=list)
+    run_id_pattern: str | None = None
+    dag_id_pattern: str | None = None
+    fields: Texts = Field(default_factory=list)
+
+
+class RunBatch(with_ranges(PostedPage, *RANGES)):  # type: ignore[misc]
+    """Which runs, of several DAGs."""
+
+    dag_ids: Texts | None = None
+    states: Texts | None = None
+
+
+class NewRun(Strict):
+    """A run to start."""
+
+    dag_run_id: Text | None = None
+    logical_date: Moment | None = None
+    execution_date: Moment | None = None
+    run_after: Moment | None = None
+    data_interval_start: Moment | None = None
+    data_interval_end: Moment | None = None
+    conf: dict[str, Any] | None = None
+    note: str | None = None
+
+
+class RunPatch(Strict):
+    """A run's new state or note. `queued` clears it."""
+
+    state: Literal["success", "failed", "queued"] | None = None
+    note: str | None = None
+
+
+class Note(Strict):
+    """A note."""
+
+    note: str | None
+
+
+class RunClearing(Strict):
+    """How to clear a run."""
+
+    dry_run: bool = True
+    only_failed: bool = False
+    only_new: Literal[False] = False
+    run_on_latest_version: Literal[False] | None = None
+    note: str | None = None
+
+
+@both.get("/dags/{dag_id}/dagRuns")
+def get_dag_runs(visit: AsViewer, dag_id: str, query: Annotated[RunQuery, Query()]) -> Response:
+    """List a DAG's runs or, with "~", every DAG's."""
+    if dag_id != ANY:
+        visit.dag(dag_id)
+    where = among(dag_id=[dag_id], state=_states(query.state), run_type=[str(it) for it in query.run_type])
+    where += patterns(run_id=query.run_id_pattern, dag_id=query.dag_id_pattern)
+    return _page(visit, where, query, query.fields)
+
+
+@both.post("/dags/{dag_id}/dagRuns/list")
+def get_dag_runs_batch(visit: AsViewer, dag_id: Literal["~"], body: RunBatch) -> Response:
+    """List the runs of several DAGs."""
+    return _page(visit, among(dag_id=body.dag_ids, state=_states(body.states or [])), body)
+
+
+@both.post("/dags/{dag_id}/dagRuns")
+def trigger_dag_run(visit: AsUser, dag_id: str, body: NewRun) -> Response:
+    """Start a run. An id that is taken gives 409."""
+    date, start, end = body.logical_date or body.execution_date, body.data_interval_start, body.data_interval_end
+    if body.execution_date not in (None, date):
+        raise HeadraceError("logical_date and execution_date differ; give only logical_date")
+    if (start is None) != (end is None) or (start and end and start > end):
+        raise HeadraceError("give both data_interval_start and data_interval_end, in that order, or neither")
+    interval = (start.timestamp(), end.timestamp()) if start and end else None
+    conf = actions.as_json(body.conf)
+    call = TriggerRun(dag_id, body.dag_run_id, seconds(date), conf, seconds(body.run_after), interval=interval)
+    return _one(visit, actions.trigger(visit, call, body.note))
+
+
+@both.get(RUN)
+def get_dag_run(visit: AsViewer, dag_id: str, dag_run_id: str) -> Response:
+    """One run."""
+    return _one(visit, visit.run(dag_id, dag_run_id))
+
+
+@both.patch(RUN)
+def patch_dag_run(
+    visit: AsUser, dag_id: str, dag_run_id: str, body: RunPatch, update_mask: UpdateMask = None
+) -> Response:
+    """End a run, queue it again, or write on it."""
+    run, given = visit.run(dag_id, dag_run_id), body.given(update_mask)
+    if given.get("state") == "queued":
+        actions.clear(visit, actions.preview(visit, [run], None, actions.clearing(False, False, False)))
+    elif given.get("state"):
+        actions.mark_run(visit, run, RunState(given["state"]))
+    if "note" in given:
+        actions.set_note(visit, run, "", (), body.note or "")
+    return _one(visit, run)
+
+
+@v1.patch(RUN + "/setNote")
+def set_dag_run_note(visit: AsUser, dag_id: str, dag_run_id: str, body: Note) -> Response:
+    """Write on a run."""
+    return patch_dag_run(visit, dag_id, dag_run_id, RunPatch(note=body.note))
+
+
+@both.post(RUN + "/clear")
+def clear_dag_run(visit: AsUser, dag_id: str, dag_run_id: str, body: RunClearing) -> Response:
+    """Run a run's tasks again. Unless `dry_run` is false, it only lists them."""
+    run = visit.run(dag_id, dag_run_id)
+    chosen = actions.preview(visit, [run], None, actions.clearing(False, False, body.only_failed))
+    if body.dry_run:
+        return shapes.touched(visit, chosen)
+    actions.clear(visit, chosen)
+    if body.note is not None:
+        actions.set_note(visit, run, "", (), body.note)
+    return _one(visit, run)
+
+
+def _one(visit: Visit, run: RunRecord) -> Response:
+    return reply(shapes.runs(visit, [visit.run(run.dag_id, run.run_id)])[0])
+
+
+def _page(visit: Visit, where: list[browsing.Condition], page: Page, fields: Sequence[str] = ()) -> Response:
+    found, total = browsing.page_of_runs(visit.db, where + page.ranges(), page.paging(visit.is_v1))
+    return collection("dag_runs", shapes.only(fields, shapes.runs(visit, found)), total)
+
+
+def _states(given: Sequence[str]) -> list[str]:
+    for name in set(split(given)) - set(RunState):
+        raise HeadraceError(f'a run has no state "{name}"; use one of: {", ".join(RunState)}')
+    return split(given)

@@ -1,0 +1,224 @@
+"""The forms that change runs: pause, trigger, backfill, clear, mark and notes."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import Response
+
+from headrace.model.calls import TriggerRun
+from headrace.model.commands import Reprocess, StartBackfill
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import parse_moment
+from headrace.model.spec import ParamSpec
+from headrace.model.states import FINISHED, RunState, TaskState
+from headrace.scheduler import catalog, forecast
+from headrace.scheduler.selecting import Chosen, Reach
+from headrace.sdk.runtime import is_secret_name
+from headrace.store import dags
+from headrace.store.rows import index_of
+from headrace.web import actions
+from headrace.web.accounts import digest
+from headrace.web.masking import masked
+from headrace.web.pages import fields
+from headrace.web.pages.dag import heading
+from headrace.web.rendering import dag_link, go_to, page, zone_of
+from headrace.web.visits import AsUser, Visit
+
+router = APIRouter(prefix="/dags/{dag_id}")
+
+
+class Repair(BaseModel):
+    """A clear or a mark, of a whole run or starting from one task."""
+
+    do: Literal["clear", "success", "failed", "skipped"] = "clear"
+    run: str
+    task: str = ""
+    index: fields.MapPath = ""
+    upstream: bool = False
+    downstream: bool = False
+    other_dags: bool = False
+    past: bool = False
+    future: bool = False
+    only_failed: bool = False
+
+
+class Control(NamedTuple):
+    """The part of the trigger form for one parameter."""
+
+    name: str
+    param: ParamSpec
+    kind: Literal["choice", "secret", "text", "number", "json"]
+    #: What it holds at first. A parameter that is left so is kept out of the conf.
+    initial: str
+    choices: Sequence[str] = ()
+
+
+@router.post("/pause")
+def pause(visit: AsUser, dag_id: str) -> Response:
+    """Pause or unpause. If unpausing would start several runs, ask first."""
+    request = visit.request
+    paused, back = fields.text(request, "paused") == "true", fields.text(request, "next") or dag_link(dag_id)
+    if not paused and not fields.text(request, "agreed"):
+        stored = dags.get_dag(visit.db, dag_id)
+        catalog.check_version_is_known(stored.spec)
+        if (due := forecast.due(visit.client, stored)) > 1:
+            return _form(visit, dag_id, "unpause.html", due=due, next=back)
+    actions.set_paused(visit, dag_id, paused)
+    return go_to(back)
+
+
+@router.get("/trigger")
+def trigger_form(visit: AsUser, dag_id: str) -> Response:
+    """A form made from the DAG's parameters."""
+    return _form(visit, dag_id, "trigger.html", controls=_controls(visit, dag_id))
+
+
+@router.post("/trigger")
+def trigger(visit: AsUser, dag_id: str) -> Response:
+    """Start a run."""
+    request, controls = visit.request, _controls(visit, dag_id)
+    try:
+        conf = _parameters(request, controls) | fields.json_object(request, "conf")
+        date = parse_moment(typed, zone_of(request)) if (typed := fields.text(request, "date").strip()) else None
+        call = TriggerRun(dag_id, fields.text(request, "run_id").strip() or None, date, actions.as_json(conf))
+        run = actions.trigger(visit, call, fields.text(request, "note"))
+        if fields.text(request, "unpause"):
+            actions.set_paused(visit, dag_id, False)
+    except HeadraceError as error:
+        return _form(visit, dag_id, "trigger.html", controls=controls, fault=str(error))
+    return go_to(dag_link(dag_id, "run", run=run.run_id))
+
+
+@router.get("/backfill")
+def backfill_form(visit: AsUser, dag_id: str) -> Response:
+    """Choose a range of dates."""
+    return _form(visit, dag_id, "backfill.html")
+
+
+@router.post("/backfill")
+def backfill(visit: AsUser, dag_id: str) -> Response:
+    """Show what a backfill would do, and start it once exactly that has been seen."""
+    request = visit.request
+    try:
+        since, until = (parse_moment(fields.text(request, name), zone_of(request)) for name in ("since", "until"))
+        again = next((it for it in get_args(Reprocess) if it == fields.text(request, "reprocess")), "none")
+        how = (fields.number(request, "max_active_runs", 1), bool(fields.text(request, "backwards")), again)
+        command = StartBackfill(dag_id, (), *how, actions.as_json(fields.json_object(request, "conf")))  # type: ignore[arg-type]
+        steps = actions.plan_backfill(visit, command, since, until)
+        seen = digest(repr([(step.tick, step.action) for step in steps]))
+        if fields.text(request, "seen") != seen:
+            return _form(visit, dag_id, "backfill.html", steps=steps, seen=seen)
+        actions.start_backfill(visit, command, since, until)
+    except HeadraceError as error:
+        return _form(visit, dag_id, "backfill.html", fault=str(error))
+    return go_to(dag_link(dag_id))
+
+
+@router.post("/backfill/cancel")
+def cancel_backfill(visit: AsUser, dag_id: str) -> Response:
+    """Fail a backfill's runs that have not started."""
+    actions.cancel_backfill(visit, fields.number(visit.request, "id", 0) or 0)
+    return go_to(dag_link(dag_id, "details"))
+
+
+@router.get("/repair")
+def repair_form(visit: AsUser, dag_id: str, repair: Annotated[Repair, Query()]) -> Response:
+    """All that a clear or a mark would touch."""
+    chosen = _reached(visit, dag_id, repair)
+    return _form(visit, dag_id, "repair.html", repair=repair, chosen=chosen, seen=_digest(chosen))
+
+
+@router.post("/repair")
+def make_repair(visit: AsUser, dag_id: str, repair: Annotated[Repair, Query()]) -> Response:
+    """Clear or mark, unless that would now touch something other than what was shown."""
+    chosen = _reached(visit, dag_id, repair)
+    if fields.text(visit.request, "seen") != (seen := _digest(chosen)):
+        fault = "nothing was done, because the list has changed since you saw it; look again"
+        return _form(visit, dag_id, "repair.html", repair=repair, chosen=chosen, seen=seen, fault=fault)
+    if repair.do == "clear":
+        actions.clear(visit, chosen)
+    elif repair.task:
+        actions.mark(visit, chosen, TaskState(repair.do))
+    else:
+        actions.mark_run(visit, visit.run(dag_id, repair.run), RunState(repair.do))
+    return go_to(
+        dag_link(dag_id, "task" if repair.task else "run", run=repair.run, task=repair.task, index=repair.index)
+    )
+
+
+@router.post("/note")
+def note(visit: AsUser, dag_id: str, run: str, task: str = "", index: fields.MapPath = "") -> Response:
+    """Write on a run or a task instance."""
+    found = visit.run(dag_id, run)
+    position = visit.instance(found, task, index_of(index)).index if task else ()
+    actions.set_note(visit, found, task, position, fields.text(visit.request, "note").strip())
+    return go_to(dag_link(dag_id, "task" if task else "run", run=run, task=task, index=index))
+
+
+def _form(visit: Visit, dag_id: str, template: str, **values: Any) -> Response:
+    # A form is never refreshed under someone's hands.
+    response = page(
+        visit.request,
+        template,
+        form=visit.request.state.form,
+        **heading(visit, dag_id, "form") | {"live": None},
+        **values,
+    )
+    response.status_code = 400 if "fault" in values else 200
+    return response
+
+
+def _reached(visit: Visit, dag_id: str, it: Repair) -> list[Chosen]:
+    run, keys = visit.run(dag_id, it.run), [(it.task, index_of(it.index))] if it.task else None
+    if it.do == "clear":
+        reach = actions.clearing(it.upstream, it.downstream, it.only_failed, sensors=it.other_dags)
+    elif it.task:
+        reach = Reach(it.upstream, it.downstream)
+    elif it.do == "skipped":
+        raise HeadraceError("a run can be marked as success or failed, not as skipped")
+    else:
+        unfinished = frozenset({None, *TaskState} - FINISHED)
+        return actions.preview(visit, [run], None, Reach(states=unfinished if it.do == "failed" else None))  # type: ignore[arg-type]
+    return actions.preview(visit, actions.neighbours(visit, run, it.past, it.future), keys, reach)
+
+
+def _digest(chosen: Sequence[Chosen]) -> str:
+    return digest(repr([each.selection for each in chosen]))
+
+
+def _controls(visit: Visit, dag_id: str) -> list[Control]:
+    return [_control(name, param) for name, param in visit.dag(dag_id)[1].spec.params.items()]
+
+
+def _control(name: str, param: ParamSpec) -> Control:
+    default, declared = param.default, param.schema.get("type", [])
+    inferred = {bool: "boolean", int: "number", float: "number", str: "string"}.get(type(default), "any")
+    kinds = ({declared} if isinstance(declared, str) else set(declared)) - {"null"} or {inferred}
+    initial = "" if default is None else json.dumps(masked(default), ensure_ascii=False, default=str)
+    if kinds == {"boolean"} or "enum" in param.schema:
+        choices = [json.dumps(it, ensure_ascii=False) for it in param.schema.get("enum", (True, False))]
+        return Control(name, param, "choice", initial, choices if initial in choices else [initial, *choices])
+    if kinds == {"string"}:
+        return (
+            Control(name, param, "secret", "")
+            if is_secret_name(name)
+            else Control(name, param, "text", str(default or ""))
+        )
+    return Control(
+        name, param, "number" if kinds <= {"integer", "number"} else "json", "" if is_secret_name(name) else initial
+    )
+
+
+def _parameters(request: Request, controls: Sequence[Control]) -> dict[str, Any]:
+    typed = [(each, fields.text(request, f"param.{each.name}")) for each in controls]
+    return {
+        each.name: text
+        if each.kind in ("text", "secret")
+        else fields.parsed(text or "null", f'parameter "{each.name}"')
+        for each, text in typed
+        if text != each.initial
+    }

@@ -1,0 +1,214 @@
+"""The views of one DAG."""
+
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from headrace.model.errors import HeadraceError
+from headrace.model.records import RunRecord
+from headrace.model.schedules import Custom
+from headrace.model.states import ACTIVE_RUNS, RunState
+from headrace.scheduler import catalog, explaining, forecast
+from headrace.store import audit, backfills, browsing, dags
+from headrace.store.browsing import Paging
+from headrace.web.pages import fields
+from headrace.web.pages.live import watching
+from headrace.web.rendering import dag_link, elapsed, overall, page
+from headrace.web.site import Outline
+from headrace.web.visits import AsViewer, Visit, within
+
+router = APIRouter(prefix="/dags/{dag_id}")
+_COLUMNS = 25
+#: Tasks, or task instances, on one page.
+_ROWS = 200
+_FAILURES_SHOWN = 5
+
+
+def heading(visit: Visit, dag_id: str, tab: str) -> dict[str, Any]:
+    """What every page about a DAG shows at its top."""
+    live = watching(visit, dag_id)
+    dag, outline = visit.dag(dag_id)
+    broken = [error for error in dags.load_errors(visit.db) if error.file == outline.spec.file]
+    return live | {"dag": dag, "outline": outline, "tab": tab, "errors": broken}
+
+
+@router.get("")
+def grid(
+    visit: AsViewer, dag_id: str, q: str = "", older: fields.Offset = 0, number: fields.PageNumber = 1
+) -> Response:
+    """Runs by tasks."""
+    top = heading(visit, dag_id, "")
+    found, total = browsing.page_of_runs(visit.db, [("dag_id", "in", [dag_id])], Paging(_COLUMNS, older, ["-date"]))
+    # Tasks that the file has lost still have a history.
+    outlines = [top["outline"], *{run.version: visit.outline(run) for run in found}.values()]
+    tasks = {task.task_id: (task, it) for it in reversed(outlines) for task in it.ordered}
+    names = [
+        name
+        for name in dict.fromkeys(task.task_id for it in outlines for task in it.ordered)
+        if q.casefold() in name.casefold()
+    ]
+    shown = names[(number - 1) * _ROWS : number * _ROWS]
+    return page(
+        visit.request,
+        "grid.html",
+        runs=found[::-1],
+        longest=max((elapsed(run) or 0 for run in found), default=0) or 1,
+        rows=[(task, it.groups_of(task)) for task, it in map(tasks.__getitem__, shown)],
+        cells=browsing.tally(visit.db, [run.id for run in found], shown),
+        failures=_failures(visit, found[0]) if found and not older else None,
+        paging=(number, _ROWS, len(names)),
+        columns=(older, _COLUMNS, total),
+        q=q,
+        **top,
+    )
+
+
+@router.get("/graph")
+def graph(visit: AsViewer, dag_id: str, run: str | None = None) -> Response:
+    """The tasks and their edges, in the colours of one run."""
+    top, chosen = heading(visit, dag_id, "graph"), _chosen(visit, dag_id, run)
+    record = chosen["run"]
+    drawn = _drawing(visit, visit.outline(record) if record else top["outline"], record)
+    return page(visit.request, "graph.html", graph=drawn, **chosen, **top)
+
+
+@router.get("/run")
+def one_run(visit: AsViewer, dag_id: str, run: str | None = None, number: fields.PageNumber = 1) -> Response:
+    """One run: why it stands as it does, and a Gantt chart of its task instances."""
+    top, chosen = heading(visit, dag_id, "run"), _chosen(visit, dag_id, run)
+    if (record := chosen["run"]) is None:
+        return page(visit.request, "run.html", **chosen, **top)
+    found, total = browsing.page_of_instances(
+        visit.db, within(record), Paging(_ROWS, (number - 1) * _ROWS, ["start_date"])
+    )
+    instances = sorted((each for _, each in found), key=lambda it: it.started_at is None)
+    starts = [it.scheduled_at or it.started_at for it in instances if it.started_at]
+    ends = [it.ended_at or time.time() for it in instances if it.started_at]
+    return page(
+        visit.request,
+        "run.html",
+        instances=instances,
+        origin=min(starts, default=0),
+        span=max(max(ends, default=0) - min(starts, default=0), 1e-3),
+        reasons=reasons(visit, record, None) if record.state in ACTIVE_RUNS else [],
+        failures=_failures(visit, record),
+        note=audit.find_notes(visit.db, [record.id]).get((record.id, "", ())),
+        entries=audit.find_entries(visit.db, 20, dag_id=dag_id, run_id=record.run_id)[0],
+        paging=(number, _ROWS, total),
+        **chosen,
+        **top,
+    )
+
+
+@router.get("/runs")
+def history(
+    visit: AsViewer, dag_id: str, state: RunState | None = None, task: str = "", number: fields.PageNumber = 1
+) -> Response:
+    """A list of runs, under a chart of how long they, or one task in them, took."""
+    top = heading(visit, dag_id, "runs")
+    where = [("dag_id", "in", [dag_id]), *([("state", "in", [state.value])] if state else [])]
+    found, total = browsing.page_of_runs(visit.db, where, Paging(50, (number - 1) * 50, ["-date"]))
+    lengths = (
+        browsing.task_lengths(visit.db, [run.id for run in found], task)
+        if task
+        else {run.id: elapsed(run) for run in found}
+    )
+    bars = [(run, lengths.get(run.id) or 0) for run in reversed(found)]
+    return page(
+        visit.request, "runs.html", runs=found, bars=bars, state=state, task=task, paging=(number, 50, total), **top
+    )
+
+
+@router.get("/code")
+def code(visit: AsViewer, dag_id: str, run: str | None = None) -> Response:
+    """The DAG's file as it is now, or as it was for one run."""
+    top = heading(visit, dag_id, "code")
+    version = visit.run(dag_id, run).version if run else top["dag"].version
+    return page(
+        visit.request, "code.html", source=browsing.source_of(visit.db, dag_id, version), version=version, **top
+    )
+
+
+@router.get("/details")
+def details(visit: AsViewer, dag_id: str) -> Response:
+    """Docs, settings, coming runs and backfills."""
+    top, stored = heading(visit, dag_id, "details"), dags.get_dag(visit.db, dag_id)
+    try:
+        catalog.check_version_is_known(stored.spec)
+        # Asking a user's timetable starts a worker, which looking at a page should not.
+        is_custom = isinstance(stored.spec.schedule, Custom)
+        coming, fault = (
+            [*filter(None, [stored.next_tick])] if is_custom else forecast.coming(visit.client, stored, 5),
+            None,
+        )
+    except HeadraceError as error:
+        coming, fault = [], str(error)
+    filled = [
+        (each, backfills.progress(visit.db, each)) for each in backfills.find_backfills(visit.db, dag_id)[:-11:-1]
+    ]
+    entries, _ = audit.find_entries(visit.db, 20, dag_id=dag_id)
+    return page(
+        visit.request,
+        "details.html",
+        spec=stored.spec,
+        coming=coming,
+        fault=fault,
+        backfills=filled,
+        entries=entries,
+        **top,
+    )
+
+
+def reasons(visit: Visit, run: RunRecord, task_id: str | None) -> list[tuple[str, str]]:
+    """What the owner of a run says that it, or a task in it, is waiting for. The page must show even if it cannot."""
+    try:
+        return explaining.of_run(visit.client, run, task_id)
+    except HeadraceError as error:
+        return [("scheduler", str(error))]
+
+
+def _chosen(visit: Visit, dag_id: str, run_id: str | None) -> dict[str, Any]:
+    recent = browsing.recent_runs(visit.db, dag_id, _COLUMNS)[::-1]
+    run = visit.run(dag_id, run_id) if run_id else next(iter(recent), None)
+    return {"run": run, "recent": recent if run is None or run.id in [it.id for it in recent] else [run, *recent]}
+
+
+def _failures(visit: Visit, run: RunRecord) -> object:
+    return browsing.page_of_instances(visit.db, [*within(run), ("state", "in", ["failed"])], Paging(_FAILURES_SHOWN))
+
+
+def _drawing(visit: Visit, outline: Outline, run: RunRecord | None) -> dict[str, Any]:
+    """What `graph.js` draws."""
+    spec, nodes = outline.spec, []
+    cells = {task_id: counts for (_, task_id), counts in browsing.tally(visit.db, [run.id] if run else []).items()}
+    inside: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for task in spec.tasks:
+        counts = cells.get(task.task_id, {None: 1})
+        for group in outline.groups_of(task):
+            inside[group].update(counts)
+        nodes.append(
+            {
+                "id": task.task_id,
+                "label": task.display_name or task.task_id.removeprefix(f"{task.group}."),
+                "note": "mapped" + f" × {sum(counts.values())}" * (None not in counts)
+                if task.scopes
+                else task.operator,
+                "stacked": bool(task.scopes),
+                "state": overall(counts),
+                "group": task.group,
+                "href": run
+                and task.task_id in cells
+                and dag_link(spec.dag_id, "task", run=run.run_id, task=task.task_id),
+            }
+        )
+    groups = [
+        {"id": it.group_id, "label": it.label or it.group_id, "group": it.parent, "state": overall(inside[it.group_id])}
+        for it in spec.groups
+        if it.group_id in inside
+    ]
+    labels = {(first, then): label for first, then, label in spec.edge_labels}
+    edges = [(it.task_id, other, labels.get((it.task_id, other))) for it in spec.tasks for other in it.downstream]
+    return {"nodes": nodes, "edges": edges, "groups": groups}

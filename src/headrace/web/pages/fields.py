@@ -1,0 +1,42 @@
+"""Reading what a page sends: its query string, and its forms."""
+
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import Query
+from starlette.requests import Request
+
+from headrace.model.errors import HeadraceError
+
+#: A copy of a task, as `store.rows.map_path` writes it.
+MapPath = Annotated[str, Query(pattern=r"^([0-9]{1,9}(\.[0-9]{1,9})*)?$")]
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=1_000_000)]
+Offset = Annotated[int, Query(ge=0, le=2**53)]
+
+
+def text(request: Request, name: str) -> str:
+    """A field of a form. Browsers send each line break as CRLF."""
+    return str(request.state.form.get(name, "")).replace("\r\n", "\n").replace("\0", "")
+
+
+def number(request: Request, name: str, least: int, most: int = 2**31 - 1) -> int | None:
+    """A whole number, unless the field is blank."""
+    if not (typed := text(request, name).strip()):
+        return None
+    if len(typed) > 12 or not typed.removeprefix("-").isdecimal() or not least <= int(typed) <= most:
+        raise HeadraceError(f'{name} must be a whole number from {least} to {most}, not "{typed}"')
+    return int(typed)
+
+
+def parsed(typed: str, subject: str, kind: Any = Any) -> Any:
+    """Text that must be JSON."""
+    try:
+        return msgspec.json.decode(typed.lstrip("\ufeff").strip(), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise HeadraceError(f"{subject} is not the JSON that is needed ({error}); use straight double quotes") from None
+
+
+def json_object(request: Request, name: str) -> dict[str, Any]:
+    """A field that is blank or a JSON object."""
+    found: dict[str, Any] = parsed(text(request, name).strip() or "{}", name, dict[str, Any])
+    return found

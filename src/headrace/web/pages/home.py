@@ -1,0 +1,124 @@
+"""The home page, and the lineage of DAGs and assets."""
+
+import heapq
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from headrace.model.assets import AssetKey
+from headrace.scheduler.lineage import Assets
+from headrace.store import browsing, dags
+from headrace.store.browsing import Paging
+from headrace.web import actions
+from headrace.web.pages import fields
+from headrace.web.pages.live import watching
+from headrace.web.rendering import dag_link, go_to, link, page
+from headrace.web.visits import AsUser, AsViewer
+
+router = APIRouter()
+_DAGS_SHOWN = 50
+_RUNS_SHOWN = 14
+_HEADLINES = 4
+
+
+@router.get("/")
+def home(
+    visit: AsViewer,
+    q: str = "",
+    tag: str = "",
+    show: Literal["", "failing", "running", "active", "paused"] = "",
+    number: fields.PageNumber = 1,
+) -> Response:
+    """What is failing, running and next, above the list of DAGs."""
+    live, states = watching(visit), browsing.latest_states(visit.db)
+    # A DAG that only `headrace run` has seen is listed too, since its runs can be looked at.
+    known = [(dag, outline) for dag, outline in visit.site.listing(visit.db) if dag.in_folder or states.get(dag.dag_id)]
+    running, running_count = browsing.page_of_runs(
+        visit.db,
+        [("state", "in", ["running"])],
+        Paging(10_000 if show == "running" else _HEADLINES, 0, ["-start_date"]),
+    )
+    failing = [dag.dag_id for dag, _ in known if dag.in_folder and states.get(dag.dag_id) == "failed"]
+    coming = [
+        (tick.run_after, dag.dag_id) for dag, _ in known if dag.in_folder and not dag.paused and (tick := dag.next_tick)
+    ]
+    kept = {"failing": set(failing), "running": {run.dag_id for run in running}}.get(show)
+    words = q.casefold().split()
+    found = [
+        (dag, outline)
+        for dag, outline in known
+        if (kept is None or dag.dag_id in kept)
+        and (show not in ("active", "paused") or dag.paused == (show == "paused"))
+        and (not tag or tag in outline.spec.tags)
+        and all(word in outline.searched for word in words)
+    ]
+    shown = found[(number - 1) * _DAGS_SHOWN : number * _DAGS_SHOWN]
+    return page(
+        visit.request,
+        "home.html",
+        rows=[(dag, outline, browsing.recent_runs(visit.db, dag.dag_id, _RUNS_SHOWN)) for dag, outline in shown],
+        paging=(number, _DAGS_SHOWN, len(found)),
+        failing=(len(failing), [run for it in failing[:_HEADLINES] for run in browsing.recent_runs(visit.db, it, 1)]),
+        running=(running_count, running[:_HEADLINES]),
+        coming=(len(coming), heapq.nsmallest(_HEADLINES, coming)),
+        tags=sorted({each for _, outline in known for each in outline.spec.tags}),
+        errors=dags.load_errors(visit.db),
+        folder=None if known else visit.site.settings.dags_path,
+        q=q,
+        tag=tag,
+        show=show,
+        **live,
+    )
+
+
+@router.get("/lineage")
+def lineage(visit: AsViewer) -> Response:
+    """How DAGs lead to one another: through assets, sensors and markers."""
+    live, known, states = watching(visit), visit.assets(), browsing.latest_states(visit.db)
+    names = {key: f"asset {key.name} {key.uri}" for key in known.keys}
+    edges = {(dag_id, names[key]) for key in known.keys for dag_id in known.producers[key]}
+    edges |= {(names[key], dag_id) for key in known.keys for dag_id in known.consumers[key]}
+    for dag, outline in visit.site.listing(visit.db):
+        for tie in (task.link for task in outline.spec.tasks if task.link and dag.in_folder):
+            if tie.dag_id in states and tie.dag_id != dag.dag_id:
+                edges.add((tie.dag_id, dag.dag_id) if tie.kind == "sensor" else (dag.dag_id, tie.dag_id))
+    nodes: list[dict[str, Any]] = [
+        {
+            "id": name,
+            "label": str(key),
+            "note": "asset",
+            "state": "asset",
+            "href": link("/asset", name=key.name, uri=key.uri),
+        }
+        for key, name in names.items()
+    ]
+    nodes += [
+        {"id": it, "label": it, "note": "DAG", "state": states.get(it) or "none", "href": dag_link(it)}
+        for it in sorted({end for edge in edges for end in edge} & states.keys())
+    ]
+    graph = {"nodes": nodes, "edges": sorted(edges), "groups": []}
+    return page(visit.request, "lineage.html", graph=graph, assets=known, **live)
+
+
+@router.get("/asset")
+def asset(visit: AsViewer, name: str = "", uri: str = "") -> Response:
+    """One asset's latest events."""
+    live, known = watching(visit), visit.assets()
+    key = _asset(known, name, uri)
+    where = [("name", "in", [key.name]), ("uri", "in", [key.uri])]
+    events, total = browsing.page_of_events(visit.db, where, Paging(100, 0, ["-timestamp"]))
+    started = browsing.runs_started_by(visit.db, [each.id for each in events])
+    return page(visit.request, "asset.html", key=key, assets=known, events=events, total=total, started=started, **live)
+
+
+@router.post("/asset")
+def emit(visit: AsUser, name: str = "", uri: str = "") -> Response:
+    """Say that an asset has changed."""
+    key = _asset(visit.assets(), name, uri)
+    actions.emit(visit, key, fields.json_object(visit.request, "extra"))
+    return go_to(link("/asset", name=key.name, uri=key.uri))
+
+
+def _asset(known: Assets, name: str, uri: str) -> AssetKey:
+    return AssetKey(name, uri) if AssetKey(name, uri) in known.keys else known.find(name or uri)

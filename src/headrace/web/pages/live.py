@@ -1,0 +1,68 @@
+"""Server-sent events. They read the database and the logs, so an open page asks nothing of the scheduler."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+
+from fastapi import APIRouter
+from msgspec import json
+from sqlalchemy import Connection
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+
+from headrace.scheduler import health
+from headrace.store import browsing
+from headrace.web.accounts import digest
+from headrace.web.rendering import link
+from headrace.web.site import Site
+from headrace.web.visits import AsViewer, Visit
+
+router = APIRouter()
+_LOOK_EVERY = 0.5
+#: After this long the browser must connect again, which checks its login again.
+_STREAM_LIFE = 60.0
+
+
+def stream(site: Site, look: Callable[[], tuple[object, object] | None]) -> Response:
+    """Events from `look`, which gives an id and the data when there is something new."""
+
+    async def events() -> AsyncIterator[bytes]:
+        yield b"retry: 500\n\n"
+        end = time.monotonic() + _STREAM_LIFE
+        while time.monotonic() < end and not site.is_stopping():
+            began = time.monotonic()
+            if news := await run_in_threadpool(look):
+                yield b"id: %s\ndata: %s\n\n" % (str(news[0]).encode(), json.encode(news[1]))
+            # However large the history, a page that is left open takes a small share of a core.
+            await asyncio.sleep(min(max(_LOOK_EVERY, 20 * (time.monotonic() - began)), 3))
+
+    return StreamingResponse(events(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+def watching(visit: Visit, dag_id: str | None = None) -> dict[str, object]:
+    """What a page needs in order to follow a DAG, or them all. Call it before reading what the page shows."""
+    settings = visit.site.settings
+    stopped = None if health.is_running(settings) else "No scheduler is running. Run: headrace standalone"
+    return {
+        "live": link("/live", dag=dag_id),
+        "pulse": _pulse(visit.site, visit.db, dag_id),
+        "scheduler_fault": stopped or health.fault(settings),
+    }
+
+
+@router.get("/live")
+def changes(visit: AsViewer, dag: str | None = None) -> Response:
+    """A digest of what pages show, at once and then whenever it changes."""
+    site, last = visit.site, ""
+
+    def look() -> tuple[str, str] | None:
+        nonlocal last
+        with site.client() as client:
+            before, last = last, _pulse(site, client.connection, dag)
+        return None if last == before else (last, last)
+
+    return stream(site, look)
+
+
+def _pulse(site: Site, connection: Connection, dag_id: str | None) -> str:
+    return digest(repr((browsing.pulse(connection, dag_id), health.is_running(site.settings))))[:16]

@@ -1,0 +1,167 @@
+"""Signing in and out, one's own account, the users, and the audit log."""
+
+import time
+from functools import cache
+from urllib.parse import quote
+from zoneinfo import available_timezones
+
+from fastapi import APIRouter
+from starlette.requests import Request
+from starlette.responses import Response
+
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import zone_info
+from headrace.store import audit, users
+from headrace.web import accounts, guard
+from headrace.web.accounts import Role
+from headrace.web.pages import fields
+from headrace.web.rendering import go_to, page
+from headrace.web.site import Site
+from headrace.web.visits import AsAdmin, AsViewer, Visit
+
+router = APIRouter()
+_ENTRIES_SHOWN = 100
+_YEAR = 365 * 86400
+
+
+@router.get("/login")
+def login_form(request: Request, link: str | None = None, next: str = "/") -> Response:
+    """The login, or the use of a one-time link."""
+    if link is None:
+        return page(request, "login.html", next=next)
+    with request.app.state.site.database.writing() as connection:
+        person = accounts.bearer(connection, "link", link)
+        is_first_use = person and users.delete_tokens(connection, digest=accounts.digest(link))
+    if person and is_first_use:
+        return _signed_in(request, person.username, next)
+    return _refused(request, next, "This link has been used, or has expired. For another, run: headrace users link")
+
+
+@router.post("/login")
+def login(request: Request) -> Response:
+    """Sign in with a password."""
+    site: Site = request.app.state.site
+    username, password, wanted = (fields.text(request, name) for name in ("username", "password", "next"))
+    with site.client() as client:
+        person = site.doorman.check(client.connection, username.strip(), password, guard.address(request))
+    if person is None:
+        return _refused(request, wanted, "The username or the password is wrong.")
+    return _signed_in(request, person.username, wanted)
+
+
+@router.post("/logout")
+def logout(visit: AsViewer) -> Response:
+    """End this session."""
+    with visit.writing() as connection:
+        users.delete_tokens(connection, digest=accounts.digest(visit.request.cookies[guard.COOKIE]))
+    response = go_to("/login")
+    response.delete_cookie(guard.COOKIE)
+    return response
+
+
+@router.get("/account")
+def account(visit: AsViewer) -> Response:
+    """One's preferences, password and tokens."""
+    return _account(visit)
+
+
+@router.post("/account/preferences")
+def set_preferences(visit: AsViewer) -> Response:
+    """Choose a time zone and a theme for this browser."""
+    zone_info(fields.text(visit.request, "zone"))
+    response = go_to("/account")
+    for name in ("zone", "theme"):
+        response.set_cookie(name, quote(fields.text(visit.request, name)[:100], safe=""), _YEAR, httponly=True)
+    return response
+
+
+@router.post("/account/password")
+def set_password(visit: AsViewer) -> Response:
+    """Change one's password."""
+    request, username = visit.request, visit.person.username
+    if not visit.site.doorman.check(visit.db, username, fields.text(request, "old"), guard.address(request)):
+        raise HeadraceError("the current password is wrong")
+    accounts.set_password(visit.client.database, username, fields.text(request, "new"))
+    visit.record("set_password", username)
+    return _signed_in(request, username, "/account")
+
+
+@router.post("/account/tokens")
+def create_token(visit: AsViewer) -> Response:
+    """Make an API token, and show it once."""
+    name, days = fields.text(visit.request, "name")[:100], fields.number(visit.request, "days", 1, 36500)
+    with visit.writing() as connection:
+        secret = accounts.issue(connection, visit.person.username, "api", days and days * accounts.DAY, name)
+    visit.record("create_token", name)
+    return _account(visit, secret)
+
+
+@router.post("/account/tokens/revoke")
+def revoke_token(visit: AsViewer) -> Response:
+    """End one of one's API tokens."""
+    with visit.writing() as connection:
+        accounts.revoke(connection, token_id := fields.text(visit.request, "id"), username=visit.person.username)
+    visit.record("revoke_token", token_id)
+    return go_to("/account")
+
+
+@router.get("/users")
+def list_users(visit: AsAdmin) -> Response:
+    """The users."""
+    return page(visit.request, "users.html", users=users.find_accounts(visit.db), roles=list(Role))
+
+
+@router.post("/users")
+def create_user(visit: AsAdmin) -> Response:
+    """Add a user."""
+    username, password, role = (fields.text(visit.request, name) for name in ("username", "password", "role"))
+    if role not in list(Role):
+        raise HeadraceError(f'there is no role "{role}"; use one of: {", ".join(Role)}')
+    made = accounts.new_account(username, password, Role(role))
+    with visit.writing() as connection:
+        accounts.add(connection, made)
+    visit.record("create_user", f"{username}, as {role}")
+    return go_to("/users")
+
+
+@router.post("/users/delete")
+def delete_user(visit: AsAdmin) -> Response:
+    """Delete another user."""
+    if (username := fields.text(visit.request, "username")) == visit.person.username:
+        raise HeadraceError("you cannot delete yourself; ask another admin, or run: headrace users delete")
+    with visit.writing() as connection:
+        users.delete_account(connection, accounts.need(connection, username).username)
+    visit.record("delete_user", username)
+    return go_to("/users")
+
+
+@router.get("/audit")
+def audit_log(visit: AsAdmin, number: fields.PageNumber = 1) -> Response:
+    """Who did what."""
+    entries, total = audit.find_entries(visit.db, _ENTRIES_SHOWN, (number - 1) * _ENTRIES_SHOWN)
+    return page(visit.request, "audit.html", entries=entries, paging=(number, _ENTRIES_SHOWN, total))
+
+
+def _account(visit: Visit, secret: str | None = None) -> Response:
+    tokens = users.find_tokens(visit.db, time.time(), kind="api", username=visit.person.username)
+    return page(visit.request, "account.html", tokens=tokens, secret=secret, zones=_zones())
+
+
+@cache
+def _zones() -> list[str]:
+    return sorted(available_timezones())
+
+
+def _signed_in(request: Request, username: str, wanted: str) -> Response:
+    with request.app.state.site.database.writing() as connection:
+        secret = accounts.issue(connection, username, "session", accounts.SESSION_LIFE)
+    response = go_to(wanted)
+    is_secure = request.scope["scheme"] == "https"
+    response.set_cookie(guard.COOKIE, secret, int(accounts.SESSION_LIFE), secure=is_secure, httponly=True)
+    return response
+
+
+def _refused(request: Request, wanted: str, fault: str) -> Response:
+    response = page(request, "login.html", next=wanted, fault=fault)
+    response.status_code = 401
+    return response

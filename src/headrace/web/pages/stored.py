@@ -1,0 +1,101 @@
+"""Pools and the worker, Variables and Connections."""
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from headrace.model.errors import HeadraceError
+from headrace.model.records import ConnectionRecord, PoolRecord
+from headrace.store import browsing, pools
+from headrace.web import actions, masking
+from headrace.web.api import shapes
+from headrace.web.pages import fields
+from headrace.web.pages.live import watching
+from headrace.web.rendering import go_to, page
+from headrace.web.visits import AsOp, AsViewer
+
+router = APIRouter()
+_CONNECTION_TEXTS = ("conn_type", "description", "host", "login", "password", "schema", "extra")
+
+
+@router.get("/pools")
+def list_pools(visit: AsViewer, edit: str = "") -> Response:
+    """Each pool's use, and what the worker is running."""
+    live, used, known = watching(visit), visit.site.slots_in_use(visit.db), pools.known_pools(visit.db)
+    where = [("run_state", "in", ["running"]), ("state", "in", ["running"])]
+    return page(
+        visit.request,
+        "pools.html",
+        pools=[shapes.pool(pool, used[name]) for name, pool in known.items()],
+        unknown=sorted(used.keys() - known.keys()),
+        running=browsing.page_of_instances(visit.db, where, browsing.Paging(100)),
+        parallelism=visit.site.settings.parallelism,
+        edited=known.get(edit),
+        **live,
+    )
+
+
+@router.post("/pools")
+def set_pool(visit: AsOp) -> Response:
+    """Make or change a pool."""
+    name, description, deferred = (fields.text(visit.request, it) for it in ("name", "description", "include_deferred"))
+    if (slots := fields.number(visit.request, "slots", -1)) is None:
+        raise HeadraceError("a pool needs a number of slots; -1 means no limit")
+    actions.set_pool(visit, PoolRecord(name, slots, description, bool(deferred)))
+    return go_to("/pools")
+
+
+@router.post("/pools/delete")
+def delete_pool(visit: AsOp) -> Response:
+    """Delete a pool."""
+    actions.delete_pool(visit, fields.text(visit.request, "name"))
+    return go_to("/pools")
+
+
+@router.get("/variables")
+def list_variables(visit: AsOp, edit: str = "") -> Response:
+    """The Variables."""
+    found = visit.site.vault.variables(visit.db)
+    rows = {key: (masking.shown_variable(key, value), description) for key, value, description in found}
+    return page(visit.request, "variables.html", variables=rows, edit=edit if edit in rows else "")
+
+
+@router.post("/variables")
+def set_variable(visit: AsOp) -> Response:
+    """Make or change a Variable."""
+    key, value, description = (fields.text(visit.request, name) for name in ("name", "value", "description"))
+    old = visit.site.vault.get_variable(visit.db, key)
+    actions.set_variable(visit, key, masking.edited_variable(key, value, old), description)
+    return go_to("/variables")
+
+
+@router.post("/variables/delete")
+def delete_variable(visit: AsOp) -> Response:
+    """Delete a Variable."""
+    actions.delete_variable(visit, fields.text(visit.request, "name"))
+    return go_to("/variables")
+
+
+@router.get("/connections")
+def list_connections(visit: AsOp, edit: str = "") -> Response:
+    """The stored Connections."""
+    found = {each.conn_id: masking.shown_connection(each) for each in visit.site.vault.connections(visit.db)}
+    return page(visit.request, "connections.html", connections=found.values(), edited=found.get(edit))
+
+
+@router.post("/connections")
+def set_connection(visit: AsOp) -> Response:
+    """Make or change a Connection."""
+    request, conn_id = visit.request, fields.text(visit.request, "name")
+    old = next(iter(visit.site.vault.connections(visit.db, conn_id)), ConnectionRecord(conn_id))
+    given = {name: fields.text(request, name) or None for name in _CONNECTION_TEXTS}
+    actions.set_connection(
+        visit, masking.edited_connection(old, {**given, "port": fields.number(request, "port", 0, 65535)})
+    )
+    return go_to("/connections")
+
+
+@router.post("/connections/delete")
+def delete_connection(visit: AsOp) -> Response:
+    """Delete a Connection."""
+    actions.delete_connection(visit, fields.text(visit.request, "name"))
+    return go_to("/connections")

@@ -1,0 +1,142 @@
+"""One task instance: why it stands as it does, its logs, its rendered fields and its XComs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query
+from starlette.responses import JSONResponse, Response, StreamingResponse
+
+from headrace.engine.why import of_finished
+from headrace.model.calls import GetXComs
+from headrace.model.records import RunRecord, instance_name
+from headrace.model.states import FINISHED
+from headrace.store import audit, browsing, dags, xcoms
+from headrace.store.browsing import Paging
+from headrace.store.rows import index_of
+from headrace.web import outputs
+from headrace.web.pages import fields, live
+from headrace.web.pages.dag import heading, reasons
+from headrace.web.rendering import page
+from headrace.web.visits import AsViewer, Visit, within
+
+router = APIRouter(prefix="/dags/{dag_id}")
+TryNumber = Annotated[int | None, Query(alias="try", ge=1, le=2**31)]
+Position = Annotated[int | None, Query(ge=0, le=2**53)]
+_LOG_SHOWN = 1 << 17
+_XCOM_SHOWN = 1 << 16
+_COPIES_SHOWN = 100
+
+
+def _log_path(
+    visit: AsViewer, dag_id: str, run: str, task: str, index: fields.MapPath = "", number: TryNumber = None
+) -> Path:
+    found = visit.run(dag_id, run)
+    record = visit.instance(found, task, index_of(index))
+    return outputs.log_path(visit.site.settings, found, record, number or record.try_number)
+
+
+Log = Annotated[Path, Depends(_log_path)]
+
+
+@router.get("/task")
+def task_page(
+    visit: AsViewer,
+    dag_id: str,
+    run: str,
+    task: str,
+    index: fields.MapPath = "",
+    wanted: TryNumber = None,
+    number: fields.PageNumber = 1,
+    state: str = "",
+) -> Response:
+    """A task instance, or the list of a mapped task's copies."""
+    top, found, settings = heading(visit, dag_id, "task"), visit.run(dag_id, run), visit.site.settings
+    spec = dags.need_task(visit.outline(found).spec, task)
+    counts = browsing.tally(visit.db, [found.id], [task]).get((found.id, task), {})
+    shared = {"run": found, "task": spec, "index": index, **top}
+    if not index and (spec.scopes or not counts) and not _has_stand_in(visit, found, task):
+        where = [*within(found), ("task_id", "in", [task]), *([("state", "in", [state])] if state else [])]
+        copies, total = browsing.page_of_instances(visit.db, where, Paging(_COPIES_SHOWN, (number - 1) * _COPIES_SHOWN))
+        return page(
+            visit.request,
+            "copies.html",
+            copies=copies,
+            counts=counts,
+            state=state,
+            paging=(number, _COPIES_SHOWN, total),
+            **shared,
+        )
+    record = visit.instance(found, task, index_of(index))
+    tries = [each for each in visit.tries(record) if each.try_number]
+    shown = next((each for each in tries if each.try_number == wanted), tries[-1] if tries else None)
+    entries = xcoms.find_xcoms(visit.db, GetXComs(found.id, (task,), None, record.index))
+    sizes = [(each, outputs.xcom_size(settings, each)) for each in entries if each.index == record.index][:100]
+    if record.state in FINISHED:
+        why = [of_finished(record)]
+    else:
+        said, name = reasons(visit, found, task), instance_name(task, record.index)
+        why = [reason for subject, reason in said if subject == name or not subject.startswith(f"{task}[")]
+    return page(
+        visit.request,
+        "task.html",
+        record=record,
+        why=why,
+        tries=tries,
+        shown=shown,
+        log=shown
+        and outputs.read_before(outputs.log_path(settings, found, record, shown.try_number), None, _LOG_SHOWN),
+        rendered=browsing.rendered_fields(visit.db, found.id, task, record.index),
+        xcoms=[(it.key, size, 0 < size <= _XCOM_SHOWN and [outputs.xcom_value(settings, it)]) for it, size in sizes],
+        note=audit.find_notes(visit.db, [found.id]).get((found.id, task, record.index)),
+        **shared,
+    )
+
+
+@router.get("/log")
+def log_piece(path: Log, before: Position = None, start: Position = None) -> Response:
+    """The part of a log that starts at an offset, that ends at one, or that ends the log."""
+    piece = (
+        outputs.read_before(path, before, _LOG_SHOWN) if start is None else outputs.read_from(path, start, _LOG_SHOWN)
+    )
+    return JSONResponse(piece._asdict())
+
+
+@router.get("/log/search")
+def log_search(path: Log, q: Annotated[str, Query(min_length=1, max_length=200)], start: fields.Offset = 0) -> Response:
+    """The lines that hold some text."""
+    matches, following = outputs.search(path, q, start)
+    return JSONResponse({"matches": matches, "next": following})
+
+
+@router.get("/log/download")
+def log_download(path: Log) -> Response:
+    """A whole log."""
+    headers = {"Content-Disposition": 'attachment; filename="task.log"'}
+    return StreamingResponse((piece.text for piece in outputs.pieces(path)), headers=headers, media_type="text/plain")
+
+
+@router.get("/log/live")
+def log_live(
+    visit: AsViewer,
+    path: Log,
+    start: fields.Offset = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=2**53)] = None,
+) -> Response:
+    """What is added to a log. If it grows faster than anyone could read, the stream skips to its end."""
+    position = last_event_id or start
+
+    def look() -> tuple[int, object] | None:
+        nonlocal position
+        piece = outputs.read_from(path, position, _LOG_SHOWN)
+        if piece.size - piece.end > _LOG_SHOWN:
+            piece = outputs.read_before(path, None, _LOG_SHOWN)
+        position = piece.end
+        return (position, piece._asdict()) if piece.text else None
+
+    return live.stream(visit.site, look)
+
+
+def _has_stand_in(visit: Visit, run: RunRecord, task_id: str) -> bool:
+    """Whether one instance stands for all the copies, as it does until a mapping is expanded."""
+    where = [*within(run), ("task_id", "in", [task_id]), ("map_path", "in", [""])]
+    return browsing.page_of_instances(visit.db, where, Paging(0))[1] > 0

@@ -1,0 +1,133 @@
+"""Templates, and the words and addresses that they use. Everything that they are given is escaped."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from inspect import cleandoc
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+from jinja2 import Environment, PackageLoader, pass_context
+from jinja2.runtime import Context
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+from msgspec import json
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse
+
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import zone_info
+from headrace.model.records import InstanceRecord, RunRecord, instance_name
+from headrace.store.rows import map_path
+from headrace.web.masking import masked
+
+#: Of the states of a task's copies, or of a group's tasks, the first of these stands for them all.
+_URGENCY = (
+    *("failed", "upstream_failed", "up_for_retry", "running", "restarting", "deferred", "up_for_reschedule"),
+    *("queued", "scheduled", None, "success", "skipped", "removed"),
+)
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def page(request: Request, template: str, **values: Any) -> HTMLResponse:
+    """A page."""
+    state = request.state
+    shared = {"request": request, "person": state.person, "csrf": state.csrf, "zone": zone_of(request)}
+    return HTMLResponse(_TEMPLATES.get_template(template).render(shared | values))
+
+
+def go_to(path: str | None) -> RedirectResponse:
+    """A redirect that cannot leave the site, whatever it is given."""
+    is_local = path and path.startswith("/") and not path.startswith(("//", "/\\")) and path.isprintable()
+    return RedirectResponse(path if path and is_local else "/", 303)
+
+
+def zone_of(request: Request) -> str:
+    """The zone in which someone reads and types dates."""
+    with suppress(HeadraceError):
+        if chosen := unquote(request.cookies.get("zone", "")):
+            zone_info(chosen)
+            return chosen
+    return str(request.app.state.site.settings.default_timezone)
+
+
+def link(path: str, /, **query: object) -> str:
+    """An address. Parts of the query that are None or empty are left out."""
+    kept = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(kept)}" if kept else path
+
+
+def dag_link(dag_id: str, tab: str = "", /, **query: object) -> str:
+    """The address of one of a DAG's pages. Run and task ids go in the query, where any text is safe."""
+    return link(f"/dags/{quote(dag_id, safe='')}/{tab}".removesuffix("/"), **query)
+
+
+def task_link(run: RunRecord, record: InstanceRecord, tab: str = "task", /, **query: object) -> str:
+    """The address of a page about a task instance."""
+    return dag_link(run.dag_id, tab, run=run.run_id, task=record.task_id, index=map_path(record.index), **query)
+
+
+def overall(counts: Mapping[str | None, int]) -> str:
+    """The state that stands for several."""
+    return next(state for state in _URGENCY if state in counts) or "none"
+
+
+def took(seconds: float | None) -> str:
+    """A length of time, in its two largest units."""
+    if seconds is None:
+        return ""
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    (unit, size), (smaller, part) = [each for each in _UNITS if each[1] <= seconds][:2]
+    rest = int(seconds % size // part)
+    return f"{int(seconds // size)} {unit}" + f" {rest} {smaller}" * bool(rest)
+
+
+def elapsed(it: RunRecord | InstanceRecord) -> float | None:
+    """How long something took, or has taken so far."""
+    return None if it.started_at is None else max((it.ended_at or time.time()) - it.started_at, 0)
+
+
+@pass_context
+def _when(context: Context, moment: float | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return "" if moment is None else datetime.fromtimestamp(moment, zone_info(context["zone"])).strftime(layout)
+
+
+@pass_context
+def _here(context: Context, **changes: object) -> str:
+    request = context["request"]
+    return link(quote(request.scope["path"]), **{**request.query_params, **changes})
+
+
+@lru_cache(32)
+def _highlighted(source: str) -> Markup:
+    from pygments import highlight
+    from pygments.formatters.html import HtmlFormatter
+    from pygments.lexers.python import PythonLexer
+
+    return Markup(highlight(source, PythonLexer(stripnl=False), HtmlFormatter(linenos="inline", cssclass="source")))
+
+
+def _markdown(text: str) -> Markup:
+    return Markup(_MARKDOWN.render(cleandoc(text)))
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("headrace.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
+)
+_TEMPLATES.globals.update(link=link, dag_link=dag_link, task_link=task_link, here=_here, instance_name=instance_name)
+_TEMPLATES.filters.update(
+    when=_when,
+    took=took,
+    elapsed=elapsed,
+    overall=overall,
+    markdown=_markdown,
+    highlighted=_highlighted,
+    words=lambda state: str(state or "no state").replace("_", " "),
+    pretty=lambda value: value if isinstance(value, str) else json.format(json.encode(value)).decode(),
+    unpacked=lambda text: masked(json.decode(text)),
+    number="{:,}".format,
+)

@@ -1,0 +1,52 @@
+"""Putting the application together, and serving it."""
+
+import socket
+import sys
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.staticfiles import StaticFiles
+
+from headrace import __version__
+from headrace.settings import Settings
+from headrace.web import accounts, api, pages, refusals
+from headrace.web.guard import Guard
+from headrace.web.site import Site
+
+
+def application(site: Site) -> FastAPI:
+    """Every route, behind the guard."""
+    # FastAPI's own documentation pages load from a CDN.
+    app = FastAPI(title="Headrace", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.state.site = site
+    api.add_to(app)
+    pages.add_to(app)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in refusals.HANDLED:
+        app.add_exception_handler(kind, refusals.answer)
+    app.add_middleware(Guard, site=site)
+    return app
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    """Answer on a socket until SIGTERM or Ctrl-C."""
+    site = Site(settings)
+    url = accounts.address_of(*listener.getsockname()[:2])
+    lines = [f"The pages and the API are at {url}"]
+    if first := accounts.make_first_admin(settings, site.database):
+        lines += [f"Sign in once, within the hour, at {url}{first[0]}", f'The password of "admin" is in {first[1]}']
+    # There is no access log: it would hold sign-in links.
+    config = uvicorn.Config(
+        application(site),
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=3,
+    )
+    server = uvicorn.Server(config)
+    site.is_stopping = lambda: server.should_exit
+    print("\n".join(lines), file=sys.stderr, flush=True)
+    server.run([listener])

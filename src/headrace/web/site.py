@@ -1,0 +1,125 @@
+"""What the server keeps between requests."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from queue import Empty, SimpleQueue
+
+from sqlalchemy import Connection
+
+from headrace.model.spec import DagSpec, TaskSpec
+from headrace.scheduler import catalog
+from headrace.scheduler.client import Client
+from headrace.settings import Settings
+from headrace.store import Database, browsing, dags
+from headrace.store.vault import Vault
+from headrace.web.accounts import Doorman
+
+#: Versions of DAGs that are kept decoded. With fewer than there are DAGs, every list of them reads them all again.
+_VERSIONS_KEPT = 20_000
+
+
+class Outline:
+    """One version of a DAG, and what is often asked of it."""
+
+    def __init__(self, spec: DagSpec) -> None:
+        self.spec = spec
+        self.name = spec.display_name or spec.dag_id
+
+    @cached_property
+    def tasks(self) -> dict[str, TaskSpec]:
+        """By id."""
+        return {task.task_id: task for task in self.spec.tasks}
+
+    @cached_property
+    def owners(self) -> list[str]:
+        """Those of its tasks."""
+        return sorted({task.owner for task in self.spec.tasks})
+
+    @cached_property
+    def schedule(self) -> str | None:
+        """In a few words."""
+        return catalog.schedule_text(self.spec)
+
+    @cached_property
+    def searched(self) -> str:
+        """The text that a search looks in."""
+        return " ".join(
+            [self.spec.dag_id, self.name, self.spec.description or "", *self.spec.tags, *self.owners]
+        ).casefold()
+
+    @cached_property
+    def ordered(self) -> list[TaskSpec]:
+        """Its tasks with the upstream ones first, as far as keeping each group together allows."""
+        waits = Counter(other for task in self.spec.tasks for other in task.downstream)
+        order = [task for task in self.spec.tasks if not waits[task.task_id]]
+        for task in order:
+            waits.subtract(task.downstream)
+            order += [self.tasks[other] for other in task.downstream if not waits[other]]
+        first: dict[str, int] = {}
+        places = {
+            task.task_id: [*(first.setdefault(group, position) for group in self.groups_of(task)), position]
+            for position, task in enumerate(order)
+        }
+        return sorted(order, key=lambda task: places[task.task_id])
+
+    def groups_of(self, task: TaskSpec) -> list[str]:
+        """The groups around a task, outermost first."""
+        found, group = [], task.group
+        while group:
+            found.append(group)
+            group = self._parents.get(group)
+        return found[::-1]
+
+    def task(self, task_id: str) -> TaskSpec:
+        """A task of this version, or a blank for one that it has lost."""
+        return self.tasks.get(task_id) or TaskSpec(task_id)
+
+    @cached_property
+    def _parents(self) -> dict[str, str | None]:
+        return {group.group_id: group.parent for group in self.spec.groups}
+
+
+class Site:
+    """One home, as every request sees it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.database)
+        self.vault = Vault(settings.home)
+        self.doorman = Doorman()
+        self.outline = lru_cache(_VERSIONS_KEPT)(self._read_outline)
+        #: Streams end when this becomes true, so that the server can stop.
+        self.is_stopping: Callable[[], bool] = lambda: False
+        self._idle: SimpleQueue[Client] = SimpleQueue()
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        """A client that no other request is using."""
+        try:
+            client = self._idle.get_nowait()
+        except Empty:
+            client = Client(self.settings)
+        try:
+            yield client
+        finally:
+            # After the database has restarted, this is what lets the connection be made again.
+            client.connection.rollback()
+            self._idle.put(client)
+
+    def listing(self, connection: Connection) -> list[tuple[browsing.Standing, Outline]]:
+        """Every DAG, in order of id."""
+        return [(each, self.outline(each.dag_id, each.version)) for each in browsing.standings(connection)]
+
+    def slots_in_use(self, connection: Connection) -> dict[str, Counter[str]]:
+        """For each pool, the slots that its unfinished task instances want, by their state."""
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        for dag_id, version, task_id, state, count in browsing.under_way(connection):
+            task = self.outline(dag_id, version).task(task_id)
+            found[task.pool][state] += count * task.pool_slots
+        return found
+
+    def _read_outline(self, dag_id: str, version: str) -> Outline:
+        with self.database.reading() as connection:
+            return Outline(dags.get_spec(connection, dag_id, version))

@@ -1,0 +1,101 @@
+"""One request by someone who has signed in. A route names the least role that may use it as its parameter's type."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Annotated, Any
+
+from fastapi import Depends
+from sqlalchemy import Connection
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from headrace.model.errors import NotFoundError
+from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
+from headrace.scheduler.client import Client
+from headrace.scheduler.lineage import Assets
+from headrace.store import audit, browsing, dags, runs
+from headrace.store.rows import map_path
+from headrace.web import refusals
+from headrace.web.accounts import Person, Role
+from headrace.web.site import Outline, Site
+
+
+class Visit:
+    """Who is asking, and the means to answer."""
+
+    def __init__(self, request: Request, client: Client) -> None:
+        self.request, self.client, self.db = request, client, client.connection
+        self.site: Site = request.app.state.site
+        self.person: Person = request.state.person
+        self.is_v1 = refusals.is_v1(request)
+
+    def dag(self, dag_id: str) -> tuple[browsing.Standing, Outline]:
+        """A DAG at its current version."""
+        while not (found := browsing.standings(self.db, dag_id)):
+            # Raises, with the nearest id, unless the DAG has just come.
+            dags.get_dag(self.db, dag_id)
+        return found[0], self.site.outline(dag_id, found[0].version)
+
+    def run(self, dag_id: str, run_id: str) -> RunRecord:
+        """A run."""
+        self.dag(dag_id)
+        return runs.need_run(self.db, dag_id, run_id)
+
+    def outline(self, run: RunRecord) -> Outline:
+        """The version of its DAG that a run has."""
+        return self.site.outline(run.dag_id, run.version)
+
+    def instance(self, run: RunRecord, task_id: str, index: Index) -> InstanceRecord:
+        """A task instance."""
+        where = [*within(run), ("task_id", "in", [task_id]), ("map_path", "in", [map_path(index)])]
+        for _, found in browsing.page_of_instances(self.db, where, browsing.Paging(1))[0]:
+            return found
+        task = dags.need_task(self.outline(run).spec, task_id)
+        hint = "; it is mapped, so give a map index" if task.scopes and not index else ""
+        raise NotFoundError(f'run "{run.run_id}" has no task instance "{instance_name(task_id, index)}"{hint}')
+
+    def tries(self, record: InstanceRecord) -> list[InstanceRecord]:
+        """Every try of a task instance, in order. While it waits to be tried again, its last try is as it ended."""
+        earlier = [it for it in runs.earlier_tries(self.db, record.run, [record.task_id]) if it.index == record.index]
+        return earlier + [record] * all(it.try_number != record.try_number for it in earlier)
+
+    def assets(self) -> Assets:
+        """Every asset."""
+        return Assets(self.db, [outline.spec for dag, outline in self.site.listing(self.db) if dag.in_folder])
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction."""
+        return self.client.database.writing()
+
+    def record(self, action: str, detail: str = "", dag_id: str | None = None, run_id: str | None = None) -> None:
+        """Add to the audit log. `detail` must hold no secret."""
+        with self.writing() as connection:
+            audit.record(connection, time.time(), self.person.username, action, dag_id, run_id, detail)
+
+    def needs(self, role: Role) -> None:
+        """Refuse someone who lacks a role."""
+        if not self.person.has(role):
+            raise HTTPException(403, f'this needs the role {role}, and "{self.person.username}" is {self.person.role}')
+
+
+def within(run: RunRecord) -> list[browsing.Condition]:
+    """The conditions that choose one run."""
+    return [("dag_id", "in", [run.dag_id]), ("run_id", "in", [run.run_id])]
+
+
+def _needing(role: Role) -> Any:
+    def visit(request: Request) -> Iterator[Visit]:
+        with request.app.state.site.client() as client:
+            made = Visit(request, client)
+            made.needs(role)
+            yield made
+
+    # The client goes back when the route returns, not when a long stream ends.
+    return Depends(visit, scope="function")
+
+
+AsViewer = Annotated[Visit, _needing(Role.VIEWER)]
+AsUser = Annotated[Visit, _needing(Role.USER)]
+AsOp = Annotated[Visit, _needing(Role.OP)]
+AsAdmin = Annotated[Visit, _needing(Role.ADMIN)]

@@ -1,0 +1,145 @@
+"""Driving the web server from tests."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import requests
+
+from headrace.web import accounts
+from tests.driving import PATIENCE
+from tests.service.serving import Service
+
+PASSWORD = "correct hörse 电池"
+ROLES = ["Viewer", "User", "Op", "Admin"]
+#: Would show as a picture, and run a script, wherever it was not escaped.
+MARKUP = "<img src=x onerror=alert(1)>"
+
+DAGS = f'''
+import os, time
+from datetime import datetime, timedelta
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
+from airflow.sdk import DAG, Asset, Param, TaskGroup, task
+
+ORDERS = Asset(name="orders", uri="s3://lake/orders")
+AWAKE = dict(is_paused_upon_creation=False)
+
+def is_open(name):
+    return os.path.exists(os.path.join(os.environ["SCRATCH"], name))
+
+with DAG(
+    "sales", tags=["finance"], doc_md="# Sales\\n{MARKUP} [x](javascript:alert(1))", **AWAKE,
+    params={{"rows": Param(3, type="integer", minimum=1), "region": Param("eu", enum=["eu", "us"]), "api_key": "hush-default"}},
+):
+    @task
+    def extract(params=None):
+        print("{MARKUP} 你好")
+        return list(range(params["rows"]))
+
+    @task
+    def double(n):
+        return 2 * n
+
+    @task
+    def load(values, run_id=None):
+        if run_id.startswith("broken") and not is_open(run_id):
+            raise ValueError("the warehouse is down")
+        return {{"total": sum(values), "password": "hush-xcom"}}
+
+    rows = extract()
+    with TaskGroup("shape"):
+        doubled = double.expand(n=rows)
+    load(doubled) >> BashOperator(task_id="report", bash_command="echo {{{{ run_id }}}}", outlets=[ORDERS])
+
+with DAG("dashboard", schedule=[ORDERS], **AWAKE):
+    BashOperator(task_id="refresh", bash_command="true")
+
+with DAG("audit", **AWAKE):
+    ExternalTaskSensor(task_id="wait", external_dag_id="sales", external_task_id="load", mode="reschedule")
+
+with DAG("daily", schedule="@daily", start_date=datetime(2024, 1, 1), end_date=datetime(2024, 1, 20), catchup=True):
+    BashOperator(task_id="work", bash_command="true", retry_delay=timedelta(minutes=1))
+
+with DAG("dormant", schedule=timedelta(days=1), start_date=datetime(2100, 1, 1)):
+    BashOperator(task_id="work", bash_command="true")
+
+with DAG("gated", **AWAKE):
+    @task
+    def talk(run_id=None):
+        for step in ("first", "second"):
+            print(step, "line", flush=True)
+            while not is_open(f"{{run_id}}-{{step}}"):
+                time.sleep(0.02)
+
+    talk()
+
+with DAG("pooled", **AWAKE):
+    BashOperator(task_id="train", bash_command="true", pool="gpu")
+'''
+
+
+class Caller(requests.Session):
+    """Takes paths for addresses, and follows no redirect."""
+
+    def __init__(self, url):
+        super().__init__()
+        self.url, self.trust_env = url, False
+
+    def request(self, method, path, **options):
+        return super().request(method, self.url + path, **options | {"allow_redirects": False, "timeout": PATIENCE})
+
+    def submit(self, path, **form):
+        """Post a form as a page does."""
+        return self.post(path, data={"csrf": self.csrf, **form})
+
+    def json(self, path, **query):
+        reply = self.get(path, params=query)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+
+class Web(Service):
+    """A home that `headrace standalone` serves on a free port, with a user named after each role."""
+
+    def start(self, command="standalone"):
+        self.process = self.home.start(command, "--port", "0")
+        self.url = self.wait(lambda: re.search(r"are at (\S+)\n", self.output), "the server to listen")[1]
+        if command == "standalone":
+            self.wait(lambda: "Ready, with" in self.output, "the scheduler to be ready")
+        return self
+
+    def add_user(self, username, role):
+        account = accounts.new_account(username, PASSWORD, accounts.Role(role))
+        with self.client.database.writing() as connection:
+            accounts.add(connection, account)
+
+    def secret(self, username, kind="api"):
+        with self.client.database.writing() as connection:
+            return accounts.issue(connection, username, kind, None)
+
+    def caller(self, username=None):
+        """Someone with a token for the API and a session for the pages or, without a name, with neither."""
+        made = Caller(self.url)
+        if username:
+            made.headers["Authorization"] = f"Bearer {self.secret(username)}"
+            made.cookies.set("headrace_session", self.secret(username, "session"))
+            made.csrf = re.search(r'name="csrf" value="(\w+)"', made.get("/pools").text)[1]
+        return made
+
+    def finished(self, run_id, **options):
+        """Run `sales` to its end. A run whose id starts with "broken" fails until `mend`."""
+        self.wait_for_run("sales", self.trigger("sales", run_id, **options))
+        return run_id
+
+    def mend(self, name):
+        (self.home.scratch / name).touch()
+
+
+def tool(name, missing):
+    """The environment in which a tool that `.ci/browser` installs can be imported."""
+    folder = Path(sys.prefix, "tools", name)
+    if not folder.exists():
+        missing(f"{name} is not installed; run .ci/browser")
+    return os.environ | {"PYTHONPATH": str(folder), "NO_PROXY": "127.0.0.1"}

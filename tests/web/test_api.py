@@ -1,0 +1,114 @@
+"""Airflow's REST API, through its official clients and by hand."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from headrace.web import accounts
+from tests.driving import PATIENCE
+from tests.web.serving import PASSWORD, tool
+
+
+def run_script(version, missing, *args):
+    script = Path(__file__).with_name("clients") / f"airflow_{version}.py"
+    env = tool(f"airflow-client-{version}", missing)
+    done = subprocess.run([sys.executable, script, *args], env=env, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_official_client_of_airflow_3_works(web, missing):
+    reply = web.caller().post("/auth/token", json={"username": "Op", "password": PASSWORD})
+    assert reply.status_code == 201
+    run_script(3, missing, web.url, reply.json()["access_token"])
+
+
+def test_the_official_client_of_airflow_2_works(web, missing):
+    with web.client.database.writing() as connection:
+        accounts.add(connection, accounts.new_account("basic", "pässword", accounts.Role.OP))
+    run_script(2, missing, web.url, "basic", "pässword")
+
+
+def test_triggers_that_race_with_one_run_id_make_one_run(web):
+    def trigger(caller):
+        return caller.post(
+            "/api/v2/dags/dormant/dagRuns", json={"dag_run_id": "once", "logical_date": None}
+        ).status_code
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(trigger, [web.caller("User") for _ in range(6)])) == [200, *[409] * 5]
+    assert [run.run_id for run in web.runs("dormant")] == ["once"]
+    (entry,) = web.caller("Admin").json("/api/v2/eventLogs", run_id="once")["event_logs"]
+    assert (entry["owner"], entry["event"]) == ("User", "trigger")
+
+
+def test_lists_are_filtered_ordered_and_paged(web, op):
+    for day in (3, 1, 2):
+        web.finished(f"paged-{day}", logical_date=86400.0 * day, conf={"rows": 12 if day == 1 else 1})
+
+    def runs(**query):
+        found = op.json("/api/v2/dags/sales/dagRuns", run_id_pattern="paged-", **query)
+        return "".join(run["dag_run_id"][-1] for run in found["dag_runs"]), found["total_entries"]
+
+    assert runs() == ("312", 3)
+    assert runs(order_by="-logical_date", limit=2, offset=1) == ("21", 3)
+    assert runs(logical_date_gte="1970-01-03T08:00:00+08:00", logical_date_lt="1970-01-04T00:00:00Z") == ("2", 1)
+    assert runs(state="failed") == ("", 0)
+    copies = "/api/v1/dags/sales/dagRuns/paged-1/taskInstances/shape.double/listMapped"
+    assert [it["map_index"] for it in op.json(copies)["task_instances"]] == list(range(12))
+    assert [it["map_index"] for it in op.json(copies, order_by="-map_index", limit=3)["task_instances"]] == [11, 10, 9]
+    assert op.json("/api/v1/dags", dag_id_pattern="D%Y", fields="dag_id")["dags"] == [{"dag_id": "daily"}]
+
+
+def test_errors_have_each_versions_status_and_body(op):
+    old, new = (op.get(f"/api/{version}/dags/sails") for version in ("v1", "v2"))
+    detail = 'there is no DAG "sails"; did you mean "sales"?'
+    assert (new.status_code, new.json()) == (404, {"detail": detail})
+    assert old.json() == {"type": "about:blank", "title": "Not Found", "status": 404, "detail": detail}
+    assert [op.get(f"/api/{version}/dags?limit=-1").status_code for version in ("v1", "v2")] == [400, 422]
+    assert op.get("/api/v2/dags/~/dagRuns/~/taskInstances?pool=x").json()["detail"][0]["loc"] == ["query", "pool"]
+    refused = op.post("/api/v2/dags/sales/dagRuns", json={"conf": {"rows": 0}})
+    assert refused.status_code == 400 and 'parameter "rows"' in refused.json()["detail"]
+
+
+def test_a_dry_run_is_the_default_and_changes_nothing(web, op):
+    run = f"/dags/sales/dagRuns/{web.finished('broken-dry')}"
+    before = web.instances("sales", "broken-dry")
+    clearing = {
+        "dag_run_id": "broken-dry",
+        "task_ids": [["shape.double", 1]],
+        "only_failed": False,
+        "include_downstream": True,
+    }
+    reached = op.post("/api/v2/dags/sales/clearTaskInstances", json=clearing).json()["task_instances"]
+    assert [(it["task_id"], it["map_index"]) for it in reached] == [("load", -1), ("report", -1), ("shape.double", 1)]
+    assert op.post(f"/api/v2{run}/clear", json={}).json()["total_entries"] == 6
+    assert op.patch(f"/api/v1{run}/taskInstances/load", json={"new_state": "success"}).ok
+    assert op.patch(f"/api/v2{run}/taskInstances/load/dry_run", json={"new_state": "success"}).ok
+    assert web.instances("sales", "broken-dry") == before
+
+
+def test_a_log_comes_as_text_or_lines_and_continues_from_a_token(web, op):
+    path = f"/dags/sales/dagRuns/{web.finished('logged')}/taskInstances/extract/logs/1"
+    text = op.get(f"/api/v1{path}").text
+    lines = op.get(f"/api/v2{path}", headers={"Accept": "application/x-ndjson"}).iter_lines()
+    assert "你好" in text and [json.loads(line)["event"] for line in lines][:2] == text.splitlines()[:2]
+    rest = op.get(f"/api/v1{path}?token=5", headers={"Accept": "application/json"}).json()
+    assert rest["content"].startswith(text[5:]) and int(rest["continuation_token"]) >= len(text.encode())
+
+
+def test_a_missing_pool_is_named_and_making_it_frees_the_task(web, op):
+    path = f"/api/v2/dags/pooled/dagRuns/{web.trigger('pooled', 'one')}/taskInstances/train"
+    web.wait_for_task("pooled", "one", "train", "scheduled")
+    assert 'pool "gpu"' in op.json(f"{path}/dependencies")["dependencies"][0]["reason"]
+    assert (
+        "gpu" in op.get("/dags/pooled/task?run=one&task=train").text.partition('id="why"')[2].partition("</section>")[0]
+    )
+    gauges = {family.name: family.samples for family in text_string_to_metric_families(op.get("/metrics").text)}
+    assert gauges["headrace_scheduler_up"][0].value == gauges["headrace_import_errors"][0].value == 1
+    assert {it.labels["state"]: it.value for it in gauges["headrace_task_instances"]}["scheduled"] >= 1
+    assert op.post("/api/v2/pools", json={"name": "gpu", "slots": 1}).status_code == 201
+    assert web.wait_for_task("pooled", "one", "train", "success").try_number == 1
