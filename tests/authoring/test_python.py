@@ -61,7 +61,8 @@ USERS_TESTS = """
     from unittest import mock
 
     import pytest
-    from airflow.models import DAG, Connection, DagBag, DagRun, TaskInstance, XCom
+    from airflow.models import DAG, DagBag, DagRun, TaskInstance, XCom
+    from airflow.hooks.base import BaseHook
     from airflow.models.dag import get_last_dagrun
     from airflow.operators.bash import BashOperator
     from airflow.operators.python import PythonOperator, ShortCircuitOperator
@@ -85,7 +86,7 @@ USERS_TESTS = """
     def test_mocks_reach_tasks_and_runs_can_be_looked_up(tmp_path, capsys):
         (tmp_path / "variables.yaml").write_text("api_token: hunter22")
         (tmp_path / "connections.json").write_text('{"source": "x://host?rows=12"}')
-        rows = lambda: [int(digit) for digit in Connection.get("source").extra_dejson["rows"]]
+        rows = lambda: [int(digit) for digit in BaseHook.get_connections("source")[0].get_extra_dejson()["rows"]]
         for day in (15, 16):
             with mock.patch("pipeline.fetch", rows):
                 run = pipeline.dag.test(

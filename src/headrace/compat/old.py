@@ -231,7 +231,15 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "unixname": property(lambda self: getpass.getuser()),
         "prev_attempted_tries": property(lambda self: self.try_number),
     },
-    sdk.Connection: {"get_connection_from_secrets": sdk.Connection.get},
+    sdk.Connection: {
+        "get_connection_from_secrets": sdk.Connection.get,
+        "get_password": lambda self: self.password,
+        "get_extra": lambda self: self.extra,
+        "get_extra_dejson": lambda self: self.extra_dejson,
+        "set_password": lambda self, value: setattr(self, "password", value),
+        "set_extra": lambda self, value: setattr(self, "extra", value),
+    },
+    sdk.BaseHook: {"get_connections": classmethod(lambda cls, conn_id: [cls.get_connection(conn_id)])},
     TriggerRule: {name.upper(): rule for name, rule in TRIGGER_RULES.items()},
     RunType: {"DATASET_TRIGGERED": RunType.ASSET_TRIGGERED},
 }

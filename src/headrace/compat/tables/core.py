@@ -90,7 +90,6 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow": offer("compat.old", "DAG __version__=version") | _XCOM_ARG | offer("sdk.exceptions", "AirflowException"),
     "airflow.decorators": _DECORATORS | offer("compat.old", "dag branch_task python_task short_circuit_task"),
     "airflow.decorators.setup_teardown": _WRAPPER,
-    "airflow.decorators.task_group": _GROUPS,
     "airflow.providers.standard.version_compat": _NOTSET
     | _OPERATOR
     | {f"AIRFLOW_V_3_{minor}_PLUS": "compat.old:REACHED" for minor in ("0", "1", "1_3", "2", "3", "4")},
