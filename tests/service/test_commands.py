@@ -57,7 +57,7 @@ def test_dags_are_listed_shown_and_tested_without_a_scheduler(home, service):
     assert "n is 5" in home.command("tasks", "test", "daily_sales", "g.first", "2024-03-15", "-t", '{"n": 5}').stdout
     assert not service.runs("daily_sales")
     assert home.command("dags", "test", "daily_sales", "15 March 2024").returncode == 0
-    (row,) = service.cli("dags", "list-runs", "-d", "daily_sales", "--state", "success")
+    (row,) = service.cli("dags", "list-runs", "-d", "daily_sales", "--state", "success", "--limit", "1")
     assert row["logical_date"] == "2024-03-15T00:00:00+00:00"
     home.write("from airflow.sdk import DAG\ndag = DAG('added')", "added.py")
     assert [row["dag_id"] for row in service.cli("dags", "list")] == ["added", "daily_sales"]

@@ -67,7 +67,7 @@ def test_clearing_one_copy_of_a_group_stays_within_that_copy(home, service):
     upwards = service.cli("tasks", "clear", "d", "-t", r"^g\.t$", "--map-index", "2", "--upstream", "--dry-run")
     assert names(upwards) == {"d.items", "d.g.e[2]", "d.g.t[2]"}
     service.wait_for_run("framed", service.trigger("framed"))
-    assert names(service.cli("tasks", "clear", "framed", "-t", "work", "-n")) == {
+    assert names(service.cli("tasks", "clear", ".", "--dag-regex", "-t", "work", "-n")) == {
         "framed.up",
         "framed.work",
         "framed.down",

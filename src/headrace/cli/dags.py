@@ -1,6 +1,7 @@
 """`headrace dags`."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from headrace.cli.inputs import Conf, DagId, EndDate, RunName, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
 from headrace.model import commands
 from headrace.model.calls import FindRuns, TriggerRun
-from headrace.model.errors import HeadraceError, NotFoundError
+from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso
 from headrace.model.spec import DagSpec
 from headrace.model.states import RunState, RunType
@@ -61,6 +62,7 @@ def list_runs(
     start_date: StartDate = None,
     end_date: EndDate = None,
     no_backfill: Annotated[bool, typer.Option("--no-backfill", help="Leave out the runs of backfills.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most this many.")] = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List runs, latest first."""
@@ -71,7 +73,7 @@ def list_runs(
             client.connection, FindRuns(dag_ids, states=(state,) if state else None, since=since, until=until)
         )
     wanted = (run for run in found if not (no_backfill and run.run_type is RunType.BACKFILL_JOB))
-    print_rows(map(lookup.run_row, wanted), output, "No runs")
+    print_rows(map(lookup.run_row, islice(wanted, limit)), output, "No runs")
 
 
 @app.command()
@@ -211,12 +213,8 @@ def delete(dag_id: DagId, yes: Yes = False) -> None:
 
 
 def _chosen(client: Client, dag_id: str, as_regex: bool, yes: bool, verb: str) -> list[dags.StoredDag]:
-    if not as_regex:
-        return [client.dag(dag_id)]
-    wanted = inputs.pattern(dag_id)
-    if not (found := [dag for dag in client.folder_dags() if wanted.search(dag.spec.dag_id)]):
-        raise NotFoundError(f'no DAG\'s id matches "{dag_id}"')
-    inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes)
+    found = lookup.find_dags(client, dag_id, as_regex)
+    inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes or not as_regex)
     return found
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import json
 
+from headrace.cli import inputs
 from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso_or_none, parse_moment
@@ -13,12 +14,22 @@ from headrace.model.records import InstanceRecord, RunRecord, map_index
 from headrace.scheduler import health
 from headrace.scheduler.client import Client
 from headrace.settings import load_settings
-from headrace.store import runs
+from headrace.store import dags, runs
 
 
 def connect() -> Client:
     """A client of the home."""
     return Client(load_settings())
+
+
+def find_dags(client: Client, text: str, as_regex: bool) -> list[dags.StoredDag]:
+    """The DAG with this id, or those in the folder in whose id this regular expression is found."""
+    if not as_regex:
+        return [client.dag(text)]
+    wanted = inputs.pattern(text)
+    if not (found := [dag for dag in client.folder_dags() if wanted.search(dag.spec.dag_id)]):
+        raise NotFoundError(f'no DAG\'s id matches "{text}"')
+    return found
 
 
 def find_run(client: Client, dag_id: str, name: str) -> RunRecord:

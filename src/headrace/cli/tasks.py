@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -130,6 +131,7 @@ def clear(
         bool,
         typer.Option("--follow-sensors", help="Also sensors in other DAGs that waited for them, and what follows."),
     ] = False,
+    dag_regex: Annotated[bool, typer.Option("--dag-regex", "-R", help="DAG is a regular expression.")] = False,
     only_failed: Annotated[bool, typer.Option("--only-failed", "-f", help="Only failed instances.")] = False,
     only_running: Annotated[bool, typer.Option("--only-running", "-r", help="Only running instances.")] = False,
     dry_run: DryRun = False,
@@ -140,23 +142,23 @@ def clear(
     wanted, index = inputs.pattern(task_regex), _index(map_index)
     states = frozenset([*FAILURES] * only_failed + [TaskState.RUNNING] * only_running)
     with lookup.connect() as client:
-        client.dag(dag_id)
+        dag_ids = tuple(dag.spec.dag_id for dag in lookup.find_dags(client, dag_id, dag_regex))
         since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
-        run_ids = None if run is None else (lookup.find_run(client, dag_id, run).run_id,)
-        found = runs.find_runs(client.connection, FindRuns((dag_id,), run_ids, since=since, until=until))[::-1]
-        specs = {version: dags.get_spec(client.connection, dag_id, version) for version in {it.version for it in found}}
-        keys = {
-            version: [(task.task_id, index) for task in spec.tasks if wanted.search(task.task_id)]
-            for version, spec in specs.items()
+        run_ids = None if run is None else (run if dag_regex else lookup.find_run(client, dag_id, run).run_id,)
+        found = runs.find_runs(client.connection, FindRuns(dag_ids, run_ids, since=since, until=until))[::-1]
+        task_ids = {
+            version: [task.task_id for task in dags.get_spec(client.connection, *version).tasks]
+            for version in {(each.dag_id, each.version) for each in found}
         }
+        keys = {version: [(it, index) for it in ids if wanted.search(it)] for version, ids in task_ids.items()}
         if task_regex and found and not any(keys.values()):
-            task_ids = [task.task_id for task in specs[found[-1].version].tasks]
-            raise NotFoundError(f'no task of DAG "{dag_id}" matches "{task_regex}"{nearest(task_regex, task_ids)}')
+            hint = nearest(task_regex, chain(*task_ids.values()))
+            raise NotFoundError(f'no task of DAG "{dag_id}" matches "{task_regex}"{hint}')
         reach = Reach(upstream, downstream, markers=downstream, sensors=sensors, setups=True, states=states or None)
-        chosen = choose(client.connection, [(each, keys[each.version]) for each in found], reach)
+        chosen = choose(client.connection, [(each, keys[each.dag_id, each.version]) for each in found], reach)
         if _agreed(chosen, "Clear", dry_run, yes, output):
             client.clear(each.selection for each in chosen)
-            lookup.note_obstacles(client, dag_id)
+            lookup.note_obstacles(client, chosen[0].run.dag_id)
 
 
 @app.command()
