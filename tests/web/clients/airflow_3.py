@@ -49,7 +49,7 @@ assert [each.map_index for each in tasks.get_mapped_task_instances(*RUN, "shape.
 assert tasks.get_mapped_task_instance(*RUN, "shape.double", 1).state == "success"
 assert "the warehouse is down" in tasks.get_log(*RUN, "load", 1).to_json()
 xcoms = af.XComApi(client)
-assert xcoms.get_xcom_entry(RUN[0], "shape.double", RUN[1], "return_value", map_index=1).value == 2
+assert xcoms.get_xcom_entry(RUN[0], "shape.double", RUN[1], "return_value", map_index=1).actual_instance.value == 2
 assert xcoms.get_xcom_entries(*RUN, "extract").xcom_entries[0].key == "return_value"
 
 clearing = af.ClearTaskInstancesBody(dag_run_id=RUN[1], dry_run=False)
