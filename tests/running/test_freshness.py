@@ -4,6 +4,8 @@ import gzip
 
 import pytest
 
+from tests.service.serving import Service
+
 FAN_OUT = """
 import os, random, sys, threading, time, uuid
 from airflow.sdk import DAG, task
@@ -188,3 +190,22 @@ def test_deferred_tasks_wait_together_without_a_slot_and_a_broken_trigger_fails_
     assert [run.states[name] for name in ("raises", "hangs", "cancelled")] == ["failed", "failed", "success"]
     assert "ValueError: on purpose" in home.log("raises")
     assert "did not fire in time" in home.log("hangs")
+
+
+def test_files_with_more_sets_of_heavy_libraries_than_warm_processes_all_get_theirs(home):
+    libraries = ["asyncio", "yaml", "numpy", "sqlalchemy", "pydantic", "urllib3"]
+    for name in libraries:
+        body = f"""
+            import sys
+            from airflow.sdk import DAG, task
+            WAS_THERE = "{name}" in sys.modules
+            import {name}
+            with DAG("{name}", is_paused_upon_creation=False):
+                task(lambda: WAS_THERE, task_id="t")()
+        """
+        home.write(body, f"uses_{name}.py")
+    service = Service(home).start()
+    for name in libraries * 2:
+        run_id = service.trigger(name)
+        service.wait_for_run(name, run_id)
+        assert service.values(name, run_id) == {"t": True}

@@ -214,7 +214,16 @@ def _finish(channel: Channel, result: jobs.Result | None, heavy: set[str]) -> No
     os._exit(warm.DONE)
 
 
+def _load_timed_out() -> BaseException:
+    return loader.LoadTimeout(
+        f"the file was still loading after {_settings.dag_load_timeout:g} s (the setting dag_load_timeout); "
+        "move slow work into a task"
+    )
+
+
 def _timed_out() -> BaseException:
+    if isinstance(_job, jobs.Describe):
+        return _load_timed_out()
     limit = _job.timeout if isinstance(_job, jobs.Attempt) else None
     return AirflowTaskTimeout(
         "it ran out of time" if limit is None else f"it passed its execution_timeout of {limit:g} s"
@@ -225,10 +234,7 @@ _ERRORS: dict[signal.Signals, Callable[[], BaseException]] = {
     TIME_OUT: _timed_out,
     STOP: lambda: AirflowTaskTerminated(attempt.STOPPED),
     signal.SIGTERM: lambda: AirflowTaskTerminated("its process was sent SIGTERM"),
-    signal.SIGALRM: lambda: loader.LoadTimeout(
-        f"the file was still loading after {_settings.dag_load_timeout:g} s (the setting dag_load_timeout); "
-        "move slow work into a task"
-    ),
+    signal.SIGALRM: _load_timed_out,
 }
 
 

@@ -30,6 +30,10 @@ class _Pending:
         self.warm: Warm | None = None
         self.waiting: list[Then] = []
 
+    @property
+    def failed(self) -> bool:
+        return self.expires is not None and self.warm is None
+
 
 class Sources:
     """The lean warm process, those with heavy libraries, and shared loads."""
@@ -38,14 +42,14 @@ class Sources:
         self._reactor = reactor
         self._supervise = supervise
         self._root = Warm(reactor, root, _SPARES)
-        self._heavy: dict[tuple[str, ...], _Pending] = {}
+        self._heavy: dict[frozenset[str], _Pending] = {}
         self._shared: dict[int, _Pending] = {}
-        self._imports: dict[str, tuple[str, ...]] = {}
+        self._imports: dict[str, frozenset[str]] = {}
         self.compiled: dict[str, Compiled] = {}
 
     def note_imports(self, file: str, modules: tuple[str, ...]) -> None:
         """A file, or one of its tasks, imported these heavy libraries."""
-        self._imports[file] = tuple(sorted({*self._imports.get(file, ()), *modules}))
+        self._imports[file] = self._imports.get(file, frozenset()).union(modules)
 
     def forget_imports(self, file: str) -> None:
         """What a file imports must be learnt anew."""
@@ -57,7 +61,9 @@ class Sources:
         if not modules:
             then(self._root)
             return
-        pending = self._heavy[modules] = self._heavy.pop(modules) if modules in self._heavy else self._preload(modules)
+        # Any that holds them all will do, and the leanest forks quickest. One that failed is not tried again.
+        enough = [held for held, each in self._heavy.items() if held == modules or (held > modules and not each.failed)]
+        pending = self._heavy[min(enough, key=len)] if enough else self._preload(modules)
         if pending.expires is None:
             pending.waiting.append(then)
         else:
@@ -105,12 +111,18 @@ class Sources:
         self.for_file(file, lambda parent: self._make(pending, parent, order, file, 0))
         return pending
 
-    def _preload(self, modules: tuple[str, ...]) -> _Pending:
-        for oldest in [key for key, each in self._heavy.items() if each.expires is not None][: 1 - _MOST_HEAVY]:
-            if evicted := self._heavy.pop(oldest).warm:
-                evicted.retire()
-        pending = _Pending()
-        self._make(pending, self._root, Preload(modules), None, _SPARES)
+    def _preload(self, modules: frozenset[str]) -> _Pending:
+        ready = {held: each.warm for held, each in self._heavy.items() if each.warm}
+        nearest = max(ready, key=lambda held: (len(held & modules), -len(held)), default=frozenset())
+        is_full = len(ready) >= _MOST_HEAVY
+        # Forked from the nearest, it imports only the difference. With no room for another, it takes that one's place.
+        parent = ready[nearest] if is_full or (nearest and nearest < modules) else self._root
+        modules |= nearest if is_full else frozenset()
+        pending = self._heavy[modules] = _Pending()
+        self._make(pending, parent, Preload(tuple(sorted(modules))), None, _SPARES)
+        if is_full:
+            del self._heavy[nearest]
+            parent.retire()
         return pending
 
     def _make(self, pending: _Pending, parent: Warm, order: ShareLoad | Preload, file: str | None, spares: int) -> None:
