@@ -71,7 +71,7 @@ class _MendingLoader(SourceFileLoader):
             own = module.__dict__.get("__getattr__")
 
             def find(name: str) -> Any:
-                if name in rows:
+                if name in rows or f"{module.__name__}.{name}" in names.UNSUPPORTED:
                     return _attribute(module, name)
                 if own is None:
                     raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")

@@ -69,7 +69,6 @@ class ProvidersManager:
     }
     task_decorators = {each["name"]: each["class-name"] for _, each in _listed("task-decorators")}  # noqa: RUF012
     queue_class_names = tuple(each for _, each in _listed("queues"))
-    filesystem_module_names = tuple(each for _, each in _listed("filesystems"))
     #: The default of each option that providers add to the configuration, by section.
     defaults = {  # noqa: RUF012
         section: {key: option.get("default") for key, option in described["options"].items()}

@@ -265,6 +265,11 @@ OLD_PATHS: Table = {f"airflow.{module}": names for module, names in _OLD.items()
 
 _USE_KUBERNETES_MODELS = "the provider now takes the Kubernetes client's own models; use kubernetes.client.models.V1"
 UNSUPPORTED = {
+    **{
+        f"airflow.{module}.{name}": "the google provider has dropped it; use BigQueryCreateTableOperator"
+        for module in ("contrib.operators.bigquery_operator", "providers.google.cloud.operators.bigquery")
+        for name in ("BigQueryCreateEmptyTableOperator", "BigQueryCreateExternalTableOperator")
+    },
     "airflow.contrib.operators.sqoop_operator": "Sqoop is retired, and has no provider; run it with BashOperator",
     "airflow.kubernetes.volume": f"{_USE_KUBERNETES_MODELS}Volume",
     "airflow.kubernetes.volume_mount": f"{_USE_KUBERNETES_MODELS}VolumeMount",
