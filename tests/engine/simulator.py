@@ -3,6 +3,8 @@
 from collections import defaultdict
 from itertools import count
 
+from msgspec.structs import replace
+
 from headrace.engine import Engine
 from headrace.model import changes, effects, events
 from headrace.model.assets import AssetEvent, asset_keys
@@ -161,7 +163,9 @@ class Simulator:
     def change(self, run, kind, *fields):
         """Send an event that is about a run, which may have finished."""
         if run.id not in self.engine.world.runs:
-            self.database.commit(self.engine.handle(self._restoring(run), self.now).changes)
+            # Any attempt that it still names was ended by the worker at a restart.
+            self.database.commit([replace(each, attempt=None) for each in self.database.instances[run.id].values()])
+            assert self.engine.handle(self._restoring(run), self.now) == ([], [])
         self.send(kind(run.id, *fields))
 
     def advance(self, seconds):

@@ -51,11 +51,7 @@ def restore(world: World, event: RunRestored) -> None:
             run.sizes[key] = max(run.sizes.get(key, 0), position + 1)
     instances = [ledger.add(world, run, record, stored=True) for record in event.instances]
     for instance in instances:
-        if instance.record.attempt is not None and event.run.state not in ACTIVE_RUNS:
-            # It was told to stop when the run ended, and an owner since has not waited for it.
-            ledger.update(world, instance, attempt=None)
         _take_up(world, instance)
-    world.to_close.pop(run, None)
     if run.gates:
         ledger.restore_gates(instances)
     if event.run.state is RunState.RUNNING:
