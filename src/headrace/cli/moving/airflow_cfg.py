@@ -18,6 +18,7 @@ _SETTING_OF = {
     ("core", "default_timezone"): "default_timezone",
     ("core", "parallelism"): "parallelism",
     ("core", "dagbag_import_timeout"): "dag_load_timeout",
+    ("core", "killed_task_cleanup_time"): "kill_grace",
     ("scheduler", "catchup_by_default"): "catchup_by_default",
     ("secrets", "backend"): "secrets_backend",
     ("secrets", "backend_kwargs"): "secrets_backend_kwargs",
