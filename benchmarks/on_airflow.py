@@ -3,12 +3,11 @@
 import json
 import secrets
 import time
-import urllib.request
 from pathlib import Path
 from typing import Any
 
 from benchmarks import dags
-from benchmarks.processes import Argv, free_port, listening
+from benchmarks.processes import Argv, free_port
 from benchmarks.system import Figures, Scheduler
 from benchmarks.workbench import Workbench
 
@@ -45,8 +44,7 @@ class Airflow(Scheduler):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench, _variables(TUNING))
         self._python = bench.python("airflow")
-        self._database = self._token = ""
-        self._port = 0
+        self._database = ""
 
     def version(self) -> str:
         ask = "from importlib.metadata import version; print(version('apache-airflow'))"
@@ -58,29 +56,21 @@ class Airflow(Scheduler):
     def query(self, sql: str) -> list[Any]:
         return self.bench.postgres.query(sql, self._database)
 
-    def stop(self) -> None:
-        super().stop()
-        self._token = ""
-
     def serve(self, providers: bool = False) -> None:
-        if self._token:
+        if self.token:
             return
         home, password = self._prepare(), secrets.token_hex()
         (home / "simple_auth_manager_passwords.json.generated").write_text(json.dumps({"bench": password}))
         files = dags.resident(self.sizes, with_providers=True)
         dags.write(home / "dags", files)
-        self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self._port)))
+        self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self.port)))
         self.processes.start(self.command("scheduler", "--skip-serve-logs"))
         self.processes.start(self.command("dag-processor"))
         # Where a provider is not installed its file is an import error, and only its row fails.
         seen = "SELECT (SELECT count(*) FROM serialized_dag) + (SELECT count(*) FROM import_error)"
         self.processes.wait(lambda: int(self.query(seen)[0][0]) >= len(files), "the DAGs to load", self.POLL)
-        self.processes.wait(lambda: listening(self._port), "the API server", self.POLL)
-        self._token = self._post("auth/token", {"username": "bench", "password": password})["access_token"]
+        self.sign_in("bench", password)
         self.triggered("one")
-
-    def start_run(self, dag_id: str) -> None:
-        self._post(f"api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
 
     def span(self, dag_id: str) -> float:
         self.serve()
@@ -112,23 +102,14 @@ class Airflow(Scheduler):
         return {"load": time.monotonic() - began}
 
     def _prepare(self) -> Path:
-        home, self._port, self._database = self.new_folder(), free_port(), self.bench.postgres.new_database()
+        home, self.port, self._database = self.new_folder(), free_port(), self.bench.postgres.new_database()
         settings = {
             "DATABASE__SQL_ALCHEMY_CONN": self.bench.postgres.url(self._database, "postgresql+psycopg2"),
-            "API__BASE_URL": f"http://127.0.0.1:{self._port}",
-            "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{self._port}/execution/",
+            "API__BASE_URL": f"http://127.0.0.1:{self.port}",
+            "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{self.port}/execution/",
             "CORE__SIMPLE_AUTH_MANAGER_USERS": "bench:admin",
             "API_AUTH__JWT_SECRET": secrets.token_hex(64),
         }
         self.processes.env |= {"AIRFLOW_HOME": str(home)} | _variables(settings) | self.bench.connections()
         self.processes.run(self.command("db", "migrate"))
         return home
-
-    def _post(self, path: str, body: dict[str, Any]) -> Any:
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        )
-        request = urllib.request.Request(f"http://127.0.0.1:{self._port}/{path}", json.dumps(body).encode(), headers)
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(request, timeout=self.bench.patience) as response:
-            return json.load(response)

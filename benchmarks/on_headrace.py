@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import dags
-from benchmarks.processes import Argv, BenchmarkError
+from benchmarks.processes import Argv, BenchmarkError, free_port
 from benchmarks.system import Figures, Scheduler, expect
 from benchmarks.workbench import PROJECT, Workbench
 from headrace import __version__
-from headrace.model.calls import TriggerRun
 from headrace.scheduler.client import Client
 from headrace.settings import Settings
 
@@ -21,7 +20,7 @@ _SAMPLE_EVERY = 0.5
 
 
 class Headrace(Scheduler):
-    """Single runs go through `headrace run`, and all else through `headrace standalone`."""
+    """Single runs go through `headrace run`, and triggered ones through `headrace standalone`."""
 
     POLL = 0.05
     RUNS = "SELECT state, queued_at, ended_at FROM run WHERE dag_id = '{dag_id}' ORDER BY queued_at"
@@ -67,9 +66,6 @@ class Headrace(Scheduler):
         self._stand_alone(len(files))
         self.triggered("one")
 
-    def start_run(self, dag_id: str) -> None:
-        self.client.trigger(TriggerRun(dag_id))
-
     def span(self, dag_id: str) -> float:
         return self._run(dag_id)
 
@@ -96,11 +92,11 @@ class Headrace(Scheduler):
         return {"big_map": seconds, "big_map_memory": max(memory)}
 
     def load(self) -> Figures:
-        """From the service's start until every DAG is stored. Then, from saving one file until its new version is."""
+        """From the scheduler's start until every DAG is stored. Then, from saving one file until its new version is."""
         files = dags.fillers(self.sizes.files)
         self._move("load", files)
         began = time.monotonic()
-        self._stand_alone(len(files))
+        self._start(len(files), "scheduler")
         loaded = time.monotonic() - began
         dag_id = next(iter(files))
         version = f"SELECT version FROM dag WHERE dag_id = '{dag_id}'"
@@ -134,7 +130,13 @@ class Headrace(Scheduler):
             dags.write(self._home / "dags", files)
 
     def _stand_alone(self, count: int) -> None:
-        self.processes.start(self.command("standalone"))
+        self.port, password = free_port(), self._home / "keys" / "admin-password"
+        self._start(count, "standalone", "--port", str(self.port))
+        self.processes.wait(lambda: password.exists() and password.stat().st_size, "the API server", self.POLL)
+        self.sign_in("admin", password.read_text().strip())
+
+    def _start(self, count: int, *args: str) -> None:
+        self.processes.start(self.command(*args))
         log = self._home / "scheduler.log"
         self.processes.wait(lambda: log.exists() and "Ready, with" in log.read_text(), "the DAGs to load", 0.02)
         for (message,) in self.query("SELECT message FROM load_error"):

@@ -3,17 +3,21 @@
 Each row is the method of its name. It takes one sample, checks that the work was done, and gives its figures.
 """
 
+import json
 import tempfile
 import time
+import urllib.request
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import Argv, BenchmarkError, Processes
+from benchmarks.processes import Argv, BenchmarkError, Processes, listening
 from benchmarks.workbench import Workbench
 
 Figures = dict[str, float]
+#: Built once, since that takes longer than a request.
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def expect(what: str, found: int, wanted: int) -> None:
@@ -80,14 +84,13 @@ class Scheduler(System):
     POLL: float
     #: A query for the state, creation and end of each run of `{dag_id}`, oldest first, in seconds since the epoch.
     RUNS: str
+    #: Of its REST API. The token is empty unless that is up.
+    port = 0
+    token = ""
 
     @abstractmethod
     def serve(self, providers: bool = False) -> None:
         """Have the services up, warm and idle, with the DAGs loaded."""
-
-    @abstractmethod
-    def start_run(self, dag_id: str) -> None:
-        """Trigger a DAG."""
 
     @abstractmethod
     def query(self, sql: str) -> list[Any]:
@@ -100,6 +103,19 @@ class Scheduler(System):
     @abstractmethod
     def from_nothing(self, dag_id: str) -> float:
         """The seconds from an empty home to the end of the commands that run a DAG."""
+
+    def stop(self) -> None:
+        super().stop()
+        self.token = ""
+
+    def sign_in(self, username: str, password: str) -> None:
+        """Get a token, once the API is up."""
+        self.processes.wait(lambda: listening(self.port), "the API server", self.POLL)
+        self.token = self._post("auth/token", {"username": username, "password": password})["access_token"]
+
+    def start_run(self, dag_id: str) -> None:
+        """Trigger a DAG over REST."""
+        self._post(f"api/v2/dags/{dag_id}/dagRuns", {"logical_date": None})
 
     def runs_of(self, dag_id: str) -> list[Any]:
         """The rows of `RUNS`."""
@@ -183,6 +199,14 @@ class Scheduler(System):
     def http(self) -> Figures:
         """A task that makes one HTTP call."""
         return self._provider_task("http", lambda: self.bench.web.calls)
+
+    def _post(self, path: str, body: dict[str, Any]) -> Any:
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}/{path}", json.dumps(body).encode())
+        request.add_header("Content-Type", "application/json")
+        if self.token:
+            request.add_header("Authorization", f"Bearer {self.token}")
+        with _DIRECT.open(request, timeout=self.bench.patience) as response:
+            return json.load(response)
 
     def _provider_task(self, dag_id: str, received: Callable[[], int]) -> Figures:
         self.serve(providers=True)
