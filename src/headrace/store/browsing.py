@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Executable, Select, and_, bindparam, false, func, or_, select
 
 from headrace.model.assets import AssetEvent
 from headrace.model.errors import HeadraceError
@@ -25,7 +25,7 @@ _TESTS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "in": lambda column, values: or_(
         column.in_([it for it in values if it is not None]), column.is_(None) if None in values else false()
     ),
-    "pattern": lambda column, text: column.ilike(f"%{text}%"),
+    "pattern": lambda column, text: or_(*(column.ilike(f"%{choice.strip()}%") for choice in text.split("|")[:100])),
     "gte": operator.ge,
     "gt": operator.gt,
     "lte": operator.le,
@@ -162,7 +162,7 @@ def tally(
     query = select(*columns, func.count()).where(instance.c.run.in_(runs)).group_by(*columns)
     found: dict[tuple[int, str], dict[str | None, int]] = defaultdict(dict)
     rows = connection.execute(query if task_ids is None else query.where(instance.c.task_id.in_(task_ids)))
-    for key, task_id, state, count in rows.all():
+    for key, task_id, state, count in map(tuple, rows.all()):
         found[key, task_id][state] = count
     return found
 
@@ -197,7 +197,7 @@ def pulse(connection: Connection, dag_id: str | None) -> list[Any]:
     """A few rows that change when what is shown of one DAG does, or of them all."""
     dags = select(func.count(), func.count().filter(dag.c.paused), func.max(dag.c.loaded_at), func.max(dag.c.next_tick))
     active = select(run.c.state, func.count(), func.max(run.c.id)).where(_IS_ACTIVE).group_by(run.c.state)
-    queries: list[Select[Any]] = [select(func.max(audit.c.id)), select(func.count(), func.max(load_error.c.at))]
+    queries: list[Executable] = [select(func.max(audit.c.id)), select(func.count(), func.max(load_error.c.at))]
     if dag_id is None:
         queries += [dags, active, select(func.count()).select_from(run)]
     else:

@@ -107,6 +107,15 @@ def link_path(connection: Connection, username: str) -> str:
     return f"/login?link={issue(connection, username, 'link', _LINK_LIFE)}"
 
 
+def use_link(database: Database, secret: str) -> Person | None:
+    """Whose link this is, the first time that it is used. A wrong one never takes the write lock."""
+    with database.reading() as connection:
+        if (person := bearer(connection, "link", secret)) is None:
+            return None
+    with database.writing() as connection:
+        return person if users.delete_tokens(connection, digest=digest(secret)) else None
+
+
 def revoke(connection: Connection, token_id: str, **equal: str) -> None:
     """Delete the API token with this id, among those whose columns have these values."""
     found = [each for each in users.find_tokens(connection, time.time(), kind="api", **equal) if each.id == token_id]

@@ -34,7 +34,7 @@ def edited_variable(key: str, new: str, old: str | None) -> str:
     if old is None or new == shown_variable(key, old):
         return new if old is None else old
     parsed = _parsed(new)
-    return new if (whole := _restored(parsed, _parsed(old))) == parsed else json.dumps(whole, ensure_ascii=False)
+    return new if (whole := restored(parsed, _parsed(old))) == parsed else json.dumps(whole, ensure_ascii=False)
 
 
 def shown_connection(record: ConnectionRecord) -> ConnectionRecord:
@@ -49,7 +49,7 @@ def edited_connection(old: ConnectionRecord, fields: dict[str, Any]) -> Connecti
     if extra := fields.get("extra"):
         if not isinstance(parsed := _parsed(extra), dict):
             raise HeadraceError(f'the extra of connection "{old.conn_id}" must be a JSON object')
-        fields["extra"] = json.dumps(_restored(parsed, _parsed(old.extra or "")), ensure_ascii=False)
+        fields["extra"] = json.dumps(restored(parsed, _parsed(old.extra or "")), ensure_ascii=False)
     return replace(old, **fields)
 
 
@@ -66,11 +66,12 @@ def _wordless(value: Any, name: str | None = None) -> Any:
     return {key: _wordless(item, key) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-def _restored(new: Any, old: Any) -> Any:
+def restored(new: Any, old: Any) -> Any:
+    """An edit of a masked JSON value, with the old secrets wherever it still has the mask."""
     if isinstance(new, dict) and isinstance(old, dict):
-        return {key: _restored(item, old[key]) if key in old else item for key, item in new.items()}
+        return {key: restored(item, old[key]) if key in old else item for key, item in new.items()}
     if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
-        return list(map(_restored, new, old))
+        return list(map(restored, new, old))
     if new == HIDDEN:
         return old
     if isinstance(new, list) and f'"{HIDDEN}"' in json.dumps(new):

@@ -62,9 +62,9 @@ def search(path: Path, text: str, start: int) -> tuple[list[tuple[int, str]], in
     needle, stop = text.encode().lower(), start + _SEARCHED_AT_ONCE
     found: list[tuple[int, str]] = []
     while start < stop:
-        data, size = _read(path, start, _BLOCK + len(needle) - 1)
+        data, size = _read(path, start, _BLOCK + len(needle) + _AROUND_A_MATCH)
         lowered, position = data.lower(), 0
-        while (at := lowered.find(needle, position)) >= 0:
+        while 0 <= (at := lowered.find(needle, position)) < _BLOCK:
             left, right = max(at - _AROUND_A_MATCH, 0), at + len(needle) + _AROUND_A_MATCH
             begin = data.rfind(b"\n", left, at) + 1 or left
             position = data.find(b"\n", at, right) + 1 or right

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import Depends
@@ -24,11 +25,21 @@ from headrace.web.site import Outline, Site
 class Visit:
     """Who is asking, and the means to answer."""
 
-    def __init__(self, request: Request, client: Client) -> None:
-        self.request, self.client, self.db = request, client, client.connection
+    def __init__(self, request: Request, stack: ExitStack) -> None:
+        self.request, self._stack = request, stack
         self.site: Site = request.app.state.site
         self.person: Person = request.state.person
         self.is_v1 = refusals.is_v1(request)
+
+    @cached_property
+    def client(self) -> Client:
+        """Taken only once the route runs, so that requests which wait for a thread hold no connection."""
+        return self._stack.enter_context(self.site.client())
+
+    @property
+    def db(self) -> Connection:
+        """A connection for queries."""
+        return self.client.connection
 
     def dag(self, dag_id: str) -> tuple[browsing.Standing, Outline]:
         """A DAG at its current version."""
@@ -86,8 +97,8 @@ def within(run: RunRecord) -> list[browsing.Condition]:
 
 def _needing(role: Role) -> Any:
     def visit(request: Request) -> Iterator[Visit]:
-        with request.app.state.site.client() as client:
-            made = Visit(request, client)
+        with ExitStack() as stack:
+            made = Visit(request, stack)
             made.needs(role)
             yield made
 

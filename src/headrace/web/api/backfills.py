@@ -41,7 +41,8 @@ class NewBackfill(Strict):
 
     def arguments(self) -> tuple[StartBackfill, float, float]:
         """As `actions` takes it."""
-        how = (self.max_active_runs, self.run_backwards, self.reprocess_behavior or "none")
+        again: Reprocess = self.reprocess_behavior or "none"
+        how = (self.max_active_runs, self.run_backwards, again)
         command = StartBackfill(self.dag_id, (), *how, actions.as_json(self.dag_run_conf))
         return command, self.from_date.timestamp(), self.to_date.timestamp()
 

@@ -228,9 +228,9 @@ def clear_task_instances(visit: AsUser, dag_id: str, body: Clearing) -> Response
         raise HeadraceError("give either dag_run_id or dates, not both")
     else:
         found = actions.neighbours(visit, visit.run(dag_id, body.dag_run_id), body.include_past, body.include_future)
-    keys = body.task_ids and [(it, ()) if isinstance(it, str) else (it[0], index_of(it[1])) for it in body.task_ids]
+    keys = [(it, ()) if isinstance(it, str) else (it[0], index_of(it[1])) for it in body.task_ids or ()]
     reach = actions.clearing(body.include_upstream, body.include_downstream, body.only_failed, body.only_running)
-    chosen = actions.preview(visit, found, keys or None, reach)  # type: ignore[arg-type]
+    chosen = actions.preview(visit, found, keys or None, reach)
     if not body.dry_run:
         actions.clear(visit, chosen)
         _write_on(visit, chosen, body.note)

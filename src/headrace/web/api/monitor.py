@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from headrace import __version__
+from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso
 from headrace.model.states import FINISHED, RunState, TaskState
 from headrace.scheduler import health
@@ -67,7 +68,7 @@ def get_health(request: Request) -> Response:
         with site.client() as client:
             browsing.standings(client.connection, "")
         database = "healthy"
-    except DBAPIError:
+    except (DBAPIError, HeadraceError):
         database = "unhealthy"
     works = _scheduler_works(site)
     # The scheduler holds a lock while it lives, so there is no heartbeat older than now.

@@ -184,8 +184,12 @@ def _run(visit: Visit, it: RunRecord) -> Row:
     }
     if visit.is_v1:
         kind = "dataset_triggered" if it.run_type is RunType.ASSET_TRIGGERED else it.run_type
-        return shared | {"run_type": kind, "execution_date": execution_date(it), "external_trigger": kind == "manual"}
-    user = by.removeprefix(BY_USER) if (by := it.triggered_by or "").startswith(BY_USER) else None
+        return shared | {
+            "run_type": kind,
+            "execution_date": execution_date(it),
+            "external_trigger": it.run_type is RunType.MANUAL,
+        }
+    user = cause.removeprefix(BY_USER) if (cause := it.triggered_by or "").startswith(BY_USER) else None
     return shared | {
         "dag_display_name": visit.outline(it).name,
         "run_after": iso_or_none(it.run_after),

@@ -12,7 +12,6 @@ from starlette.responses import Response
 from headrace.model.calls import TriggerRun
 from headrace.model.commands import Reprocess, StartBackfill
 from headrace.model.errors import HeadraceError
-from headrace.model.moments import parse_moment
 from headrace.model.spec import ParamSpec
 from headrace.model.states import FINISHED, RunState, TaskState
 from headrace.scheduler import catalog, forecast
@@ -22,10 +21,10 @@ from headrace.store import dags
 from headrace.store.rows import index_of
 from headrace.web import actions
 from headrace.web.accounts import digest
-from headrace.web.masking import masked
+from headrace.web.masking import masked, restored
 from headrace.web.pages import fields
 from headrace.web.pages.dag import heading
-from headrace.web.rendering import dag_link, go_to, page, zone_of
+from headrace.web.rendering import dag_link, go_to, page
 from headrace.web.visits import AsUser, Visit
 
 router = APIRouter(prefix="/dags/{dag_id}")
@@ -83,7 +82,7 @@ def trigger(visit: AsUser, dag_id: str) -> Response:
     request, controls = visit.request, _controls(visit, dag_id)
     try:
         conf = _parameters(request, controls) | fields.json_object(request, "conf")
-        date = parse_moment(typed, zone_of(request)) if (typed := fields.text(request, "date").strip()) else None
+        date = fields.moment(request, "date") if fields.text(request, "date").strip() else None
         call = TriggerRun(dag_id, fields.text(request, "run_id").strip() or None, date, actions.as_json(conf))
         run = actions.trigger(visit, call, fields.text(request, "note"))
         if fields.text(request, "unpause"):
@@ -104,7 +103,7 @@ def backfill(visit: AsUser, dag_id: str) -> Response:
     """Show what a backfill would do, and start it once exactly that has been seen."""
     request = visit.request
     try:
-        since, until = (parse_moment(fields.text(request, name), zone_of(request)) for name in ("since", "until"))
+        since, until = fields.moment(request, "since"), fields.moment(request, "until")
         again = next((it for it in get_args(Reprocess) if it == fields.text(request, "reprocess")), "none")
         how = (fields.number(request, "max_active_runs", 1), bool(fields.text(request, "backwards")), again)
         command = StartBackfill(dag_id, (), *how, actions.as_json(fields.json_object(request, "conf")))  # type: ignore[arg-type]
@@ -214,11 +213,10 @@ def _control(name: str, param: ParamSpec) -> Control:
 
 
 def _parameters(request: Request, controls: Sequence[Control]) -> dict[str, Any]:
+    def value(control: Control, text: str) -> Any:
+        if control.kind in ("text", "secret"):
+            return text
+        return restored(fields.parsed(text or "null", f'parameter "{control.name}"'), control.param.default)
+
     typed = [(each, fields.text(request, f"param.{each.name}")) for each in controls]
-    return {
-        each.name: text
-        if each.kind in ("text", "secret")
-        else fields.parsed(text or "null", f'parameter "{each.name}"')
-        for each, text in typed
-        if text != each.initial
-    }
+    return {each.name: value(each, text) for each, text in typed if text != each.initial}

@@ -7,6 +7,9 @@ from fastapi import Query
 from starlette.requests import Request
 
 from headrace.model.errors import HeadraceError
+from headrace.model.moments import parse_moment
+from headrace.web.api.inputs import EARLIEST, LATEST, YEARS
+from headrace.web.rendering import zone_of
 
 #: A copy of a task, as `store.rows.map_path` writes it.
 MapPath = Annotated[str, Query(pattern=r"^([0-9]{1,9}(\.[0-9]{1,9})*)?$")]
@@ -26,6 +29,13 @@ def number(request: Request, name: str, least: int, most: int = 2**31 - 1) -> in
     if len(typed) > 12 or not typed.removeprefix("-").isdecimal() or not least <= int(typed) <= most:
         raise HeadraceError(f'{name} must be a whole number from {least} to {most}, not "{typed}"')
     return int(typed)
+
+
+def moment(request: Request, name: str) -> float:
+    """A date, in the user's zone unless it has an offset."""
+    if not EARLIEST <= (found := parse_moment(text(request, name), zone_of(request))) < LATEST:
+        raise HeadraceError(YEARS)
+    return found
 
 
 def parsed(typed: str, subject: str, kind: Any = Any) -> Any:

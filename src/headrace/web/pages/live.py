@@ -1,4 +1,4 @@
-"""Server-sent events. They read the database and the logs, so an open page asks nothing of the scheduler."""
+"""Server-sent events. They read the database and the logs, and ask nothing of the scheduler."""
 
 import asyncio
 import time

@@ -29,10 +29,7 @@ def login_form(request: Request, link: str | None = None, next: str = "/") -> Re
     """The login, or the use of a one-time link."""
     if link is None:
         return page(request, "login.html", next=next)
-    with request.app.state.site.database.writing() as connection:
-        person = accounts.bearer(connection, "link", link)
-        is_first_use = person and users.delete_tokens(connection, digest=accounts.digest(link))
-    if person and is_first_use:
+    if person := accounts.use_link(request.app.state.site.database, link):
         return _signed_in(request, person.username, next)
     return _refused(request, next, "This link has been used, or has expired. For another, run: headrace users link")
 

@@ -14,7 +14,7 @@ function withDagre(boxes, frames, edges) {
   // Numbers name the nodes, since a task may be called "constructor".
   const names = new Map([...boxes, ...frames].map((each, position) => [each, `n${position}`]));
   const graph = new dagre.graphlib.Graph({ compound: true });
-  graph.setGraph({ rankdir: "LR", ranksep: frames.length ? ACROSS / 2 : ACROSS, nodesep: frames.length ? 2 * DOWN : DOWN });
+  graph.setGraph({ rankdir: "LR", ranksep: frames.length ? 0.7 * ACROSS : ACROSS, nodesep: frames.length ? 2 * DOWN : DOWN });
   for (const [each, name] of names) graph.setNode(name, each);
   for (const [each, name] of names) if (each.parent) graph.setParent(name, names.get(each.parent));
   for (const edge of edges) {

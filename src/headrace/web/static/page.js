@@ -8,6 +8,10 @@ export function listen(address, heard) {
     const wanted = !document.hidden && address();
     source = wanted ? new EventSource(wanted) : null;
     source?.addEventListener("message", (event) => heard(JSON.parse(event.data)));
+    // A stream that is refused is not tried again. If that is because the session has ended, go to the login.
+    source?.addEventListener("error", async ({ target }) => {
+      if (target.readyState === EventSource.CLOSED && (await fetch(location.href)).redirected) location.reload();
+    });
   };
   document.addEventListener("visibilitychange", update);
   update();

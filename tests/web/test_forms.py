@@ -1,0 +1,67 @@
+"""The pages' forms, sent as a browser without scripts sends them."""
+
+import re
+
+import pytest
+
+from tests.web.serving import PASSWORD
+
+
+def confirm(caller, path):
+    return caller.submit(path, seen=re.search(r'name="seen" value="(\w+)"', caller.get(path).text)[1])
+
+
+def test_marking_a_task_frees_what_follows_and_a_run_can_be_marked(web, op):
+    run = web.finished("broken-marked")
+    assert confirm(op, f"/dags/sales/repair?run={run}&task=load&do=success").status_code == 303
+    web.wait_for_run("sales", run, "success")
+    assert web.states("sales", run)["report"] == "success"
+    assert confirm(op, f"/dags/sales/repair?run={run}&do=failed").status_code == 303
+    assert web.run("sales", run).state == "failed"
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        ({"date": "0001-01-01"}, "year must be from 1000"),
+        ({"date": "03/04/2024"}, "could be more than one date"),
+        ({"conf": "{“a”: 1}"}, "straight double quotes"),
+        ({"conf": "[1]"}, "Expected `object`"),
+        ({"run_id": "scheduled__x"}, "kept for the scheduler"),
+    ],
+)
+def test_a_bad_trigger_comes_back_with_what_was_typed(op, form, words):
+    reply = op.submit("/dags/dormant/trigger", **form)
+    assert reply.status_code == 400 and words in reply.text and all(typed in reply.text for typed in form.values())
+
+
+def test_text_pasted_from_windows_is_stored_clean(web, op):
+    op.submit("/variables", name="查询", value="select 1\r\nfrom 表")
+    assert op.json("/api/v2/variables/查询")["value"] == "select 1\nfrom 表"
+    op.submit("/dags/dashboard/trigger", run_id=" pasted ", conf='\ufeff{\r\n"城市": "北京"\r\n}\r\n')
+    assert op.json("/api/v2/dags/dashboard/dagRuns/pasted")["conf"] == {"城市": "北京"}
+
+
+def test_pools_and_connections_are_set_and_deleted(op):
+    op.submit("/pools", name="a/b", slots="2", include_deferred="true")
+    op.submit("/connections", name="a/b", conn_type="http", port="81", password="p")
+    assert op.json("/api/v2/pools/a/b")["slots"] == 2 and op.json("/api/v2/connections/a/b")["port"] == 81
+    assert op.submit("/pools", name="a/b", slots="many").status_code == 400
+    for kind in ("pools", "connections"):
+        assert [op.submit(f"/{kind}/delete", name="a/b").status_code for _ in range(2)] == [303, 404]
+
+
+def test_a_user_keeps_tokens_that_only_they_can_revoke(web, op):
+    admin = web.caller("Admin")
+    admin.submit("/users", username="newcomer", password=PASSWORD, role="Viewer")
+    mine = web.caller("newcomer")
+    page = mine.submit("/account/tokens", name="script").text
+    header = {"Authorization": "Bearer " + re.search(r'id="secret">(.+?)<', page)[1]}
+    token_id = re.search(r"<code>(\w+)</code><td>script", page)[1]
+    assert op.submit("/account/tokens/revoke", id=token_id).status_code == 404
+    assert mine.get("/api/v2/dags", headers=header).status_code == 200
+    mine.submit("/account/tokens/revoke", id=token_id)
+    assert mine.get("/api/v2/dags", headers=header).status_code == 401
+    assert mine.submit("/account/password", old="wrong", new="whatever it is").status_code == 400
+    admin.submit("/users/delete", username="newcomer")
+    assert mine.get("/").status_code == 303
