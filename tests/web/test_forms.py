@@ -23,7 +23,7 @@ def test_marking_a_task_frees_what_follows_and_a_run_can_be_marked(web, op):
 @pytest.mark.parametrize(
     ("form", "words"),
     [
-        ({"date": "0001-01-01"}, "year must be from 1000"),
+        ({"date": "0001-01-01"}, "is not a date"),
         ({"date": "03/04/2024"}, "could be more than one date"),
         ({"conf": "{“a”: 1}"}, "straight double quotes"),
         ({"conf": "[1]"}, "Expected `object`"),

@@ -221,6 +221,7 @@ def test_ids_logs_docs_and_notes_stay_text(web, op):
         assert reply.status_code == (404 if path.endswith("=x") else 200), path
         assert "<img src=x" not in reply.text and 'href="javascript' not in reply.text, path
         assert "script-src 'self';" in reply.headers["content-security-policy"]
+    assert "<img src=x" not in op.get("/").text
     assert "你好" in op.get("/dags/sales/log/download", params={"run": run, "task": "extract"}).text
     for query in (
         {"task": "../../../headrace.db"},

@@ -13,6 +13,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.records import Index, InstanceRecord, RunRecord
 from headrace.model.schedules import Tick
 from headrace.model.states import ACTIVE_RUNS, FINISHED
+from headrace.store.prepared import Prepared
 from headrace.store.rows import instance_of, map_path, run_of
 from headrace.store.tables import asset_event, audit, dag, dag_version, delivery, instance, load_error, rendered, run
 
@@ -50,6 +51,15 @@ _OWN_FIELDS: Mapping[str, Fields] = {
 }
 _IS_ACTIVE = run.c.state.in_([state.value for state in ACTIVE_RUNS])
 _RECENT = select(run).where(run.c.dag_id == bindparam("id")).order_by(run.c.date.desc()).limit(bindparam("most"))
+_STRIP = Prepared(
+    lambda _: (
+        select(*run.c["run_id", "state", "started_at", "queued_at"])
+        .where(run.c.dag_id == bindparam("id"))
+        .order_by(run.c.date.desc())
+        .suffix_with("LIMIT 14")
+    ),
+    "id",
+)
 _TICK = json.Decoder(Tick)
 
 
@@ -104,6 +114,12 @@ def latest_states(connection: Connection) -> dict[str, str | None]:
 def recent_runs(connection: Connection, dag_id: str, most: int) -> list[RunRecord]:
     """A DAG's latest runs, oldest first."""
     return [run_of(row) for row in reversed(connection.execute(_RECENT, {"id": dag_id, "most": most}).all())]
+
+
+def strip(connection: Connection, dag_id: str) -> list[tuple[str, str, float]]:
+    """The id, state and start of a DAG's last few runs, oldest first. A list of DAGs asks this of each."""
+    rows = _STRIP.run(connection, dag_id).fetchall()
+    return [(run_id, state, started or queued) for run_id, state, started, queued in reversed(rows)]
 
 
 def page_of_runs(connection: Connection, where: Iterable[Condition], paging: Paging) -> tuple[list[RunRecord], int]:

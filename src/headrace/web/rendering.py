@@ -1,13 +1,14 @@
 """Templates, and the words and addresses that they use. Everything that they are given is escaped."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
+from html import escape
 from inspect import cleandoc
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, unquote
 
 from jinja2 import Environment, PackageLoader, pass_context
 from jinja2.runtime import Context
@@ -56,13 +57,13 @@ def zone_of(request: Request) -> str:
 
 def link(path: str, /, **query: object) -> str:
     """An address. Parts of the query that are None or empty are left out."""
-    kept = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(kept)}" if kept else path
+    kept = [f"{_quoted(name)}={_quoted(str(value))}" for name, value in query.items() if value not in (None, "")]
+    return f"{path}?{'&'.join(kept)}" if kept else path
 
 
 def dag_link(dag_id: str, tab: str = "", /, **query: object) -> str:
     """The address of one of a DAG's pages. Run and task ids go in the query, where any text is safe."""
-    return link(f"/dags/{quote(dag_id, safe='')}/{tab}".removesuffix("/"), **query)
+    return link(f"/dags/{_quoted(dag_id)}/{tab}".removesuffix("/"), **query)
 
 
 def task_link(run: RunRecord, record: InstanceRecord, tab: str = "task", /, **query: object) -> str:
@@ -72,7 +73,40 @@ def task_link(run: RunRecord, record: InstanceRecord, tab: str = "task", /, **qu
 
 def overall(counts: Mapping[str | None, int]) -> str:
     """The state that stands for several."""
-    return next(state for state in _URGENCY if state in counts) or "none"
+    return min(counts, key=_URGENCY.index) or "none"
+
+
+def _run_cells(dag_id: str, runs: Iterable[tuple[str, str, float]]) -> Markup:
+    """A cell for each run. Pages have hundreds of cells, which take several times as long to make in a template."""
+    address = dag_link(dag_id, "run")
+    return Markup(
+        "".join([_cell(f"{address}?run={_quoted(name)}", state, f"{name}: {state}") for name, state, _ in runs])
+    )
+
+
+def _task_cells(
+    runs: Iterable[tuple[int, str]], task_id: str, tally: Mapping[tuple[int, str], Mapping[str | None, int]]
+) -> Markup:
+    """One task's row of the grid, given each run's key and the address of its tasks."""
+    states = [(address, (counts := tally.get((key, task_id))) and overall(counts)) for key, address in runs]
+    name = _quoted(task_id)
+    return Markup(
+        "".join(
+            [
+                f"<td>{_cell(f'{address}&task={name}', it, it)}" if isinstance(it, str) else "<td>"
+                for address, it in states
+            ]
+        )
+    )
+
+
+def _cell(address: str, state: str, title: str) -> str:
+    return f'<a class="cell s-{state}" tabindex="-1" href="{escape(address)}" title="{escape(title)}"></a>'
+
+
+@lru_cache(4096)
+def _quoted(text: str) -> str:
+    return quote(text, safe="")
 
 
 def took(seconds: float | None) -> str:
@@ -119,6 +153,7 @@ _TEMPLATES = Environment(
     loader=PackageLoader("headrace.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
 _TEMPLATES.globals.update(link=link, dag_link=dag_link, task_link=task_link, here=_here, instance_name=instance_name)
+_TEMPLATES.globals.update(run_cells=_run_cells, task_cells=_task_cells)
 _TEMPLATES.filters.update(
     when=_when,
     took=took,

@@ -18,16 +18,13 @@ LARGEST = 2**31 - 1
 LONGEST_PAGE = 1000
 #: In a path, this stands for every DAG or every run.
 ANY = "~"
-#: Beyond these, a date's interval or its time in another zone could fall outside what `datetime` holds.
-EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9000))
-YEARS = "the year must be from 1000 to 8999"
 
 
 def _usable(moment: datetime) -> datetime:
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    if not EARLIEST <= moment.timestamp() < LATEST:
-        raise ValueError(YEARS)
-    return moment
+    # Beyond these, a date's interval, or its time in another zone, could fall outside what `datetime` holds.
+    if not 1000 <= moment.year <= 9000:
+        raise ValueError("the year must be from 1000 to 9000")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 Moment = Annotated[datetime, AfterValidator(_usable)]

@@ -8,7 +8,6 @@ from starlette.requests import Request
 
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import parse_moment
-from headrace.web.api.inputs import EARLIEST, LATEST, YEARS
 from headrace.web.rendering import zone_of
 
 #: A copy of a task, as `store.rows.map_path` writes it.
@@ -33,9 +32,7 @@ def number(request: Request, name: str, least: int, most: int = 2**31 - 1) -> in
 
 def moment(request: Request, name: str) -> float:
     """A date, in the user's zone unless it has an offset."""
-    if not EARLIEST <= (found := parse_moment(text(request, name), zone_of(request))) < LATEST:
-        raise HeadraceError(YEARS)
-    return found
+    return parse_moment(text(request, name), zone_of(request))
 
 
 def parsed(typed: str, subject: str, kind: Any = Any) -> Any:

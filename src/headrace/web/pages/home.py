@@ -18,7 +18,6 @@ from headrace.web.visits import AsUser, AsViewer
 
 router = APIRouter()
 _DAGS_SHOWN = 50
-_RUNS_SHOWN = 14
 _HEADLINES = 4
 
 
@@ -57,7 +56,7 @@ def home(
     return page(
         visit.request,
         "home.html",
-        rows=[(dag, outline, browsing.recent_runs(visit.db, dag.dag_id, _RUNS_SHOWN)) for dag, outline in shown],
+        rows=[(dag, outline, browsing.strip(visit.db, dag.dag_id)) for dag, outline in shown],
         paging=(number, _DAGS_SHOWN, len(found)),
         failing=(len(failing), [run for it in failing[:_HEADLINES] for run in browsing.recent_runs(visit.db, it, 1)]),
         running=(running_count, running[:_HEADLINES]),
