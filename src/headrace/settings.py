@@ -54,7 +54,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     smtp_user: str = ""
     smtp_password: str = ""
     smtp_mail_from: str = ""
-    #: The dotted path of a provider's secrets backend, which is asked before the environment, and its arguments as JSON.
+    #: The dotted path of a provider's secrets backend, asked before the environment, and its arguments as JSON.
     secrets_backend: str = ""
     secrets_backend_kwargs: str = "{}"
 

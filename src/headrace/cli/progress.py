@@ -1,5 +1,6 @@
 """How a run is going: a live table on a terminal, and plain lines anywhere else."""
 
+import heapq
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -133,7 +134,7 @@ class LiveTable(Lines):
             return 0 if states - FINISHED - {None} or TaskState.FAILED in states else 1 if None not in states else 2
 
         order = list(self._touched | dict.fromkeys(self._counts))
-        shown = set(sorted(order[::-1], key=urgency)[: max(self._live.console.height - 4, 1)])
+        shown = set(heapq.nsmallest(max(self._live.console.height - 4, 1), reversed(order), key=urgency))
         table = Table(box=None, show_header=False, padding=(0, 2, 0, 0))
         for task in (task for task in order if task in shown):
             counts = +self._counts[task]
