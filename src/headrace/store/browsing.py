@@ -3,6 +3,7 @@
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import json
@@ -51,6 +52,9 @@ _OWN_FIELDS: Mapping[str, Fields] = {
 }
 _IS_ACTIVE = run.c.state.in_([state.value for state in ACTIVE_RUNS])
 _RECENT = select(run).where(run.c.dag_id == bindparam("id")).order_by(run.c.date.desc()).limit(bindparam("most"))
+_DAGS = select(*dag.c["dag_id", "version", "in_folder", "paused", "loaded_at", "next_tick"])
+_STANDINGS = Prepared(lambda _: _DAGS.order_by(dag.c.dag_id))
+_STANDING = Prepared(lambda _: _DAGS.where(dag.c.dag_id == bindparam("id")), "id")
 _STRIP = Prepared(
     lambda _: (
         select(*run.c["run_id", "state", "started_at", "queued_at"])
@@ -89,10 +93,11 @@ class Standing(NamedTuple):
 
 def standings(connection: Connection, dag_id: str | None = None) -> list[Standing]:
     """Every DAG, or the one of this id, in order of id, without the cost of reading its spec."""
-    query = select(*dag.c["dag_id", "version", "in_folder", "paused", "loaded_at", "next_tick"]).order_by(dag.c.dag_id)
-    return list(
-        map(Standing._make, connection.execute(query if dag_id is None else query.filter_by(dag_id=dag_id)).all())
-    )
+    cursor = _STANDINGS.run(connection) if dag_id is None else _STANDING.run(connection, dag_id)
+    return [
+        Standing(name, version, bool(known), bool(paused), at, tick)
+        for name, version, known, paused, at, tick in cursor.fetchall()
+    ]
 
 
 def source_of(connection: Connection, dag_id: str, version: str) -> str:
@@ -211,21 +216,25 @@ def rendered_fields(connection: Connection, key: int, task_id: str, index: Index
 
 def pulse(connection: Connection, dag_id: str | None) -> list[Any]:
     """A few rows that change when what is shown of one DAG does, or of them all."""
+    return [sorted(map(repr, connection.execute(query, {"id": dag_id}))) for query in _pulse(dag_id is None)]
+
+
+@cache
+def _pulse(is_of_all: bool) -> list[Executable]:
     dags = select(func.count(), func.count().filter(dag.c.paused), func.max(dag.c.loaded_at), func.max(dag.c.next_tick))
     active = select(run.c.state, func.count(), func.max(run.c.id)).where(_IS_ACTIVE).group_by(run.c.state)
-    queries: list[Executable] = [select(func.max(audit.c.id)), select(func.count(), func.max(load_error.c.at))]
-    if dag_id is None:
-        queries += [dags, active, select(func.count()).select_from(run)]
-    else:
-        its = run.c.dag_id == dag_id
-        tasks = select(instance.c.state, func.count(), func.sum(instance.c.try_number)).group_by(instance.c.state)
-        queries += [
-            dags.where(dag.c.dag_id == dag_id),
-            active.where(its),
-            select(func.count(), func.max(run.c.ended_at)).where(its),
-            tasks.where(instance.c.run.in_(select(run.c.id).where(its, _IS_ACTIVE))),
-        ]
-    return [sorted(map(repr, connection.execute(query))) for query in queries]
+    others = select(func.count(), func.max(load_error.c.at), select(func.max(audit.c.id)).scalar_subquery())
+    if is_of_all:
+        return [others, dags, active, select(func.count()).select_from(run)]
+    its = run.c.dag_id == bindparam("id")
+    tasks = select(instance.c.state, func.count(), func.sum(instance.c.try_number)).group_by(instance.c.state)
+    return [
+        others,
+        dags.where(dag.c.dag_id == bindparam("id")),
+        active.where(its),
+        select(func.count(), func.max(run.c.ended_at)).where(its),
+        tasks.where(instance.c.run.in_(select(run.c.id).where(its, _IS_ACTIVE))),
+    ]
 
 
 def _conditions(fields: Fields, where: Iterable[Condition]) -> list[ColumnElement[bool]]:

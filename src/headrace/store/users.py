@@ -2,10 +2,24 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, or_, select
+from sqlalchemy import Connection, bindparam, delete, insert, or_, select
 
 from headrace.store.database import upsert
+from headrace.store.prepared import Prepared
 from headrace.store.tables import account, token
+
+_IS_LIVE = or_(token.c.expires_at.is_(None), token.c.expires_at > bindparam("now"))
+_HOLDER = Prepared(
+    lambda _: select(account.c.username, account.c.role).where(
+        token.c.digest == bindparam("digest"),
+        token.c.kind == bindparam("kind"),
+        _IS_LIVE,
+        account.c.username == token.c.username,
+    ),
+    "digest",
+    "kind",
+    "now",
+)
 
 
 class Account(NamedTuple):
@@ -61,8 +75,13 @@ def add_token(connection: Connection, record: Token) -> None:
 
 def find_tokens(connection: Connection, now: float, **equal: str) -> list[Token]:
     """The tokens that have not expired and whose columns have these values, oldest first."""
-    query = select(token).filter_by(**equal).where(or_(token.c.expires_at.is_(None), token.c.expires_at > now))
-    return [Token(*row) for row in connection.execute(query.order_by(token.c.created_at))]
+    query = select(token).filter_by(**equal).where(_IS_LIVE)
+    return [Token(*row) for row in connection.execute(query.order_by(token.c.created_at), {"now": now})]
+
+
+def holder(connection: Connection, digest: str, kind: str, now: float) -> tuple[str, str] | None:
+    """The name and role of the user whose token this is, unless it has expired. Every request asks this."""
+    return next(((row[0], row[1]) for row in _HOLDER.run(connection, digest, kind, now).fetchall()), None)
 
 
 def delete_tokens(connection: Connection, **equal: str) -> int:

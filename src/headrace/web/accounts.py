@@ -126,10 +126,8 @@ def revoke(connection: Connection, token_id: str, **equal: str) -> None:
 
 def bearer(connection: Connection, kind: Kind, secret: str) -> Person | None:
     """Whose token this is."""
-    for token in users.find_tokens(connection, time.time(), digest=digest(secret), kind=kind):
-        for account in users.find_accounts(connection, token.username):
-            return Person(account.username, Role(account.role))
-    return None
+    found = users.holder(connection, digest(secret), kind, time.time())
+    return found and Person(found[0], Role(found[1]))
 
 
 def digest(secret: str) -> str:

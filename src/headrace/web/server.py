@@ -20,8 +20,8 @@ def application(site: Site) -> FastAPI:
     # FastAPI's own documentation pages load from a CDN.
     app = FastAPI(title="Headrace", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.site = site
-    api.add_to(app)
     pages.add_to(app)
+    api.add_to(app)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in refusals.HANDLED:
         app.add_exception_handler(kind, refusals.answer)

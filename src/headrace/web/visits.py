@@ -1,7 +1,7 @@
 """One request by someone who has signed in. A route names the least role that may use it as its parameter's type."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from typing import Annotated, Any
@@ -96,7 +96,8 @@ def within(run: RunRecord) -> list[browsing.Condition]:
 
 
 def _needing(role: Role) -> Any:
-    def visit(request: Request) -> Iterator[Visit]:
+    # It waits for nothing, and being async saves it two trips to a thread.
+    async def visit(request: Request) -> AsyncIterator[Visit]:
         with ExitStack() as stack:
             made = Visit(request, stack)
             made.needs(role)

@@ -66,7 +66,7 @@ def get_health(request: Request) -> Response:
     site: Site = request.app.state.site
     try:
         with site.client() as client:
-            browsing.standings(client.connection, "")
+            browsing.error_times(client.connection)
         database = "healthy"
     except (DBAPIError, HeadraceError):
         database = "unhealthy"

@@ -50,7 +50,7 @@ def home(
         if (kept is None or dag.dag_id in kept)
         and (show not in ("active", "paused") or dag.paused == (show == "paused"))
         and (not tag or tag in outline.spec.tags)
-        and all(word in outline.searched for word in words)
+        and (not words or all(word in outline.searched for word in words))
     ]
     shown = found[(number - 1) * _DAGS_SHOWN : number * _DAGS_SHOWN]
     return page(
