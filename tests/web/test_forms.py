@@ -16,6 +16,7 @@ def test_marking_a_task_frees_what_follows_and_a_run_can_be_marked(web, op):
     assert confirm(op, f"/dags/sales/repair?run={run}&task=load&do=success").status_code == 303
     web.wait_for_run("sales", run, "success")
     assert web.states("sales", run)["report"] == "success"
+    assert "No task instance would change" in op.get(f"/dags/sales/repair?run={run}&do=success").text
     assert confirm(op, f"/dags/sales/repair?run={run}&do=failed").status_code == 303
     assert web.run("sales", run).state == "failed"
 

@@ -181,7 +181,7 @@ def _reached(visit: Visit, dag_id: str, it: Repair) -> list[Chosen]:
         raise HeadraceError("a run can be marked as success or failed, not as skipped")
     else:
         unfinished = frozenset({None, *TaskState} - FINISHED)
-        return actions.preview(visit, [run], None, Reach(states=unfinished if it.do == "failed" else None))  # type: ignore[arg-type]
+        return actions.preview(visit, [run], None, Reach(states=unfinished))  # type: ignore[arg-type]
     return actions.preview(visit, actions.neighbours(visit, run, it.past, it.future), keys, reach)
 
 
