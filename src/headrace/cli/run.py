@@ -46,7 +46,8 @@ def run_file(
     as_json: bool = False,
 ) -> int:
     """Run a DAG, show how it goes, and give the exit status."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     # The worker starts first, and warms up while this process imports the rest.
     with closing(LocalExecutor(settings)) as executor:
         from headrace.cli import progress, report
