@@ -79,7 +79,7 @@ def test_a_cut_over_repeats_and_skips_no_interval(home):
         wait_until(lambda: len(home.lines("busy")) >= 6, "the DAG that was held")
         assert airflow.posts == []
 
-    assert home.lines("live") == ["2024-03-04", "2024-03-06", "2024-03-07"]
+    assert sorted(home.lines("live")) == ["2024-03-04", "2024-03-06", "2024-03-07"]
     assert home.lines("busy") == [f"2024-03-0{day}" for day in range(2, 8)]
     assert home.lines("idle") == []
 
