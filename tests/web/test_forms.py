@@ -1,9 +1,11 @@
 """The pages' forms, sent as a browser without scripts sends them."""
 
 import re
+from urllib.parse import quote
 
 import pytest
 
+from tests.driving import wait_until
 from tests.web.serving import PASSWORD
 
 
@@ -66,3 +68,24 @@ def test_a_user_keeps_tokens_that_only_they_can_revoke(web, op):
     assert mine.submit("/account/password", old="wrong", new="whatever it is").status_code == 400
     admin.submit("/users/delete", username="newcomer")
     assert mine.get("/").status_code == 303
+
+
+def test_an_approval_is_answered_once_on_its_page_and_records_who_did(own_web):
+    source = """
+        from airflow.providers.standard.operators.hitl import ApprovalOperator
+        from airflow.sdk import DAG
+
+        with DAG("asks", is_paused_upon_creation=False):
+            ApprovalOperator(task_id="ship", subject="Ship <b>it</b>?")
+    """
+    own_web.home.write(source, "asks.py")
+    user = own_web.caller("User")
+    wait_until(lambda: user.get("/dags/asks").status_code == 200)
+    run = own_web.trigger("asks")
+    where = f"?run={quote(run)}&task=ship"
+    wait_until(lambda: "<h2>Ship &lt;b&gt;it&lt;/b&gt;?</h2>" in user.get(f"/dags/asks/task{where}").text)
+    assert user.submit(f"/dags/asks/answer{where}", option="Perhaps").status_code == 400
+    assert user.submit(f"/dags/asks/answer{where}", option="Approve").status_code == 303
+    own_web.wait_for_run("asks", run, "success")
+    assert own_web.values("asks", run)["ship"]["responded_by_user"]["name"] == "User"
+    assert user.submit(f"/dags/asks/answer{where}", option="Reject").status_code == 409

@@ -13,6 +13,7 @@ from headrace.model.calls import GetXComs
 from headrace.model.moments import iso_or_none
 from headrace.model.records import RETURN_KEY, TAG, InstanceRecord, RunRecord, XComValue, instance_name, map_index
 from headrace.model.states import RunState, TaskState
+from headrace.scheduler.xcom_files import encoded, untagged
 from headrace.settings import Settings
 from headrace.store import runs, xcoms
 
@@ -45,16 +46,8 @@ def conclude(settings: Settings, connection: Connection, begun: RunRecord, as_js
 
 def plain_value(settings: Settings, stored: XComValue) -> Any:
     """An XCom for `msgspec.json.encode`, without its tags: a tuple is a list, a date is its ISO form."""
-    data = stored.data if stored.file is None else settings.path("xcoms", stored.file).read_bytes()
-    return _untagged(json.decode(data)) if TAG.encode() in data else Raw(data)
-
-
-def _untagged(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_untagged(item) for item in value]
-    if isinstance(value, dict):
-        return _untagged(value["value"]) if TAG in value else {key: _untagged(item) for key, item in value.items()}
-    return value
+    data = encoded(settings, stored)
+    return untagged(json.decode(data)) if TAG.encode() in data else Raw(data)
 
 
 def _as_json(record: InstanceRecord, returned: Any) -> dict[str, Any]:

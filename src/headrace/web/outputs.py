@@ -12,6 +12,7 @@ from headrace.model import places
 from headrace.model.calls import XComEntry
 from headrace.model.errors import NotFoundError
 from headrace.model.records import InstanceRecord, RunRecord
+from headrace.scheduler.xcom_files import encoded
 from headrace.settings import Settings
 from headrace.web.masking import masked
 
@@ -94,7 +95,7 @@ def xcom_size(settings: Settings, entry: XComEntry) -> int:
 def xcom_value(settings: Settings, entry: XComEntry) -> Any:
     """An XCom as plain JSON. A tagged value keeps its tag, since rebuilding it would import users' code."""
     try:
-        data = settings.path("xcoms", entry.value.file).read_bytes() if entry.value.file else entry.value.data
+        data = encoded(settings, entry.value)
     except FileNotFoundError:
         raise NotFoundError(f'the file that held XCom "{entry.key}" has been deleted') from None
     return masked(json.decode(data), entry.key)

@@ -1,4 +1,4 @@
-"""The forms that change runs: pause, trigger, backfill, clear, mark and notes."""
+"""The forms that change runs: pause, trigger, backfill, clear, mark, answers and notes."""
 
 import json
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ from starlette.responses import Response
 
 from headrace.model.calls import TriggerRun
 from headrace.model.commands import Reprocess, StartBackfill
-from headrace.model.errors import HeadraceError
+from headrace.model.errors import ConflictError, HeadraceError
+from headrace.model.records import instance_name
 from headrace.model.spec import ParamSpec
 from headrace.model.states import FINISHED, RunState, TaskState
-from headrace.scheduler import catalog, forecast
+from headrace.scheduler import approving, catalog, forecast
 from headrace.scheduler.selecting import Chosen, Reach
 from headrace.sdk.runtime import is_secret_name
 from headrace.store import dags
@@ -147,6 +148,19 @@ def make_repair(visit: AsUser, dag_id: str, repair: Annotated[Repair, Query()]) 
     return go_to(
         dag_link(dag_id, "task" if repair.task else "run", run=repair.run, task=repair.task, index=repair.index)
     )
+
+
+@router.post("/answer")
+def answer(visit: AsUser, dag_id: str, run: str, task: str, index: fields.MapPath = "") -> Response:
+    """Answer the question that an approval task waits on."""
+    request, found = visit.request, visit.run(dag_id, run)
+    asked = {it.position: it for it in approving.open_questions(visit.db, visit.site.settings, found, task)}
+    if (question := asked.get(index_of(index))) is None:
+        raise ConflictError(f'task "{task}" is not waiting for an answer; someone may have given one')
+    chosen = request.state.form.getlist("option")
+    approving.answer(visit.client, question, chosen, fields.json_object(request, "input"), visit.person.username)
+    visit.record("answer", f"{instance_name(task, question.position)}: {', '.join(chosen)}", dag_id, run)
+    return go_to(dag_link(dag_id, "task", run=run, task=task, index=index))
 
 
 @router.post("/note")

@@ -10,10 +10,12 @@ from headrace.engine.why import of_finished
 from headrace.model.calls import GetXComs
 from headrace.model.records import RunRecord, instance_name
 from headrace.model.states import FINISHED
+from headrace.scheduler import approving
 from headrace.store import audit, browsing, dags, xcoms
 from headrace.store.browsing import Paging
 from headrace.store.rows import index_of
 from headrace.web import outputs
+from headrace.web.masking import masked
 from headrace.web.pages import fields, live
 from headrace.web.pages.dag import heading, reasons
 from headrace.web.rendering import page
@@ -76,9 +78,11 @@ def task_page(
     else:
         said, name = reasons(visit, found, task), instance_name(task, record.index)
         why = [reason for subject, reason in said if subject == name or not subject.startswith(f"{task}[")]
+    questions = approving.open_questions(visit.db, settings, found, task) if record.notes.reschedules else []
     return page(
         visit.request,
         "task.html",
+        question=next((masked(it.asked) for it in questions if it.position == record.index), None),
         record=record,
         why=why,
         tries=tries,

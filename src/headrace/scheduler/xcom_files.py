@@ -1,0 +1,20 @@
+"""Reading an XCom outside a task, where rebuilding a tagged value would import users' code."""
+
+from typing import Any
+
+from headrace.model.records import TAG, XComValue
+from headrace.settings import Settings
+
+
+def encoded(settings: Settings, stored: XComValue) -> bytes:
+    """Its JSON, wherever that is kept."""
+    return stored.data if stored.file is None else settings.path("xcoms", stored.file).read_bytes()
+
+
+def untagged(value: Any) -> Any:
+    """Decoded JSON without its tags: a tuple is a list, a date is its ISO form."""
+    if isinstance(value, list):
+        return [untagged(item) for item in value]
+    if isinstance(value, dict):
+        return untagged(value["value"]) if TAG in value else {key: untagged(item) for key, item in value.items()}
+    return value
