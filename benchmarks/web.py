@@ -100,12 +100,12 @@ class _Airflow(Airflow):
         )
         self.query("VACUUM ANALYZE")
         expect("task instances", int(self.query("SELECT count(*) FROM task_instance")[0][0]), count * RUNS * TASKS)
-        self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self._port)))
-        self.processes.wait(lambda: listening(self._port), "the API server", self.POLL)
+        self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self.port)))
+        self.processes.wait(lambda: listening(self.port), "the API server", self.POLL)
         token = self._post("auth/token", {"username": "bench", "password": password})["access_token"]
         session.headers["Authorization"] = f"Bearer {token}"
         every_run = urlencode([("run_ids", f"r{n}") for n in range(RUNS)])
-        return self._port, {
+        return self.port, {
             "list": [("/ui/dags?limit=50&dag_runs_limit=14", _LAST_RUN)],
             "grid": [
                 (f"/ui/grid/structure/{SHOWN}?limit={RUNS}", _LAST_TASK),
