@@ -125,6 +125,18 @@ class FindAssetEvents(Call[list[AssetEvent]], frozen=True):
     asset: AssetKey | None = None
 
 
+class KeepFile(Call[None], frozen=True):
+    """Put a file that lies under the home's `xcoms/` where every machine can fetch it."""
+
+    name: str
+
+
+class FetchFile(Call[bool], frozen=True):
+    """Bring a kept file under the home's `xcoms/`, and say whether there is one."""
+
+    name: str
+
+
 class TriggerRun(Call[RunRecord], frozen=True, omit_defaults=True):
     """Start a run by hand. It is a `ConflictError` if the id is taken, unless `reset` clears that run."""
 
@@ -155,6 +167,8 @@ AnyCall = (
     | FindInstances
     | FindTasks
     | FindAssetEvents
+    | KeepFile
+    | FetchFile
     | TriggerRun
 )
 

@@ -67,6 +67,10 @@ class Desk:
                 return next((tasks_with_groups(each.spec) for each in dags.find_dags(connection, dag_id)), None)
             case calls.FindAssetEvents(run, asset):
                 return assets.find_events(connection, run, asset)
+            case calls.KeepFile():
+                return None
+            case calls.FetchFile():
+                return False
             case _:
                 raise HeadraceError("this works only inside a task that Headrace runs")
 
