@@ -57,6 +57,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     #: The dotted path of a provider's secrets backend, asked before the environment, and its arguments as JSON.
     secrets_backend: str = ""
     secrets_backend_kwargs: str = "{}"
+    #: Where tasks may run, apart from this machine. The first is for the tasks that do not say.
+    executor: tuple[Literal["local", "celery", "kubernetes"], ...] = ("local",)
+    #: Where schedulers and workers reach the API server. Empty means `host` and `port`.
+    api_url: str = ""
+    #: Celery's broker, and its transport's options as JSON.
+    broker_url: str = ""
+    broker_transport_options: str = "{}"
+    #: An fsspec URL for logs and large XComs, and its file system's options as JSON. Empty means the API server's disk.
+    storage_url: str = ""
+    storage_options: str = "{}"
+    #: How long a worker may go unheard. Too low stops tasks in a short outage; too high delays a lost host's retries.
+    worker_lease: Seconds = 60.0
 
     def path(self, *parts: str) -> Path:
         """A place inside the home."""
@@ -66,6 +78,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def dags_path(self) -> Path:
         """The DAG folder."""
         return self.path(os.path.expanduser(self.dags_folder or "dags"))
+
+    @property
+    def lease(self) -> float:
+        """`worker_lease`, or more if a worker would need more to stop its tasks in time."""
+        return max(self.worker_lease, 4 * self.kill_grace)
+
+    @property
+    def api_address(self) -> str:
+        """The API server's URL, without a slash at its end."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return self.api_url.rstrip("/") or f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     @property
     def database(self) -> str:
@@ -82,6 +105,9 @@ def load_settings(**overrides: Any) -> Settings:
         if text := os.environ.get(f"HEADRACE_{name.upper()}"):
             values[name] = text.split() if name == "alert_urls" else text
     values |= {name: value for name, value in overrides.items() if value is not None}
+    if isinstance(names := values.get("executor"), str):
+        # Airflow's spelling, "CeleryExecutor,KubernetesExecutor", is read too.
+        values["executor"] = [name.removesuffix("executor") for name in names.lower().replace(",", " ").split()]
     try:
         return msgspec.convert(values | {"home": str(home)}, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -15,7 +15,7 @@ def test_the_manual_gives_every_setting_and_its_default():
     assert documented.keys() == set(Settings.__struct_fields__)
     for field in msgspec.structs.fields(Settings):
         if not field.required and field.default not in (None, "", ()):
-            assert json.loads(documented[field.name].strip("`")) == field.default, field.name
+            assert json.loads(documented[field.name].strip("`")) == json.loads(json.dumps(field.default)), field.name
 
 
 def test_config_shows_where_values_come_from_and_hides_secrets(home):

@@ -13,7 +13,7 @@ from headrace.settings import Settings, load_settings
 app = typer.Typer(help="The settings in force.", no_args_is_help=True)
 
 #: A setting whose name holds one of these can hold a password.
-_SECRET_WORDS = ("password", "url", "kwargs", "token", "key")
+_SECRET_WORDS = ("password", "url", "kwargs", "options", "token", "key")
 #: Airflow's section and option for each setting that they do not spell as `option` or `section_option`.
 _AIRFLOW_NAMES = {
     ("database", "sql_alchemy_conn"): "database_url",
