@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from headrace.model.errors import HeadraceError
 from headrace.model.groups import check_groups, groups_from
-from headrace.model.spec import DagSpec, GroupSpec, ScopeSpec, TaskSpec
+from headrace.model.spec import EXECUTORS, DagSpec, GroupSpec, ScopeSpec, TaskSpec
 from headrace.model.states import TriggerRule, WeightRule
 
 
@@ -74,6 +74,8 @@ def _draw(rng, dag_id, racy):
             "retry_delay": rng.choice([0.0, 10.0]),
             "pool": rng.choice(["default_pool", "small", "large"]),
             "pool_slots": maybe(0.3, 2, 1),
+            "executor": maybe(0.3, rng.choice(EXECUTORS)),
+            "queue": maybe(0.3, "kubernetes", "default"),
             "priority_weight": rng.randint(-1, 3),
             "weight_rule": rng.choice(list(WeightRule)),
             "max_active_tis_per_dag": maybe(0.2, rng.randint(1, 2)),

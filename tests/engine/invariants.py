@@ -4,7 +4,7 @@ from collections import Counter
 
 from headrace.engine import judging, ledger, rules, waiting
 from headrace.engine.world import standing_of
-from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, TaskState
+from headrace.model.states import ACTIVE_RUNS, DISPATCHED, FINISHED, RunState, TaskState
 
 WAITING = (TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
 
@@ -96,7 +96,9 @@ def _check_it_will_be_woken(world, instance):
     record, run = instance.record, instance.run
     assert (instance.ticket is not None) == (record.state is TaskState.SCHEDULED)
     assert (record.attempt is not None) == (world.attempts.get(record.attempt) is instance)
-    assert record.attempt is not None or record.state not in (TaskState.RUNNING, TaskState.RESTARTING)
+    assert record.attempt is not None or record.state not in (*DISPATCHED, TaskState.RESTARTING)
+    if record.state in DISPATCHED:
+        assert (record.state is TaskState.QUEUED) == bool(record.notes.executor and not record.notes.worker)
     if record.state is TaskState.UP_FOR_RETRY:
         assert _has_timer(instance)
     elif record.state in WAITING:
@@ -120,14 +122,16 @@ def _check_it_will_be_woken(world, instance):
 
 def _check_slots(world, instances):
     used = Counter()
-    limits = {*world.pools.values(), *world.queues.values()}
+    limits = {*world.pools.values(), *world.placement.limits.values()}
     for dag in world.dags.values():
         limits |= {dag.gate, dag.limit, *dag.task_limits.values()}
     for instance in instances:
         record = instance.record
         is_deferred = record.notes.wait is not None and record.notes.wait.resume is not None
         limits.update(limit for limit, _ in instance.task.needs)
-        for limit, slots in instance.task.needs:
+        if record.attempt is not None:
+            used[world.placement.limit(record.notes.executor or "local", instance.task.plan.spec.queue)] += 1
+        for limit, slots in instance.task.needs[1:]:
             if record.attempt is not None or (is_deferred and limit.includes_deferred):
                 used[limit] += slots
     assert {limit: limit.used for limit in limits if limit.used} == used

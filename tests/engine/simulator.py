@@ -144,8 +144,8 @@ class Simulator:
         self.pools = events.PoolsChanged(tuple(PoolRecord(name, n, "", include_deferred) for name, n in slots.items()))
         self.send(self.pools)
 
-    def set_capacity(self, parallelism, queues=None):
-        self.capacity = events.CapacityChanged(parallelism, queues)
+    def set_capacity(self, parallelism, executors=None, **queues):
+        self.capacity = events.CapacityChanged(parallelism, executors, queues)
         self.send(self.capacity)
 
     def pause(self, dag_id, paused=True):
@@ -179,6 +179,9 @@ class Simulator:
     def end(self, attempt, outcome):
         del self.alive[attempt]
         self.send(events.AttemptEnded(attempt, Report(outcome)))
+
+    def claim(self, name, worker="w1"):
+        self.send(events.AttemptClaimed(self.instance(name).attempt, worker))
 
     def finish(self, name, outcome=None, run_id=None):
         """End the one attempt of this instance that is alive."""

@@ -75,20 +75,20 @@ def test_held_slots_are_offered_again_when_the_task_no_longer_wants_them():
     [
         ({"pool": "gpu"}, 'pool "gpu" does not exist; run: headrace pools set gpu 1'),
         ({"pool": "p", "pool_slots": 4}, 'pool "p" has 2 slots and task "t" needs 4; run: headrace pools set p 4'),
-        ({"queue": "far"}, 'no worker serves queue "far"; start one for it, or change the task\'s queue'),
+        ({"queue": "far"}, 'no worker serves queue "far"; run: headrace celery worker -q far'),
     ],
 )
 def test_a_task_that_can_never_start_says_why_and_runs_as_try_1_once_that_is_mended(fields, cause):
     sim = Simulator()
     sim.set_pools(p=2)
-    sim.set_capacity(32, frozenset({"default"}))
+    sim.set_capacity(32, ("celery",), default=9)
     sim.trigger(dag("d", task("t", priority_weight=9, **fields), task("other", pool="p")))
     assert sim.running() == ["other"]
     assert sim.why("d", "r", "t") == cause
     sim.finish("other")
     assert sim.engine.is_stuck
     sim.set_pools(p=4, gpu=1)
-    sim.set_capacity(32, frozenset({"default", "far"}))
+    sim.set_capacity(32, ("celery",), default=9, far=1)
     sim.finish("t")
     assert (sim.run().state, sim.instance("t").try_number) == ("success", 1)
 

@@ -11,6 +11,7 @@ from headrace.model import events
 from headrace.model.outcomes import Failed, Interrupted, Removed, Skipped, Succeeded, Waiting
 from headrace.model.records import SCHEDULER, Resume, TriggerSpec, Wait, Watch
 from headrace.model.schedules import Cron, Custom, Every, Firings, Intervals, Span, Tick, Window
+from headrace.model.spec import EXECUTORS
 from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, RunType, TaskState
 from headrace.store import Committer, Database, Lease, runs
 from tests.engine.building import dag, descendants, random_dag, task
@@ -35,6 +36,7 @@ class Storm(Simulator):
     def __init__(self, seed, order, racy=False, **options):
         self.seed, self.rng, drawn = seed, Random(f"{seed} {order}"), Random(seed)
         super().__init__(self.rng.choice([1, 2, 3, 32]), **options)
+        self.set_executors(self.capacity.parallelism)
         self.sizes, self.prompt = Sizes(seed), False
         self.set_pools(drawn.random() < 0.5, small=2, large=3)
         self.dags = [random_dag(drawn, name, racy) for name in "ab"[: drawn.randint(1, 2)]]
@@ -42,6 +44,10 @@ class Storm(Simulator):
             self.load(spec)
             for day in range(drawn.randint(1, 3 if racy else 2)):
                 self.trigger(spec, f"{spec.dag_id}{day}", logical_date=START - day * DAY)
+
+    def set_executors(self, parallelism):
+        executors = self.rng.choice([None, tuple(self.rng.sample(EXECUTORS, 3))])
+        self.set_capacity(parallelism, executors, default=self.rng.randint(1, 3), kubernetes=1)
 
     def outcome_of(self, order):
         record, run = order.instance, order.run
@@ -84,6 +90,8 @@ class Storm(Simulator):
             self.advance(max(due - self.now, 0))
         elif choice in self.asked:
             self.answer(choice)
+        elif self.alive[choice].executor != "local" and rng.random() < 0.5:
+            self.send(rng.choice([events.AttemptClaimed(choice, "w"), events.AttemptHeldUp(choice, "no node")]))
         else:
             self.end(choice, Interrupted() if rng.random() < 0.05 else self.outcome_of(self.alive[choice]))
         return True
@@ -112,7 +120,7 @@ class Storm(Simulator):
             case 7:
                 names = rng.sample(["small", "large", "default_pool"], 2)
                 self.set_pools(rng.random() < 0.5, **{name: rng.randint(-1, 3) for name in names})
-                self.set_capacity(rng.choice([0, 1, 3, 32]))
+                self.set_executors(rng.choice([0, 1, 3, 32]))
             case 8:
                 version = str(next(self.ids))
                 edited = random_dag(rng, spec.dag_id, racy=True)

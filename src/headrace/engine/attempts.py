@@ -11,8 +11,8 @@ from headrace.model.changes import TryArchived, XComsCleared, XComSet
 from headrace.model.effects import StartAttempt
 from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
 from headrace.model.records import NO_NOTES, InstanceNotes, Wait, instance_name, map_index
-from headrace.model.spec import TaskSpec
-from headrace.model.states import TaskState
+from headrace.model.spec import LOCAL, TaskSpec
+from headrace.model.states import DISPATCHED, TaskState
 
 
 def start_all(world: World) -> None:
@@ -29,14 +29,45 @@ def start_all(world: World) -> None:
 
 
 def _start(world: World, instance: Instance, peers: int) -> None:
-    record, run, attempt = instance.record, instance.run, next(world.ids)
+    record, attempt = instance.record, next(world.ids)
     if (record.try_number > 1 or record.started_at is not None) and not waiting.is_deferred(record):
         world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
     world.attempts[attempt] = instance
-    ledger.update(world, instance, state=TaskState.RUNNING, attempt=attempt, started_at=record.started_at or world.now)
-    ready_at = record.scheduled_at or world.now
-    order = StartAttempt(attempt, run.plan.spec, instance.task.plan.spec, run.record, instance.record, ready_at, peers)
-    world.step.effects.append(order)
+    executor, notes = world.placement.executor_of(instance.task.plan.spec), record.notes
+    if executor == LOCAL:
+        notes = replace(notes, executor=None, worker=None) if notes.executor else notes
+        started_at = record.started_at or world.now
+        ledger.update(world, instance, state=TaskState.RUNNING, attempt=attempt, started_at=started_at, notes=notes)
+    else:
+        notes = replace(notes, executor=executor, worker=None)
+        ledger.update(world, instance, state=TaskState.QUEUED, attempt=attempt, notes=notes)
+    world.step.effects.append(order_of(world, instance, attempt, peers))
+
+
+def order_of(world: World, instance: Instance, attempt: int, peers: int = 0) -> StartAttempt:
+    """The order to run an instance's attempt."""
+    record, run = instance.record, instance.run
+    ready_at, executor = record.scheduled_at or world.now, record.notes.executor or LOCAL
+    return StartAttempt(attempt, run.plan.spec, instance.task.plan.spec, run.record, record, ready_at, peers, executor)
+
+
+def claimed(world: World, attempt: int, worker: str) -> None:
+    """A queued attempt begins."""
+    if instance := _queued(world, attempt):
+        record = instance.record
+        started_at, notes = record.started_at or world.now, replace(record.notes, worker=worker)
+        ledger.update(world, instance, state=TaskState.RUNNING, started_at=started_at, reason=None, notes=notes)
+
+
+def held_up(world: World, attempt: int, reason: str) -> None:
+    """Note why a queued attempt has not begun."""
+    if (instance := _queued(world, attempt)) and reason != instance.record.reason:
+        ledger.update(world, instance, reason=reason)
+
+
+def _queued(world: World, attempt: int) -> Instance | None:
+    instance = world.attempts.get(attempt)
+    return instance if instance and instance.record.state is TaskState.QUEUED else None
 
 
 def ended(world: World, attempt: int, report: Report) -> None:
@@ -45,7 +76,7 @@ def ended(world: World, attempt: int, report: Report) -> None:
     if instance is None:
         return
     outcome = report.outcome
-    if instance.record.state is not TaskState.RUNNING:
+    if instance.record.state not in DISPATCHED:
         waiting.release(world, instance)
         repair.finish_stopping(world, instance)
         return
@@ -66,7 +97,7 @@ def ended(world: World, attempt: int, report: Report) -> None:
         case Waiting(wait):
             _wait(world, instance, wait)
         case Interrupted():
-            waiting.make_ready(world, instance, attempt=None)
+            waiting.make_ready(world, instance, attempt=None, reason=None)
         case _:
             assert_never(outcome)
 
@@ -100,7 +131,7 @@ def _conclude(
         state=state,
         attempt=None,
         reason=reason,
-        started_at=started_at,
+        started_at=started_at or world.now,
         ended_at=report.ended_at or world.now,
         not_before=not_before,
         notes=new_notes,
@@ -149,5 +180,5 @@ def _wait(world: World, instance: Instance, wait: Wait) -> None:
         waiting.stop_watching(world, instance)
     state = TaskState.DEFERRED if wait.resume else TaskState.UP_FOR_RESCHEDULE
     notes = replace(notes, wait=wait, reschedules=notes.reschedules + (wait.resume is None))
-    ledger.update(world, instance, state=state, attempt=None, not_before=wait.until, notes=notes)
+    ledger.update(world, instance, state=state, attempt=None, reason=None, not_before=wait.until, notes=notes)
     waiting.await_wait(world, instance)

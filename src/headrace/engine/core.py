@@ -7,9 +7,10 @@ from typing import assert_never
 from headrace.engine import attempts, deadlines, judging, repair, runs, starting, waiting, why
 from headrace.engine.world import Run, Step, World
 from headrace.model import events
+from headrace.model.effects import StartAttempt
 from headrace.model.records import InstanceRecord, PoolRecord, RunRecord
 from headrace.model.spec import DEFAULT_POOL
-from headrace.model.states import FINISHED, RunState, TaskState
+from headrace.model.states import DISPATCHED, FINISHED, RunState, TaskState
 
 
 class Engine:
@@ -39,9 +40,13 @@ class Engine:
         return self.world.timers.next_due()
 
     def running(self, attempt: int) -> InstanceRecord | None:
-        """The instance that an attempt runs, unless the attempt has been superseded."""
+        """The instance that an attempt runs or is queued to run, unless the attempt has been superseded."""
         instance = self.world.attempts.get(attempt)
-        return instance.record if instance and instance.record.state is TaskState.RUNNING else None
+        return instance.record if instance and instance.record.state in DISPATCHED else None
+
+    def order_of(self, attempt: int) -> StartAttempt | None:
+        """An attempt's order again, with the records as they now stand, unless the attempt has been superseded."""
+        return attempts.order_of(self.world, self.world.attempts[attempt], attempt) if self.running(attempt) else None
 
     def attempts(self) -> dict[int, tuple[RunRecord, InstanceRecord]]:
         """Every attempt whose end has not been reported."""
@@ -81,6 +86,10 @@ class Engine:
                 attempts.ended(world, attempt, report)
             case events.TimePassed():
                 pass
+            case events.AttemptClaimed(attempt, worker):
+                attempts.claimed(world, attempt, worker)
+            case events.AttemptHeldUp(attempt, reason):
+                attempts.held_up(world, attempt, reason)
             case events.RunRequested():
                 runs.create(world, event)
             case events.RunRestored():
@@ -105,10 +114,9 @@ class Engine:
                 runs.open_backfill(world, world.dag(dag_id), backfill, most, backwards)
             case events.PoolsChanged(pools):
                 self._set_pools({pool.name: pool for pool in pools})
-            case events.CapacityChanged(parallelism, queues):
-                world.parallelism, world.served_queues = parallelism, queues
-                for name, limit in world.queues.items():
-                    world.admission.resize(limit, world.queue_capacity(name))
+            case events.CapacityChanged(parallelism, executors, queues):
+                world.parallelism = parallelism
+                waiting.set_executors(world, executors, queues)
             case events.Cleared(run_key, keys):
                 run = world.runs[run_key]
                 deadlines.close_past(world, run)

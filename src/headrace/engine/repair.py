@@ -10,7 +10,9 @@ from headrace.model.changes import TryArchived, XComsCleared
 from headrace.model.effects import StopAttempt
 from headrace.model.groups import groups_from
 from headrace.model.records import NO_NOTES, Index, InstanceNotes
-from headrace.model.states import ACTIVE_RUNS, FINISHED, TaskState
+from headrace.model.states import ACTIVE_RUNS, DISPATCHED, FINISHED, TaskState
+
+_NOT_BEGUN = (TaskState.SCHEDULED, TaskState.QUEUED)
 
 
 def notify(world: World, instance: Instance, occasion: str, called_back: bool = False) -> None:
@@ -41,7 +43,7 @@ def mark(world: World, instance: Instance, state: TaskState, reason: str) -> Non
 def is_under_way(instance: Instance) -> bool:
     """Whether it has begun and not finished: it is running, waiting in mid-try, or between tries."""
     record = instance.record
-    if record.state is TaskState.SCHEDULED:
+    if record.state in _NOT_BEGUN:
         return record.notes.wait is not None or record.try_number > record.tries_before + 1
     return record.state not in (None, TaskState.RESTARTING, *FINISHED)
 
@@ -68,7 +70,8 @@ def finish_stopping(world: World, instance: Instance) -> None:
     if instance.record.state is not TaskState.RESTARTING:
         ledger.update(world, instance, attempt=None)
         return
-    ledger.update(world, instance, attempt=None, state=None)
+    notes = replace(instance.record.notes, executor=None, worker=None)
+    ledger.update(world, instance, attempt=None, state=None, notes=notes)
     _refold(world, instance.run, [instance], 0)
 
 
@@ -104,10 +107,12 @@ def _reset(world: World, instance: Instance, reason: str, notes: InstanceNotes, 
         ending = {} if record.state in FINISHED else cut_short
         world.step.changes.append(TryArchived(replace(record, attempt=None, **ending)))
     # A try that never began keeps its number.
-    tries = record.try_number - (record.state is TaskState.SCHEDULED and record.started_at is None)
+    tries = record.try_number - (record.state in _NOT_BEGUN and record.started_at is None)
     world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
     if instance.task.past is True:
         instance.task.past = None
+    if record.attempt is not None and record.notes.executor:
+        notes = replace(notes, executor=record.notes.executor, worker=record.notes.worker)
     ledger.update(
         world,
         instance,
@@ -125,7 +130,7 @@ def _interrupt(world: World, instance: Instance, reason: str) -> None:
     waiting.stop_watching(world, instance)
     if instance.record.attempt is None:
         waiting.release(world, instance)
-    elif instance.record.state is TaskState.RUNNING:
+    elif instance.record.state in DISPATCHED:
         world.step.effects.append(StopAttempt(instance.record.attempt, reason))
 
 

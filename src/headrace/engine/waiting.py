@@ -11,17 +11,21 @@ from headrace.engine.world import Dag, Instance, Run, WatchKey, World
 from headrace.model.effects import DropTrigger, HostTrigger
 from headrace.model.events import TriggerEnded
 from headrace.model.records import InstanceRecord, Watch
+from headrace.model.spec import LOCAL
 from headrace.model.states import TaskState
 from headrace.model.versions import MEANINGS
 
 
 def needs(world: World, instance: Instance) -> Needs:
-    """The slots that an instance needs to run. The pool is last, so that it holds slots only for a task that can go."""
+    """The slots that an instance needs to run.
+
+    Its executor's is first. The pool is last, so that it holds slots only for a task that can go.
+    """
     run, task = instance.run, instance.task
     if task.needs:
         return task.needs
     spec, dag = task.plan.spec, run.dag
-    limits = [world.queue(spec.queue)]
+    limits = [world.placement.limit(world.placement.executor_of(spec), spec.queue)]
     if run.record.backfill is None:
         limits.append(dag.gate)
     if spec.max_active_tis_per_dagrun is not None:
@@ -47,7 +51,8 @@ def take_slots(world: World, instance: Instance) -> None:
     """Count the slots that an instance's record shows it to have, whether or not they are free."""
     record = instance.record
     if record.attempt is not None or is_deferred(record):
-        wanted = needs(world, instance)
+        place = world.placement.limit(record.notes.executor or LOCAL, instance.task.plan.spec.queue)
+        wanted = ((place, 1), *needs(world, instance)[1:])
         instance.held = tuple(need for need in wanted if record.attempt is not None or need[0].includes_deferred)
         for limit, slots in instance.held:
             limit.used += slots
@@ -59,9 +64,27 @@ def recount_deferred(world: World) -> None:
         if instance.record.attempt is None and is_deferred(instance.record):
             release(world, instance)
             take_slots(world, instance)
-            if instance.ticket:
-                world.admission.withdraw(instance.ticket)
-                line_up(world, instance)
+            _line_up_again(world, instance)
+
+
+def set_executors(world: World, executors: tuple[str, ...] | None, queues: dict[str, int]) -> None:
+    """Take new executors and queues. Attempts stay where they are, and what is in line goes where it now belongs."""
+    placement = world.placement
+    has_moved = executors != placement.executors
+    placement.change(world.admission, executors, queues)
+    for task in [each for run in world.runs.values() for each in run.tasks.values() if each.needs] if has_moved else ():
+        spec = task.plan.spec
+        place = placement.limit(placement.executor_of(spec), spec.queue)
+        if place is not task.needs[0][0]:
+            task.needs = ((place, 1), *task.needs[1:])
+            for instance in task.instances.values():
+                _line_up_again(world, instance)
+
+
+def _line_up_again(world: World, instance: Instance) -> None:
+    if instance.ticket:
+        world.admission.withdraw(instance.ticket)
+        line_up(world, instance)
 
 
 def rank(instance: Instance) -> Rank:

@@ -77,8 +77,12 @@ def of_instance(world: World, instance: Instance) -> str:
             return _unscheduled(instance)
         case TaskState.SCHEDULED:
             return _unadmitted(world, instance)
+        case TaskState.QUEUED:
+            handed = f"try {record.try_number} has been handed to {record.notes.executor}"
+            return f"{handed}, and {'has not begun: ' + record.reason if record.reason else 'is about to begin'}"
         case TaskState.RUNNING:
-            return f"try {record.try_number} has been running since {iso(record.started_at or 0, zone)}"
+            where = f" on {record.notes.worker}" if record.notes.worker else ""
+            return f"try {record.try_number} has been running{where} since {iso(record.started_at or 0, zone)}"
         case TaskState.RESTARTING:
             return "it was cleared, and its last try is being stopped"
         case TaskState.UP_FOR_RETRY:
@@ -133,6 +137,9 @@ def _unscheduled(instance: Instance) -> str:
 
 def _unadmitted(world: World, instance: Instance) -> str:
     assert instance.ticket is not None
+    executor = world.placement.executor_of(instance.task.plan.spec)
+    if not world.placement.is_in_use(executor):
+        return f'it asks for the executor "{executor}"; add that to the setting executor'
     limit = world.admission.blocker(instance.ticket.needs, waiting.rank(instance))
     if limit is not None:
         return _limited(limit, instance)
@@ -147,8 +154,10 @@ def _limited(limit: Limit, instance: Instance) -> str:
     match limit.kind:
         case "paused":
             return _paused(name)
+        case "queue" if limit.capacity == 0:
+            return f'no worker serves queue "{name}"; run: headrace celery worker -q {name}'
         case "queue":
-            return f'no worker serves queue "{name}"; start one for it, or change the task\'s queue'
+            return f'all {limit.capacity:g} slots that workers offer on queue "{name}" are in use'
         case "unknown pool":
             return f'pool "{name}" does not exist; {mend}'
         case "pool" if spec.pool_slots > limit.capacity:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from headrace.engine.admission import Admission, Limit, Needs, Ticket
+from headrace.engine.placement import Placement
 from headrace.engine.plan import Plan, TaskPlan
 from headrace.engine.rules import Fact
 from headrace.engine.timers import Timer, Timers
@@ -210,12 +211,11 @@ class World:
         self.any_pool = any_pool
         self.now = 0.0
         self.parallelism = 0
-        self.served_queues: frozenset[str] | None = None
+        self.placement = Placement()
         self.dags: dict[str, Dag] = {}
         self.runs: dict[int, Run] = {}
         self.attempts: dict[int, Instance] = {}
         self.pools = {DEFAULT_POOL: Limit("pool", DEFAULT_POOL, inf)}
-        self.queues: dict[str, Limit] = {}
         self.admission: Admission[Instance] = Admission()
         self.timers = Timers()
         self.watchers: dict[WatchKey, dict[Instance, None]] = {}
@@ -240,16 +240,6 @@ class World:
         if name not in self.pools:
             self.pools[name] = Limit("unknown pool", name, inf if self.any_pool else 0)
         return self.pools[name]
-
-    def queue(self, name: str) -> Limit:
-        """A limit with no slots while no worker serves the queue."""
-        if name not in self.queues:
-            self.queues[name] = Limit("queue", name, self.queue_capacity(name))
-        return self.queues[name]
-
-    def queue_capacity(self, name: str) -> float:
-        """Unlimited if the queue is served."""
-        return inf if self.served_queues is None or name in self.served_queues else 0
 
     def set_paused(self, dag: Dag, paused: bool) -> None:
         """Pause or unpause a DAG."""

@@ -12,7 +12,7 @@ from headrace.model.spec import DagSpec, TaskSpec
 
 
 class StartAttempt(Struct, frozen=True):
-    """Run a task instance."""
+    """Run a task instance. Unless the executor is local, it stays queued until `AttemptClaimed`."""
 
     attempt: int
     spec: DagSpec
@@ -23,6 +23,7 @@ class StartAttempt(Struct, frozen=True):
     #: share a load of the file.
     ready_at: float
     peers: int
+    executor: str
 
 
 class StopAttempt(Struct, frozen=True):

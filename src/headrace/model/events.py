@@ -20,8 +20,10 @@ class CapacityChanged(Struct, frozen=True):
     """This many attempts may run at once. Zero starts nothing more."""
 
     parallelism: int
-    #: The queues that workers serve. None is all of them.
-    queues: frozenset[str] | None = None
+    #: The executors in use beside the local one, the default first. With None every task is local, whatever it names.
+    executors: tuple[str, ...] | None = None
+    #: The slots that Celery workers offer on each queue.
+    queues: dict[str, int] = {}
 
 
 class PoolsChanged(Struct, frozen=True):
@@ -85,6 +87,20 @@ class RunRestored(Struct, frozen=True):
     spec: DagSpec
     run: RunRecord
     instances: tuple[InstanceRecord, ...]
+
+
+class AttemptClaimed(Struct, frozen=True):
+    """A worker is about to begin a queued attempt. Only the first claim counts."""
+
+    attempt: int
+    worker: str
+
+
+class AttemptHeldUp(Struct, frozen=True):
+    """Why a queued attempt has not begun."""
+
+    attempt: int
+    reason: str
 
 
 class AttemptEnded(Struct, frozen=True):
@@ -166,6 +182,8 @@ Event = (
     | RunRequested
     | BackfillOpened
     | RunRestored
+    | AttemptClaimed
+    | AttemptHeldUp
     | AttemptEnded
     | ScopeMeasured
     | PastChecked

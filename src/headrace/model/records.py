@@ -124,6 +124,9 @@ class InstanceNotes(Struct, frozen=True, omit_defaults=True):
     label: str | None = None
     #: What it watched in another DAG, so that clearing there can find it.
     watched: Watch | None = None
+    #: Where its latest attempt went and the worker that claimed it, unless that was local.
+    executor: str | None = None
+    worker: str | None = None
 
 
 NO_NOTES = InstanceNotes()
@@ -146,6 +149,7 @@ class InstanceRecord(Struct, frozen=True, gc=False):
     ended_at: float | None = None
     #: It does not start before this.
     not_before: float | None = None
+    #: Why it ended as it did, or what holds it up while it is queued.
     reason: str | None = None
     notes: InstanceNotes = NO_NOTES
 

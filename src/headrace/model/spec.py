@@ -11,6 +11,7 @@ from headrace.model.states import TriggerRule, WeightRule
 
 DEFAULT_POOL = "default_pool"
 DEFAULT_QUEUE = "default"
+LOCAL, CELERY, KUBERNETES = EXECUTORS = ("local", "celery", "kubernetes")
 
 
 class ExternalLink(Struct, frozen=True, omit_defaults=True):
@@ -49,6 +50,10 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     pool: str = DEFAULT_POOL
     pool_slots: int = 1
     queue: str = DEFAULT_QUEUE
+    #: One of `EXECUTORS`, if it names one.
+    executor: str | None = None
+    #: What its `executor_config` asks of its pod, as JSON.
+    pod: str | None = None
     priority_weight: int = 1
     weight_rule: WeightRule = WeightRule.DOWNSTREAM
     max_active_tis_per_dag: int | None = None

@@ -20,6 +20,8 @@ class TaskState(StrEnum):
     REMOVED = "removed"
 
 
+#: Its attempt has been handed out, and has not been superseded.
+DISPATCHED = frozenset({TaskState.QUEUED, TaskState.RUNNING})
 FAILURES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
 SUCCESSES = frozenset({TaskState.SUCCESS, TaskState.SKIPPED})
 FINISHED = FAILURES | SUCCESSES | {TaskState.REMOVED}

@@ -14,7 +14,7 @@ from headrace.model.errors import nearest
 from headrace.model.groups import check_groups
 from headrace.model.params import schema_fault
 from headrace.model.schedules import Window
-from headrace.model.spec import DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
+from headrace.model.spec import EXECUTORS, DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import runtime
 from headrace.sdk.alerts import DeadlineAlert
@@ -106,6 +106,7 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         pool=_name(task, "pool"),
         pool_slots=_whole(task, "pool_slots", least=1),
         queue=_name(task, "queue"),
+        executor=_executor(task) if getattr(task, "executor", None) else None,
         priority_weight=_whole(task, "priority_weight", least=-(2**31)),
         weight_rule=_choice(task, "weight_rule", WeightRule),
         max_active_tis_per_dag=_limit(task, "max_active_tis_per_dag"),
@@ -124,6 +125,13 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         display_name=_text(task.task_display_name),
         doc=_text(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
     )
+
+
+def _executor(task: BaseOperator) -> str:
+    name = _name(task, "executor").rpartition(".")[2].lower().removesuffix("executor")
+    if name not in EXECUTORS:
+        raise _wrong(task, "executor", '"LocalExecutor", "CeleryExecutor" or "KubernetesExecutor"')
+    return name
 
 
 def _deadlines(dag: DAG) -> tuple[DeadlineSpec, ...]:
