@@ -58,7 +58,7 @@ SHAPES = {
 REFUSED = {
     "t('a', retires=1)": 'did you mean "retries"',
     "t('a', run_as_user='x')": "sudo -u",
-    "t('a', executor='KubernetesExecutor')": "queue=",
+    "t('a', executor='EdgeExecutor')": "executor",
     "t('a', trigger_rule='all_sucess')": 'did you mean "all_success"',
     "t('a', retry_delay='5m')": "must be a timedelta",
     "t('a b')": "cannot be an id",

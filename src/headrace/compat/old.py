@@ -45,7 +45,6 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
         "provide_context": Old(None, removed_in_3=True),
         "task_concurrency": Old("max_active_tis_per_dag", removed_in_3=True),
         "xcom_push": Old("do_xcom_push", removed_in_3=True),
-        "executor": Unsupported("remove it, and choose workers with queue="),
         "wait_for_past_depends_before_skipping": Unsupported("put a task with depends_on_past before the branch"),
         "run_as_user": Unsupported("run the command through `sudo -u`"),
     },
