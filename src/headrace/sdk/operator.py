@@ -64,6 +64,7 @@ class TaskOptions:
     render_template_as_native_obj: bool | None = None
     inlets: Any = ()
     outlets: Any = ()
+    executor: str | None = None
     executor_config: Any = None
     resources: Any = None
     task_display_name: str | None = None
