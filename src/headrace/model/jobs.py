@@ -100,7 +100,7 @@ class Described(Struct, frozen=True, tag=True):
     dags: tuple[DagSpec, ...] = ()
     error: LoadError | None = None
     source: str = ""
-    #: The user's own modules that it imported.
+    #: The user's own modules that it imported, and the data files that it named.
     helpers: tuple[str, ...] = ()
     #: The line at which each DAG is made, where that is in the file itself.
     lines: dict[str, int] = {}

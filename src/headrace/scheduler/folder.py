@@ -18,6 +18,7 @@ from headrace.model.spec import DagSpec, LoadError
 from headrace.scheduler import catalog, files
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper
+from headrace.scheduler.owner import Owner
 from headrace.settings import Settings
 from headrace.store import dags
 
@@ -31,6 +32,8 @@ _MOST_URGENT = 16
 _GATHER_FOR = 0.25
 #: Files that DAG factories read. A DAG file that mentions such an ending is loaded again when one changes.
 DATA_ENDINGS = (".yaml", ".yml", ".json", ".toml")
+#: Seconds between looks at the data that DAG files have named, which may lie outside the folder that is watched.
+_LOOK_AT_DATA_EVERY = 2.0
 
 Stamp = tuple[int, int, int] | None
 
@@ -45,7 +48,7 @@ class _File:
     def __init__(self) -> None:
         self.stamp: Stamp = None
         self.dag_ids: set[str] = set()
-        #: The user's modules that it imported.
+        #: The user's modules that it imported, and the data that it named.
         self.helpers: tuple[str, ...] = ()
         self.data_endings: tuple[str, ...] = ()
         #: When its last load began and ended.
@@ -66,6 +69,7 @@ class Folder:
         self._waiting: dict[str, None] = {}
         self._loading: dict[str, int] = {}
         self._loaded: dict[str, Described] = {}
+        self._named_data: dict[str, Stamp] = {}
         self._stored_at = time.monotonic()
         for dag_id, dag in self._held.items():
             self._entries[dag_id] = _Entry(dag.spec, dag.version, dag.created_at)
@@ -161,12 +165,27 @@ class Folder:
         it = self._files[file]
         it.loaded = (it.loaded[0], time.time())
         self._loaded[file] = result
+        self._follow_data([path for path in result.helpers if not path.endswith(".py")])
         self._top_up()
         # With nothing left to begin, the loads that remain may be slow ones.
         if is_urgent or not self._waiting or time.monotonic() - self._stored_at >= _GATHER_FOR:
             self._store_loaded()
         if any((stamp := _stamp(helper)) and it.loaded[0] < stamp[0] / 1e9 < it.loaded[1] for helper in result.helpers):
             self._load([file])
+
+    def _follow_data(self, paths: list[str]) -> None:
+        # Any other keeper is a command's, which ends with its loads.
+        if paths and not self._named_data and isinstance(self._keeper, Owner):
+            self._keeper.later(_LOOK_AT_DATA_EVERY, self._look_at_data)
+        self._named_data |= {path: _stamp(path) for path in paths if path not in self._named_data}
+
+    def _look_at_data(self) -> None:
+        self._store_loaded()
+        named = {path for it in self._files.values() for path in it.helpers}
+        before, self._named_data = self._named_data, {}
+        self._follow_data([path for path in before if path in named])
+        if changed := {path for path, stamp in self._named_data.items() if stamp != before[path]}:
+            self._load(file for file, it in self._files.items() if not changed.isdisjoint(it.helpers))
 
     def _store_loaded(self) -> None:
         loaded, self._loaded = self._loaded, {}
