@@ -31,7 +31,7 @@ from headrace.sdk.retries import (
     RetryPolicy,
     RetryRule,
 )
-from headrace.sdk.runtime import get_parsing_context, mask_secret
+from headrace.sdk.runtime import get_parsing_context, mask_secret, reload_on_change
 from headrace.sdk.sensor import BaseSensorOperator, PokeReturnValue, PythonSensor
 from headrace.sdk.sensors.clock import DateTimeSensor, DayOfWeekSensor, TimeDeltaSensor, TimeSensor, WaitSensor
 from headrace.sdk.sensors.external import ExternalTaskMarker, ExternalTaskSensor
@@ -134,6 +134,7 @@ __all__ = [
     "literal",
     "macros",
     "mask_secret",
+    "reload_on_change",
     "send_email",
     "setup",
     "task",

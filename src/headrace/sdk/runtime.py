@@ -1,6 +1,7 @@
 """How the authoring API reaches the world. A worker installs the real thing; without one, nothing is stored."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -58,11 +59,18 @@ current: Runtime = _Detached()
 parsing = ParsingContext()
 #: Every secret that this process has met.
 secrets: set[str] = set()
+#: What the DAG file has named to `reload_on_change`.
+data_files: set[str] = set()
 
 
 def get_parsing_context() -> ParsingContext:
     """Lets a file that makes many DAGs make only the one that a task needs."""
     return parsing
+
+
+def reload_on_change(*paths: str | os.PathLike[str]) -> None:
+    """Have the DAG file loaded again when one of these files or folders changes, appears or goes, wherever it is."""
+    data_files.update(map(os.path.abspath, paths))
 
 
 def is_secret_name(name: object) -> bool:

@@ -61,6 +61,16 @@ def descendants(pid: int, below: dict[int, list[int]]) -> list[int]:
     return found
 
 
+def has_variable(pid: int, name: str) -> bool:
+    """Whether a process, which may have ended, was started with this environment variable."""
+    import psutil
+
+    try:
+        return name in psutil.Process(pid).environ()
+    except psutil.Error:
+        return False
+
+
 def kill_all(find: Callable[[], list[int]]) -> None:
     """Kill what `find` gives, again and again until it gives nothing."""
     deadline = time.monotonic() + _PATIENCE

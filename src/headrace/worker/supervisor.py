@@ -12,6 +12,7 @@ from itertools import count
 from msgspec import msgpack
 
 from headrace.model import jobs, places
+from headrace.model.environment import SHARED_PROCESS
 from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
 from headrace.model.records import instance_name
 from headrace.model.spec import LoadError
@@ -89,7 +90,8 @@ class Supervisor:
             tops = [each for each in below.get(os.getpid(), ()) if each != self._root_pid and not self._is_spared(each)]
             # The job's process may be long gone, and its id another's by now.
             tops += [pid] if pid and pid in processes.descendants(os.getpid(), below) else []
-            return [each for top in tops for each in (top, *processes.descendants(top, below))]
+            found = [each for top in tops for each in (top, *processes.descendants(top, below))]
+            return [each for each in found if not processes.has_variable(each, SHARED_PROCESS)]
 
         processes.kill_all(find)
         processes.has_children()
