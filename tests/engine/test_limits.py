@@ -6,6 +6,7 @@ import pytest
 
 from headrace.model.outcomes import Interrupted, Waiting
 from headrace.model.records import Resume, TriggerSpec, Wait
+from headrace.model.spec import GroupSpec
 from headrace.model.states import WeightRule
 from tests.engine.building import dag, task
 from tests.engine.simulator import DAY, HOUR, START, Simulator, name_of
@@ -150,6 +151,16 @@ def test_a_pool_counts_deferred_tasks_only_while_it_is_set_to():
     assert not sim.alive
     sim.set_pools(p=1)
     assert sim.running() == ["t[1]"]
+
+
+def test_a_group_limits_its_own_tasks_and_no_others():
+    sim = Simulator()
+    tasks = [task("a", group="outer"), task("b", group="inner"), task("c", group="inner"), task("free")]
+    spec = dag("d", *tasks, groups=(GroupSpec("outer", max_active_tasks=2), GroupSpec("inner", "outer")))
+    sim.load(spec)
+    sim.trigger(spec)
+    assert sim.running() == ["a", "b", "free"]
+    assert sim.why("d", "r", "c").endswith('"outer" has 2 active tasks, and its group\'s max_active_tasks is 2')
 
 
 def test_a_task_limit_follows_the_current_version_of_the_dag():

@@ -10,6 +10,7 @@ from headrace.engine.admission import Limit, Needs, Rank
 from headrace.engine.world import Dag, Instance, Run, WatchKey, World
 from headrace.model.effects import DropTrigger, HostTrigger
 from headrace.model.events import TriggerEnded
+from headrace.model.groups import groups_from
 from headrace.model.records import InstanceRecord, Watch
 from headrace.model.spec import LOCAL
 from headrace.model.states import TaskState
@@ -32,6 +33,9 @@ def needs(world: World, instance: Instance) -> Needs:
         limits.append(Limit("max_active_tis_per_dagrun", spec.task_id, spec.max_active_tis_per_dagrun, True))
     if spec.max_active_tis_per_dag is not None:
         limits.append(task_limit(dag, spec.task_id, spec.max_active_tis_per_dag))
+    if run.group_limits:
+        around = [group.group_id for group in groups_from(run.plan.groups, spec.group)]
+        limits += [run.group_limits[group_id] for group_id in around if group_id in run.group_limits]
     limits.append(dag.limit if MEANINGS[run.plan.spec.airflow_version].task_limit_spans_runs else run.limit)
     task.needs = (*[(limit, 1) for limit in limits], (world.pool(spec.pool), spec.pool_slots))
     return task.needs

@@ -115,6 +115,11 @@ class Run:
         #: Instances that are scheduled.
         self.ready = 0
         self.limit = Limit("max_active_tasks", record.dag_id, plan.spec.max_active_tasks)
+        self.group_limits = {
+            group.group_id: Limit("its group's max_active_tasks", group.group_id, group.max_active_tasks)
+            for group in plan.spec.groups
+            if group.max_active_tasks
+        }
         self.timers: list[Timer] = []
         #: Whether it counts against `max_active_runs`.
         self.admitted = False

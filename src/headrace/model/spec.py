@@ -95,6 +95,7 @@ class GroupSpec(Struct, frozen=True, omit_defaults=True):
     retries: int = 0
     retry_delay: float = 0.0
     max_active_copies: int | None = None
+    max_active_tasks: int | None = None
 
 
 class ParamSpec(Struct, frozen=True, omit_defaults=True):

@@ -190,6 +190,7 @@ def _group(group: TaskGroup) -> GroupSpec:
         retries=_whole(group, "retries"),
         retry_delay=_seconds(group, "retry_delay") or 0.0,
         max_active_copies=_limit(group, "max_active_copies"),
+        max_active_tasks=_limit(group, "max_active_tasks"),
     )
 
 

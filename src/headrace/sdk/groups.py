@@ -20,7 +20,7 @@ class TaskGroup(Node):
     """Tasks that are shown and ordered as one.
 
     With `retries`, a task that fails for good makes the whole group run again, after `retry_delay`. A mapped group has
-    at most `max_active_copies` of its copies in flight.
+    at most `max_active_copies` of its copies in flight. At most `max_active_tasks` of its tasks run at once in a run.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class TaskGroup(Node):
         retries: int = 0,
         retry_delay: timedelta | float = 0,
         max_active_copies: int | None = None,
+        max_active_tasks: int | None = None,
     ) -> None:
         found, parent, _ = find_place({"dag": dag, "task_group": parent_group})
         if found is None:
@@ -49,6 +50,7 @@ class TaskGroup(Node):
         self.default_args: dict[str, Any] = (parent.default_args if parent and group_id else {}) | (default_args or {})
         self.tooltip, self.ui_color, self.ui_fgcolor, self.doc_md = tooltip, ui_color, ui_fgcolor, doc_md
         self.retries, self.retry_delay, self.max_active_copies = retries, retry_delay, max_active_copies
+        self.max_active_tasks = max_active_tasks
         self.children: dict[str, BaseOperator | TaskGroup] = {}
         self.expansion: Expansion | None = None
         #: The ids of the mapped groups from the outermost to this one.
