@@ -1,0 +1,232 @@
+"""Dataset versions. Each is one Parquet file, `<name>/<version>.parquet`, with its description in the footer.
+
+So a version appears whole or not at all, any tool can read it, and there is no index that could disagree with it.
+"""
+
+import datetime as dt
+import json
+import os
+import re
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from headrace.kits.ai.extra import needs_extra
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.sdk import context, runtime
+from headrace.sdk.storage import ObjectStoragePath
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Store = str | os.PathLike[str] | ObjectStoragePath | None
+
+_NAME = r"\w[\w.-]{0,59}"
+_HASH_DIGITS = 16
+_VERSION_FILE = rf"\d{{4}}-\d\d-\d\d-[0-9a-f]{{{_HASH_DIGITS}}}\.parquet"
+_FOOTER_KEY = "headrace.dataset"
+
+
+class DatasetVersion(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of one version. A task may return it."""
+
+    name: str
+    #: The date and the start of the content's hash, such as `2024-03-15-3f2a9c0d11e4b7a8`.
+    version: str
+    date: str
+    content_hash: str
+    schema: dict[str, str]
+    rows: int
+    #: For each column.
+    nulls: dict[str, int]
+    #: For each column in `count_by`, the rows that have each value.
+    counts: dict[str, dict[str, int]]
+    metadata: dict[str, Any]
+    created_at: str
+    #: The task that first recorded it, if a task did.
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    #: Where its file was found.
+    url: str = ""
+
+    __version__ = 1
+
+    def serialize(self) -> dict[str, Any]:
+        """It as an XCom."""
+        return msgspec.structs.asdict(self)
+
+    @classmethod
+    def deserialize(cls, data: dict[str, Any], version: int) -> Self:
+        """The inverse of `serialize`."""
+        return cls(**data)
+
+
+def record_dataset(
+    name: str,
+    data: Any,
+    date: dt.date | str | None = None,
+    *,
+    count_by: str | list[str] | None = None,
+    metadata: dict[str, Any] | None = None,
+    allow_empty: bool = False,
+    store: Store = None,
+) -> DatasetVersion:
+    """Store a table as a version. If this name, date and content have one, that is given and nothing changes.
+
+        record_dataset("tickets", frame, "2024-03-15", count_by="label")
+
+    The date defaults to the running task's `ds`.
+    """
+    with needs_extra():
+        from headrace.kits.ai import tables
+
+    folder, day, table = _folder(store, name), _day(date), tables.as_stored(data)
+    if not table.num_rows and not allow_empty:
+        raise HeadraceError(f'dataset "{name}" has no rows for {day}; if that is right, pass allow_empty=True')
+    counted = [count_by] if isinstance(count_by, str) else count_by or []
+    for column in set(counted).difference(table.column_names):
+        raise HeadraceError(f'dataset "{name}" has no column "{column}" to count{nearest(column, table.column_names)}')
+    digest = tables.content_hash(table)
+    ti = context.running[-1]["ti"] if context.running else None
+    made = DatasetVersion(
+        name=name,
+        version=f"{day}-{digest[:_HASH_DIGITS]}",
+        date=day,
+        content_hash=digest,
+        schema=tables.schema_of(table),
+        rows=table.num_rows,
+        nulls={column: table[column].null_count for column in table.column_names},
+        counts={column: tables.value_counts(table[column]) for column in counted},
+        metadata=metadata or {},
+        created_at=dt.datetime.now(dt.UTC).isoformat(timespec="microseconds"),
+        **{field: getattr(ti, field, None) for field in ("dag_id", "run_id", "task_id")},
+    )
+    file = folder / f"{made.version}.parquet"
+    if not file.exists():
+        _write(table, made, file)
+    stored = _describe(file)
+    runtime.task_log.info('Dataset "%s" has the version %s, of %d rows', name, stored.version, stored.rows)
+    return stored
+
+
+def list_datasets(name: str | None = None, *, store: Store = None) -> list[DatasetVersion]:
+    """The versions of one dataset or of all, by name, then date, then the time of recording."""
+    folders = _children(_root(store), _NAME) if name is None else [_folder(store, name)]
+    found = [_describe(file) for folder in folders for file in _children(folder, _VERSION_FILE)]
+    return sorted(found, key=lambda each: (each.name, each.date, each.created_at))
+
+
+def find_dataset(name: str, version: str | None = None, *, store: Store = None) -> DatasetVersion:
+    """A version, given whole or by its start. A date means that date's newest, and None the latest date's."""
+    return _find(name, version, store)[1]
+
+
+def open_dataset(name: str | DatasetVersion, version: str | None = None, *, store: Store = None) -> "pyarrow.Table":
+    """The table of the version that `find_dataset` gives, checked against its hash."""
+    with needs_extra():
+        import pyarrow
+        import pyarrow.parquet as pq
+
+        from headrace.kits.ai import tables
+
+    file, found = (
+        _find(name.name, name.version, store) if isinstance(name, DatasetVersion) else _find(name, version, store)
+    )
+    with file.open("rb") as source:
+        try:
+            table = pq.ParquetFile(source).read()
+        except (pyarrow.ArrowException, OSError) as error:
+            raise _damaged(file, error) from error
+    if tables.content_hash(table) != found.content_hash:
+        raise _damaged(file, "its content does not match its hash")
+    return table.replace_schema_metadata()
+
+
+def _find(name: str, version: str | None, store: Store) -> tuple[ObjectStoragePath, DatasetVersion]:
+    if not (files := _children(_folder(store, name), _VERSION_FILE)):
+        known = [each.name for each in _children(_root(store), _NAME) if each.name != name]
+        raise NotFoundError(f'there is no dataset "{name}" in {_root(store)}{nearest(name, known)}')
+    start = str(version or max(file.name for file in files)[:10])
+    matching = [(file, _describe(file)) for file in files if len(start) >= 10 and file.name.startswith(start)]
+    if not matching or (len(matching) > 1 and len(start) > 10):
+        raise NotFoundError(
+            f'dataset "{name}" has {len(matching) or "no"} versions like "{start}"; see: headrace datasets list {name}'
+        )
+    return max(matching, key=lambda each: each[1].created_at)
+
+
+def _root(store: Store) -> ObjectStoragePath:
+    settings = runtime.current.settings
+    if store is None and settings.storage_url:
+        return ObjectStoragePath(settings.storage_url, "datasets", **json.loads(settings.storage_options))
+    root = ObjectStoragePath(settings.path("datasets") if store is None else store)
+    return root if root.protocol else ObjectStoragePath(os.path.abspath(os.path.expanduser(root.url)))
+
+
+def _folder(store: Store, name: str) -> ObjectStoragePath:
+    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
+        raise HeadraceError(f'a dataset\'s name is up to 60 letters, digits and "_", "." or "-", and {name!r} is not')
+    return _root(store) / name
+
+
+def _children(folder: ObjectStoragePath, pattern: str) -> list[ObjectStoragePath]:
+    folder.fs.invalidate_cache()
+    return [each for each in folder.iterdir() if re.fullmatch(pattern, each.name)] if folder.is_dir() else []
+
+
+def _day(date: dt.date | str | None) -> str:
+    if date is None and not (date := context.running and context.running[-1].get("ds")):
+        raise HeadraceError("a dataset version needs date=, since there is no run with a logical date")
+    try:
+        return dt.datetime.fromisoformat(str(date)).date().isoformat()
+    except ValueError:
+        raise HeadraceError(f"a dataset version's date must be like 2024-03-15, not {date!r}") from None
+
+
+def _write(table: "pyarrow.Table", version: DatasetVersion, file: ObjectStoragePath) -> None:
+    """Make the file, unless another task gets there first."""
+    import tempfile
+    from contextlib import suppress
+
+    import pyarrow.parquet as pq
+
+    from headrace.durable import sync_folder
+
+    try:
+        table = table.replace_schema_metadata({_FOOTER_KEY: json.dumps(version.serialize(), allow_nan=False)})
+    except (TypeError, ValueError) as error:
+        raise HeadraceError(f'the metadata of dataset "{version.name}" must be JSON: {error}') from None
+    is_local = not file.bucket
+    if is_local:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=file.parent if is_local else None, prefix=".draft-") as draft:
+        pq.write_table(table, draft, compression="zstd")
+        draft.flush()
+        with suppress(FileExistsError):
+            if is_local:
+                os.fchmod(draft.fileno(), 0o444)
+                os.fsync(draft.fileno())
+                os.link(draft.name, file)
+                sync_folder(file.parent)
+            else:
+                file.fs.put_file(draft.name, file.path, mode="create")
+
+
+def _describe(file: ObjectStoragePath) -> DatasetVersion:
+    with needs_extra():
+        import pyarrow
+        import pyarrow.parquet as pq
+
+    with file.open("rb") as source:
+        try:
+            found = msgspec.json.decode(pq.read_metadata(source).metadata[_FOOTER_KEY.encode()], type=DatasetVersion)
+        except (pyarrow.ArrowException, OSError, KeyError, TypeError, msgspec.MsgspecError) as error:
+            raise _damaged(file, f"its description cannot be read ({error})") from error
+    if file.name != f"{found.date}-{found.content_hash[:_HASH_DIGITS]}.parquet":
+        raise _damaged(file, f"it describes the version {found.version}")
+    return msgspec.structs.replace(found, url=str(file))
+
+
+def _damaged(file: ObjectStoragePath, how: object) -> HeadraceError:
+    return HeadraceError(f"the dataset version {file} is damaged: {how}; restore it, or delete it and record it again")

@@ -1,0 +1,82 @@
+"""Talking HTTP to the service of a Connection, and reading what it says about faults and waits."""
+
+import math
+import random
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+
+import requests
+
+from headrace.sdk.connections import Connection
+from headrace.sdk.runtime import redact
+
+#: The statuses after which the same request may yet succeed.
+PASSING = frozenset({408, 409, 425, 429, *range(500, 600)})
+_LONGEST_BACKOFF = 30
+_LONGEST_MESSAGE = 400
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def base_url(connection: Connection, scheme: str) -> str:
+    """A Connection's address. Its `schema` is the scheme, as in an `http` Connection, or else the path of its URI."""
+    host, path = (connection.host or "").strip(), connection.schema or ""
+    if path in ("http", "https"):
+        scheme, path = path, ""
+    parts = urlsplit(host if "://" in host else f"{scheme}://{host}")
+    port = f":{connection.port}" if connection.port and not parts.port else ""
+    return f"{parts.scheme}://{parts.netloc}{port}{parts.path.rstrip('/')}/{path}".rstrip("/")
+
+
+def session(headers: Mapping[str, str]) -> requests.Session:
+    """A session that sends these headers."""
+    made = requests.Session()
+    made.headers.update(headers)
+    # Otherwise an entry in ~/.netrc would replace the key.
+    made.auth = lambda request: request
+    return made
+
+
+def backoff(failures: int) -> float:
+    """Seconds to wait after so many failures in a row: about a half, then twice as long each time."""
+    # Not the shared generator, whose seeded sequence belongs to the task.
+    return min(2.0 ** min(failures - 2, 10), _LONGEST_BACKOFF) * random.SystemRandom().uniform(0.75, 1.25)
+
+
+def asked_wait(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a reply asks its client to wait, or None if it does not say."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    if (until := _moment(headers.get("retry-after"))) is not None:
+        # By the server's clock, which may differ from this one.
+        return max(0, until - (_moment(headers.get("date")) or time.time()))
+    resets = [
+        sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", reset))
+        for kind in ("requests", "tokens")
+        if headers.get(f"x-ratelimit-remaining-{kind}") == "0" and (reset := headers.get(f"x-ratelimit-reset-{kind}"))
+    ]
+    return max(resets, default=0) or None
+
+
+def complaint(reply: requests.Response) -> str:
+    """A reply's status, and its own words on one line."""
+    words = reply.text
+    with suppress(ValueError, TypeError, KeyError):
+        words = str(reply.json()["error"]["message"])
+    if reply.is_redirect:
+        words = f"it has moved to {reply.headers['location']}"
+    return f"HTTP {reply.status_code}: {' '.join(redact(words).split())[:_LONGEST_MESSAGE]}"
+
+
+def _moment(text: str | None) -> float | None:
+    try:
+        moment = parsedate_to_datetime(text or "")
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
