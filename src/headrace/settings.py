@@ -20,6 +20,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     dags_folder: str = ""
     #: Empty means SQLite, in the home.
     database_url: str = ""
+    #: What secrets are encrypted with. Homes that share a database need the same. Empty means `keys/secrets.key`.
+    secret_key: str = ""
     #: How to read a DAG file that does not show which Airflow it was written for.
     airflow_version: Literal[2, 3] | None = None
     #: The zone of dates that carry none.

@@ -104,7 +104,8 @@ class LocalExecutor:
                 "the worker keeps dying before it ends any job; its own errors are above, or in logs/~worker.log"
             )
         self.inbox = deque(message for message in self.inbox if isinstance(message, jobs.Ended))
-        if self._process:
+        # A lasting worker may be alive, and only have turned to another scheduler.
+        if self._process and not self._lasting:
             self._process.wait()
         self._link = self._connect()
 
@@ -154,4 +155,8 @@ class LocalExecutor:
         assert self._process.stdin is not None
         with self._process.stdin as stdin:
             stdin.write(msgspec.json.encode(self._settings))
+        if self._lasting and self._lock:
+            # The worker has its own share. This one would block a standby while this process was frozen.
+            self._lock.close()
+            self._lock = None
         return ours

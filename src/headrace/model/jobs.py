@@ -163,6 +163,12 @@ class Acknowledge(Struct, frozen=True, tag=True):
     ids: tuple[int, ...]
 
 
+class Extend(Struct, frozen=True, tag=True):
+    """Stop every attempt at this moment of CLOCK_BOOTTIME, unless a later is sent. Others may then retry them."""
+
+    until: float
+
+
 class Quit(Struct, frozen=True, tag=True):
     """Stop every job and exit."""
 
@@ -188,5 +194,5 @@ class Ended(Struct, frozen=True, tag=True):
     result: Result
 
 
-ToWorker = Job | Stop | Reply | Acknowledge | Quit
+ToWorker = Job | Stop | Reply | Acknowledge | Extend | Quit
 FromWorker = Hello | Asked | Ended
