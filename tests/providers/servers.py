@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from tests.driving import PATIENCE, wait_until
@@ -66,22 +67,66 @@ def _serving(folder, name, arguments, ready, ports=1, stop=signal.SIGKILL, **how
     raise AssertionError(f"{name} did not start:\n{log.read_text(errors='replace')}")
 
 
+class Postgres:
+    """A server that runs inside a `with` block, where it can be stopped and started again on the same port.
+
+    The user is `postgres`, and any password will do. It skips fsync, which only a crash of the machine would show.
+    """
+
+    def __init__(self):
+        self.port, self._names = None, count()
+        self._lasting, self._running = ExitStack(), ExitStack()
+
+    def __enter__(self):
+        self._folder = self._lasting.enter_context(_folder(**_UNPRIVILEGED))
+        # By this locale "a" comes before "B", as on most servers, and unlike in SQLite.
+        locale = ["-E", "UTF8", "--no-locale", "--locale-provider=icu", "--icu-locale=en-US"]
+        _run(self._folder, "initdb", "-A", "trust", "-U", "postgres", *locale, "-N", "db", **_UNPRIVILEGED)
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+        self._lasting.close()
+
+    def start(self):
+        def arguments(port):
+            return ["-D", "db", "-F", "-N", 300, "-h", "127.0.0.1", "-p", self.port or port, "-k", ""]
+
+        serving = _serving(
+            self._folder, "postgres", arguments, "ready to accept connections", stop=signal.SIGQUIT, **_UNPRIVILEGED
+        )
+        chosen = self._running.enter_context(serving)
+        self.port = self.port or chosen
+
+    def stop(self):
+        """End it abruptly, so that it has to recover when it starts."""
+        self._running.close()
+
+    def url(self, name="postgres"):
+        return f"postgresql://postgres:hush-hush@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self, options=""):
+        """Make an empty database, and give its URL."""
+        name = f"test_{next(self._names)}"
+        self.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def drop_database(self, url):
+        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def execute(self, statement):
+        import psycopg
+
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
+
+
 @contextmanager
 def postgres():
-    """Gives the port. The user is `postgres`, and any password will do."""
-    with _folder(**_UNPRIVILEGED) as folder:
-        _run(
-            folder, "initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "-N", "db", **_UNPRIVILEGED
-        )
-        with _serving(
-            folder,
-            "postgres",
-            lambda port: ["-D", "db", "-F", "-h", "127.0.0.1", "-p", port, "-k", ""],
-            "ready to accept connections",
-            stop=signal.SIGQUIT,
-            **_UNPRIVILEGED,
-        ) as port:
-            yield port
+    """Gives the port of a `Postgres`."""
+    with Postgres() as server:
+        yield server.port
 
 
 @contextmanager

@@ -1,10 +1,23 @@
 """Committing an owner's changes: all or none, and only while it holds the lease."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, assert_never
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Integer,
+    Table,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+    update,
+)
 
 from headrace.model import changes
 from headrace.model.assets import AssetEvent
@@ -12,7 +25,7 @@ from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, Sch
 from headrace.store import assets, commands, dags, tables, task_state, upkeep
 from headrace.store.database import Database, upsert
 from headrace.store.leases import Lease, LeaseLostError
-from headrace.store.prepared import Prepared
+from headrace.store.prepared import Prepared, translated
 from headrace.store.rows import as_json, instance_row, map_path, run_row
 
 #: Asset events, by the DAG that they wait for.
@@ -33,10 +46,16 @@ def _delete(table: Table, *names: str) -> Prepared:
     return Prepared(lambda _: delete(table).where(*_where(table, names)), *names)
 
 
-# On PostgreSQL the row lock keeps a takeover from committing between this check and the commit.
-_EPOCH = Prepared(
-    lambda _: select(tables.lease.c.epoch).where(*_where(tables.lease, ("owner",))).with_for_update(), "owner"
-)
+_HELD = select(tables.lease.c.epoch).where(*_where(tables.lease, ("epoch",))).with_for_update(read=True, key_share=True)
+#: Without the lease this divides by zero. On PostgreSQL that is an error, which voids the statements sent along with
+#: it, and with the lease the row's lock keeps a takeover waiting until the commit. SQLite gives NULL.
+_FENCE = Prepared(lambda _: select(literal_column("1", Integer) // func.count()).select_from(_HELD.subquery()), "epoch")
+_DIVISION_BY_ZERO = "22012"
+#: The changes that touch only the owner's own rows, and read nothing. They need not wait for other writers.
+_PLAIN = {
+    *(InstanceRecord, RunRecord, ScheduleRecord, changes.InstanceDropped, changes.TryArchived, changes.RenderedSet),
+    *(changes.XComSet, changes.XComsCleared, changes.StateSet, changes.StateCleared),
+}
 _PUT_RUN = _upsert(tables.run)
 _PUT_INSTANCE = _upsert(tables.instance)
 _PUT_TRY = _upsert(tables.earlier_try)
@@ -65,22 +84,36 @@ class Committer:
     def __init__(self, database: Database, lease: Lease) -> None:
         self.lease = lease
         self.connection: Connection = database.engine.connect()
-        self._is_sqlite = database.is_sqlite
+        self._database = database
 
-    def commit(self, batch: Iterable[changes.Change]) -> Queued:
+    def commit(self, batch: Collection[changes.Change]) -> Queued:
         """Commit the changes durably. Gives the asset events that are newly waiting."""
-        driver = self.connection.connection
+        connection = self.connection
+        driver: Any = connection.connection.driver_connection
         try:
-            if self._is_sqlite:
-                driver.cursor().execute("BEGIN IMMEDIATE")
-            if _EPOCH.run(self.connection, self.lease.owner).fetchall() != [(self.lease.epoch,)]:
-                raise LeaseLostError(f'another process has taken over the runs of "{self.lease.owner}"')
+            if self._database.is_shared and _PLAIN.issuperset(map(type, batch)):
+                # One round trip: nothing is awaited until the block ends.
+                with driver.pipeline():
+                    driver.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                    _FENCE.run(connection, self.lease.epoch)
+                    queued = self._write(batch)
+                    driver.execute("COMMIT")
+                return queued
+            driver.execute(self._database.begin)
+            if _FENCE.run(connection, self.lease.epoch).fetchall() != [(1,)]:
+                raise LeaseLostError(self.lease.owner)
             queued = self._write(batch)
             driver.commit()
-        except BaseException:
-            driver.rollback()
+            return queued
+        except BaseException as error:
+            failure = connection.dialect.loaded_dbapi.Error
+            with suppress(failure):
+                driver.rollback()
+            if getattr(getattr(error, "orig", error), "sqlstate", None) == _DIVISION_BY_ZERO:
+                raise LeaseLostError(self.lease.owner) from None
+            if isinstance(error, failure):
+                raise translated(connection, error) from None
             raise
-        return queued
 
     def close(self) -> None:
         """Give the connection back."""

@@ -4,38 +4,67 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, Insert, Table, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
 
+if TYPE_CHECKING:
+    from headrace.store.postgres import Listener
+
 #: How long a writer waits for another, in seconds. Too low fails under a long clean-up.
 _BUSY_TIMEOUT = 60
+_SQLITE = "sqlite:///"
+#: On PostgreSQL, the channel that hears of every transaction but an owner's plain commits.
+CHANGES = "headrace_changes"
+#: Writers take turns, as SQLite makes them, so what one has read stays true. One that freezes soon loses its turn.
+_BEGIN_ON_POSTGRES = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = '{_BUSY_TIMEOUT}s';
+    SET LOCAL idle_in_transaction_session_timeout = '20s';
+    SELECT pg_advisory_xact_lock({int.from_bytes(b"headrace")});
+    NOTIFY {CHANGES}
+"""
 
 
 class Database:
     """A database at the current schema."""
 
     def __init__(self, url: str) -> None:
-        parsed = make_url(url) if not url.startswith(_SQLITE) else make_url(_SQLITE).set(database=url[len(_SQLITE) :])
-        self.is_sqlite = parsed.get_backend_name() == "sqlite"
-        self.engine = create_engine(parsed, connect_args={"timeout": _BUSY_TIMEOUT} if self.is_sqlite else {})
-        self._name = parsed.database if self.is_sqlite else str(parsed)
-        if self.is_sqlite:
-            event.listen(self.engine, "connect", _prepare_sqlite)
+        parsed = _parse(url)
+        #: Whether other machines may be using it, so that this one's locks and sockets say nothing.
+        self.is_shared = parsed.get_backend_name() != "sqlite"
+        #: What its connections are called on the server.
+        self.process = f"headrace {os.getpid()} {os.urandom(6).hex()}"
+        #: For people to read: it has no password.
+        self.name = str(parsed.set(query={})) if self.is_shared else parsed.database
+        #: The statement that begins a transaction, and waits until it is the only writer.
+        self.begin = _BEGIN_ON_POSTGRES if self.is_shared else "BEGIN IMMEDIATE"
         try:
-            if self.is_sqlite and parsed.database:
-                _create_sqlite_file(Path(parsed.database))
+            self.engine = _postgres_engine(parsed, self.process) if self.is_shared else _sqlite_engine(parsed)
             self._migrate()
-        except (DatabaseError, OSError) as error:
-            raise HeadraceError(f"cannot open the database {self._name}: {getattr(error, 'orig', error)}") from None
+        except (DBAPIError, OSError) as error:
+            raise HeadraceError(f"cannot open the database {self.name}: {cause_of(error)}") from None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """A connection for queries."""
+        """A connection on which each statement stands alone."""
         with self.engine.connect() as connection:
             yield connection
 
@@ -43,10 +72,19 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """A transaction, committed durably when the block ends."""
         with self.engine.begin() as connection:
-            if self.is_sqlite:
-                # Take the write lock first: a transaction that has read cannot wait for it.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(self.begin)
             yield connection
+
+    def notify(self, channel: str, word: bytes = b"") -> None:
+        """On PostgreSQL, wake those who listen to a channel."""
+        with self.reading() as connection:
+            connection.execute(select(func.pg_notify(channel, word.decode())))
+
+    def listen(self, channel: str) -> "Listener":
+        """On PostgreSQL, begin to hear a channel."""
+        from headrace.store.postgres import Listener
+
+        return Listener(self.engine, channel)
 
     def close(self) -> None:
         """Close every connection."""
@@ -54,22 +92,37 @@ class Database:
 
     def _migrate(self) -> None:
         with self.reading() as connection:
-            if _revision(connection) == tables.REVISION:
+            if self._revision(connection) == tables.REVISION:
                 return
         with self.writing() as connection:
-            revision = _revision(connection)
+            revision = self._revision(connection)
             if revision is None:
+                self._need_no_strangers(connection)
                 # A new database skips Alembic, which takes longer to import than a short run takes in all.
                 tables.metadata.create_all(connection, checkfirst=False)
                 connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
                 connection.execute(text("INSERT INTO alembic_version VALUES (:it)"), {"it": tables.REVISION})
-            elif revision > tables.REVISION:
-                raise HeadraceError(f"the database {self._name} was made by a newer Headrace; upgrade Headrace")
             else:
                 upgrade(connection)
 
+    def _revision(self, connection: Connection) -> str | None:
+        if not inspect(connection).has_table("alembic_version"):
+            return None
+        revision: str = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+        if not (revision.isdigit() and len(revision) == len(tables.REVISION)):
+            raise HeadraceError(f"the database {self.name} is another program's, such as Airflow's; make a new one")
+        if revision > tables.REVISION:
+            raise HeadraceError(f"the database {self.name} was made by a newer Headrace; upgrade Headrace")
+        return revision
 
-_SQLITE = "sqlite:///"
+    def _need_no_strangers(self, connection: Connection) -> None:
+        for name in sorted(tables.metadata.tables.keys() & inspect(connection).get_table_names()):
+            raise HeadraceError(f'the database {self.name} has another program\'s table "{name}"; make a new one')
+
+
+def cause_of(error: BaseException) -> str:
+    """What the driver said, on one line and without the statement."""
+    return " ".join(str(getattr(error, "orig", error)).split())
 
 
 def upgrade(connection: Connection) -> None:
@@ -93,11 +146,38 @@ def upsert(dialect: str, table: Table, keep: tuple[str, ...] = ()) -> Insert:
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=updated)
 
 
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    return revision
+def _parse(url: str) -> URL:
+    if url.startswith(_SQLITE):
+        # A path is taken as it is, with any "?" or "%".
+        return make_url(_SQLITE).set(database=url.removeprefix(_SQLITE))
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        parsed = None
+    # After a bare "@" in a password, the rest of it would be taken for the host, and shown.
+    if not parsed or parsed.get_backend_name() not in ("sqlite", "postgresql", "postgres") or "@" in str(parsed.host):
+        raise HeadraceError(
+            "the database's URL must be like postgresql://USER:PASSWORD@HOST:5432/NAME or sqlite:////PATH; "
+            'in a password, write "@" as %40'
+        )
+    return parsed
+
+
+def _postgres_engine(url: URL, process: str) -> Engine:
+    try:
+        from headrace.store import postgres
+    except ImportError as error:
+        raise HeadraceError(f"PostgreSQL needs a driver ({error}); run: pip install 'headrace[postgres]'") from None
+    return postgres.make_engine(url, process)
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    if url.database:
+        _create_sqlite_file(Path(url.database))
+    unlimited = {"max_overflow": -1} if url.database else {}
+    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT}, **unlimited)
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
 
 
 def _create_sqlite_file(path: Path) -> None:

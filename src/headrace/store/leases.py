@@ -12,6 +12,9 @@ from headrace.store import tables
 class LeaseLostError(HeadraceError):
     """Another process has taken these runs over."""
 
+    def __init__(self, owner: str) -> None:
+        super().__init__(f'another process has taken over the runs of "{owner}"')
+
 
 class Lease(NamedTuple):
     """The right to change the runs of one owner. Each taking has an epoch that no other has had."""
@@ -29,3 +32,8 @@ class Lease(NamedTuple):
     def ids(self) -> Iterator[int]:
         """Numbers for runs, attempts and events that no other holder can give out."""
         return iter(range(self.epoch << 32, (self.epoch + 1) << 32))
+
+
+def epoch_of(number: int) -> int:
+    """The epoch of the lease that gave a number out."""
+    return number >> 32

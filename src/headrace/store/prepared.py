@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, Dialect
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql import ClauseElement
 
 
@@ -22,14 +23,18 @@ class Prepared:
     def run(self, connection: Connection, *values: Any) -> Any:
         """Run it once, and give the driver's cursor."""
         sql, arrange = self._for(connection.dialect)
-        cursor = connection.connection.cursor()
-        cursor.execute(sql, arrange(values) if arrange else values)
-        return cursor
+        try:
+            return connection.connection.cursor().execute(sql, arrange(values) if arrange else values)
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise translated(connection, error) from None
 
     def run_many(self, connection: Connection, rows: Iterable[Sequence[Any]]) -> None:
         """Run it for each row."""
         sql, arrange = self._for(connection.dialect)
-        connection.connection.cursor().executemany(sql, list(map(arrange, rows) if arrange else rows))
+        try:
+            connection.connection.cursor().executemany(sql, list(map(arrange, rows) if arrange else rows))
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise translated(connection, error) from None
 
     def _for(self, dialect: Dialect) -> tuple[str, Callable[[Sequence[Any]], Any] | None]:
         if dialect.name not in self._compiled:
@@ -42,3 +47,13 @@ class Prepared:
                 arrange = itemgetter(*map(self._names.index, order))
             self._compiled[dialect.name] = (str(compiled), arrange)
         return self._compiled[dialect.name]
+
+
+def translated(connection: Connection, error: Any) -> Exception:
+    """A driver's error as SQLAlchemy would have raised it. As there, a connection that has broken is discarded."""
+    dialect = connection.dialect
+    if not connection.invalidated and dialect.is_disconnect(error, connection.connection, None):
+        connection.invalidate(error)
+    return DBAPIError.instance(
+        None, None, error, dialect.loaded_dbapi.Error, connection_invalidated=connection.invalidated
+    )

@@ -33,9 +33,14 @@ def path_bounds(within: Index) -> tuple[str, str]:
     return path, path + ("/" if path else ":")
 
 
+def storable(text: str) -> str:
+    """Text with escapes in place of NUL, which PostgreSQL cannot hold, and of lone surrogates, which UTF-8 cannot."""
+    return (text if text.isascii() else text.encode(errors="backslashreplace").decode()).replace("\0", "\\0")
+
+
 def without_nul(value: str | None) -> str | None:
-    """PostgreSQL's text holds no NUL."""
-    return value and value.replace("\0", "\\0")
+    """`storable`, for a value that may be missing."""
+    return value and storable(value)
 
 
 def instance_row(it: InstanceRecord) -> tuple[Any, ...]:

@@ -5,7 +5,9 @@ Moments are floats. Nested values are JSON text.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, LargeBinary, MetaData, Table
+
+from headrace.store.kinds import Integer, Text
 
 REVISION = "0001"
 
@@ -35,6 +37,42 @@ lease = Table(
     Index("lease_by_owner", "owner", unique=True),
     sqlite_autoincrement=True,
 )
+
+#: Who may take each owner's lease, where machines share the database. `holder` is empty while nobody may.
+seat = Table(
+    "seat",
+    metadata,
+    _key("owner"),
+    _needed("holder"),
+    _needed("process"),
+    _needed("place"),
+    _needed("renewed_at", Double),
+    #: Where the owner's local attempts run, and from which epoch on.
+    _needed("workplace"),
+    _needed("workplace_since", Integer),
+    #: The latest that attempts can go on there, and in the workplaces before it.
+    _needed("busy_until", Double),
+    _needed("strays_until", Double),
+)
+
+#: The schedulers that lead or stand by, where machines share the database.
+scheduler = Table(
+    "scheduler",
+    metadata,
+    _key("holder"),
+    _needed("process"),
+    _needed("place"),
+    _needed("host"),
+    _needed("pid", Integer),
+    _needed("fault"),
+    _needed("seen_at", Double),
+)
+
+#: The remote workers that have been heard of.
+worker = Table("worker", metadata, _key("name"), _needed("body"))
+
+#: One row, by which a home tells whether it has the key that this database's secrets are encrypted with.
+key_print = Table("key_print", metadata, _key("id", Integer), _needed("digest"))
 
 dag = Table(
     "dag",

@@ -1,31 +1,54 @@
-"""Variables and Connections, encrypted with a key that only the home's owner can read."""
+"""Variables and Connections, encrypted with a key that is kept outside the database."""
 
+import hmac
 import os
 import tempfile
+from base64 import urlsafe_b64encode
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import json
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, insert, select
 
 from headrace.durable import sync_folder
 from headrace.model.errors import HeadraceError
 from headrace.model.records import ConnectionRecord
 from headrace.store import tables
-from headrace.store.database import upsert
+from headrace.store.database import Database, upsert
 from headrace.store.rows import as_json
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
+_SHORTEST_KEY = 32
+
 
 class Vault:
-    """The secrets of one home."""
+    """The secrets of one database. The key is `secret_key` or, without that, a file in the home, made on first use."""
 
-    def __init__(self, home: str) -> None:
+    def __init__(self, home: str, secret_key: str = "") -> None:
         self._key_file = Path(home, "keys", "secrets.key")
+        self._given = secret_key.strip()
+
+    def derived_key(self, purpose: str) -> bytes:
+        """A key of 32 bytes for one purpose. Homes that pass `check` on one database all get the same."""
+        return hmac.digest(self._key, purpose.encode(), "sha256")
+
+    def check(self, database: Database) -> None:
+        """Raise unless this is the database's key. A shared database that has none yet takes this one."""
+        with database.reading() as connection:
+            if self._is_known_to(connection) or not database.is_shared:
+                return
+        with database.writing() as connection:
+            self._pledge(connection)
+
+    def reset(self, connection: Connection) -> None:
+        """Delete every secret, and make this the database's key."""
+        for table in (tables.variable, tables.connection, tables.key_print):
+            connection.execute(delete(table))
+        self._pledge(connection)
 
     def get_variable(self, connection: Connection, key: str) -> str | None:
         """A Variable's value."""
@@ -40,7 +63,7 @@ class Vault:
     def set_variable(self, connection: Connection, key: str, value: str, description: str | None = None) -> None:
         """Store a Variable. Without a description it keeps the one that it has."""
         statement = upsert(connection.dialect.name, tables.variable, keep=("description",) * (description is None))
-        connection.execute(statement, {"key": key, "sealed": self._seal(value), "description": description})
+        connection.execute(statement, {"key": key, "sealed": self._seal(connection, value), "description": description})
 
     def delete_variable(self, connection: Connection, key: str) -> bool:
         """Delete a Variable, and say whether there was one."""
@@ -54,40 +77,72 @@ class Vault:
 
     def set_connection(self, connection: Connection, record: ConnectionRecord) -> None:
         """Store a Connection."""
-        row = {"conn_id": record.conn_id, "sealed": self._seal(as_json(record))}
+        row = {"conn_id": record.conn_id, "sealed": self._seal(connection, as_json(record))}
         connection.execute(upsert(connection.dialect.name, tables.connection), row)
 
     def delete_connection(self, connection: Connection, conn_id: str) -> bool:
         """Delete a Connection, and say whether there was one."""
         return connection.execute(delete(tables.connection).where(tables.connection.c.conn_id == conn_id)).rowcount > 0
 
-    def _seal(self, text: str) -> str:
-        if not self._key_file.exists():
-            self._make_key()
+    def _is_known_to(self, connection: Connection) -> bool:
+        """Whether the database has a key. Raises if that is another."""
+        digest = connection.scalar(select(tables.key_print.c.digest))
+        if digest and (not self._has_key or digest != self.derived_key("print").hex()):
+            raise self._refusal()
+        return bool(digest)
+
+    def _pledge(self, connection: Connection) -> None:
+        if not self._is_known_to(connection):
+            connection.execute(insert(tables.key_print), {"id": 1, "digest": self.derived_key("print").hex()})
+
+    def _refusal(self) -> HeadraceError:
+        mine = "the setting secret_key" if self._given else self._key_file
+        return HeadraceError(
+            f"this database's secrets cannot be decrypted with {mine}; set secret_key (or HEADRACE_SECRET_KEY) as in "
+            "the home that first used it, or to the text of that home's keys/secrets.key. "
+            "If the key is lost, run: headrace db reset-key"
+        )
+
+    def _seal(self, connection: Connection, text: str) -> str:
+        self._pledge(connection)
         return self._fernet.encrypt(text.encode()).decode()
 
     def _open(self, sealed: str) -> str:
         from cryptography.fernet import InvalidToken
 
+        with suppress(InvalidToken):
+            if self._has_key:
+                return self._fernet.decrypt(sealed).decode()
+        raise self._refusal()
+
+    @property
+    def _has_key(self) -> bool:
+        return bool(self._given) or self._key_file.exists()
+
+    @cached_property
+    def _key(self) -> bytes:
         try:
-            return self._fernet.decrypt(sealed).decode()
-        except (InvalidToken, OSError, ValueError):
+            if not self._has_key:
+                self._make_key()
+            key = self._given.encode() or self._key_file.read_bytes().strip()
+        except OSError as error:
+            raise HeadraceError(f"cannot use {self._key_file}: {error.strerror}") from None
+        if len(key) < _SHORTEST_KEY:
             raise HeadraceError(
-                f"a stored secret cannot be decrypted with {self._key_file}; put back the key that it was stored with"
-            ) from None
+                f"the secret key needs at least {_SHORTEST_KEY} characters; make one with: openssl rand -hex 32"
+            )
+        return key
 
     @cached_property
     def _fernet(self) -> "Fernet":
         from cryptography.fernet import Fernet
 
-        return Fernet(self._key_file.read_bytes())
+        return Fernet(urlsafe_b64encode(self.derived_key("vault")))
 
     def _make_key(self) -> None:
-        from cryptography.fernet import Fernet
-
         self._key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self._key_file.parent, buffering=0) as draft:
-            draft.write(Fernet.generate_key())
+            draft.write(os.urandom(32).hex().encode())
             os.fsync(draft.fileno())
             # A link never replaces, so of two processes that race, both end with the same key.
             with suppress(FileExistsError):

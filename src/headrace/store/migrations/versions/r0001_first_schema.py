@@ -3,7 +3,9 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary
+
+from headrace.store.kinds import Integer, Text
 
 revision = "0001"
 down_revision = None
@@ -24,6 +26,22 @@ def upgrade() -> None:
     """Make every table. Each is given as its key, its other needed columns, and its optional ones."""
     _create("lease", {"epoch": Integer}, {"owner": Text, "taken_at": Double}, {}, sqlite_autoincrement=True)
     op.create_index("lease_by_owner", "lease", ["owner"], unique=True)
+    _create(
+        "seat",
+        {"owner": Text},
+        dict.fromkeys(("holder", "process", "place", "workplace"), Text)
+        | dict.fromkeys(("renewed_at", "busy_until", "strays_until"), Double)
+        | {"workplace_since": Integer},
+        {},
+    )
+    _create(
+        "scheduler",
+        {"holder": Text},
+        {"process": Text, "place": Text, "host": Text, "pid": Integer, "fault": Text, "seen_at": Double},
+        {},
+    )
+    _create("worker", {"name": Text}, {"body": Text}, {})
+    _create("key_print", {"id": Integer}, {"digest": Text}, {})
     _create(
         "dag",
         {"dag_id": Text},

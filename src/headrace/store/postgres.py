@@ -1,0 +1,86 @@
+"""What is particular to PostgreSQL: connecting, and LISTEN. Importing this needs the extra `postgres`."""
+
+import select
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Dumper
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.exc import DBAPIError
+
+from headrace.model.errors import HeadraceError
+from headrace.store.prepared import translated
+from headrace.store.rows import storable
+
+#: With these, a server that has gone silent is given up on within about ten seconds. The URL may set others.
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "1",
+    "keepalives_count": "5",
+    "tcp_user_timeout": "10000",
+}
+#: Idle connections that a process keeps. More are opened when needed, so that no thread waits for another's.
+_KEPT = 8
+
+
+class _TextDumper(Dumper):
+    def dump(self, obj: str) -> bytes:
+        return storable(obj).encode()
+
+
+def make_engine(url: URL, process: str) -> Engine:
+    """An engine whose connections begin no transaction unasked, and show as `process` in `pg_stat_activity`."""
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg", query=_DEFAULTS | dict(url.query)),
+        connect_args={"application_name": process, "client_encoding": "utf8"},
+        isolation_level="AUTOCOMMIT",
+        pool_pre_ping=True,
+        pool_size=_KEPT,
+        max_overflow=-1,
+        use_native_hstore=False,
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _prepare)
+    return engine
+
+
+def _prepare(connection: psycopg.Connection[Any], _: object) -> None:
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise HeadraceError(f"the database's encoding is {encoding}; make one with: createdb -E UTF8 -T template0")
+    connection.adapters.register_dumper(str, _TextDumper)
+    # Without a handler, the driver would hoard what arrives after a `Listener` has had enough.
+    connection.add_notify_handler(lambda _: None)
+
+
+class Listener:
+    """A connection that hears one channel."""
+
+    def __init__(self, engine: Engine, channel: str) -> None:
+        self._connection = engine.connect()
+        self._connection.exec_driver_sql(f"LISTEN {channel}")
+        driver = self._connection.connection.driver_connection
+        assert driver is not None
+        self._wire, self._descriptor = driver.pgconn, int(driver.pgconn.socket)
+
+    def fileno(self) -> int:
+        """Readable when there may be something to hear."""
+        return self._descriptor
+
+    def hear(self, patience: float = 0) -> set[bytes]:
+        """The payloads that have arrived, or that arrive first within `patience` seconds."""
+        poller = select.poll()
+        poller.register(self, select.POLLIN)
+        poller.poll(patience * 1000)
+        try:
+            self._wire.consume_input()
+        except psycopg.Error as error:
+            raise translated(self._connection, error) from None
+        return {notification.extra for notification in iter(self._wire.notifies, None)}
+
+    def close(self) -> None:
+        """Stop listening."""
+        with self._connection, suppress(DBAPIError):
+            if not self._connection.invalidated:
+                self._connection.exec_driver_sql("UNLISTEN *")
