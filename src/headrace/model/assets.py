@@ -17,11 +17,43 @@ class AssetKey(Struct, frozen=True, tag=True, omit_defaults=True):
         return self.name or self.uri
 
 
+class Threshold(Struct, frozen=True, tag=True):
+    """Met once a number in the metadata of an asset's waiting events adds up to an amount."""
+
+    asset: AssetKey
+    #: With None, each event counts as 1.
+    field: str | None
+    amount: float
+    #: Whether the amount must be passed, not only reached.
+    strict: bool = False
+    #: It is also met once an event has waited this long.
+    max_wait: float | None = None
+
+
 class AssetCondition(Struct, frozen=True, tag=True):
     """All, or any, of several assets or conditions."""
 
     needs: Literal["all", "any"]
-    parts: tuple["AssetKey | AssetCondition", ...]
+    parts: tuple["AssetKey | Threshold | AssetCondition", ...]
+
+
+Condition = AssetKey | Threshold | AssetCondition
+
+
+class Partition(Struct, frozen=True, omit_defaults=True):
+    """A part of an asset, such as one day or one region, and the start of the period that it stands for."""
+
+    key: str
+    date: float | None = None
+
+
+class Route(Struct, frozen=True, omit_defaults=True):
+    """A partition of a DAG that an event goes to."""
+
+    partition: Partition
+    #: How many different partitions of the event's asset it waits for, and whether the event's is one of them.
+    needed: int = 1
+    counts: bool = True
 
 
 class AssetUpdate(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +64,7 @@ class AssetUpdate(Struct, frozen=True, omit_defaults=True):
     extra: str = "{}"
     #: The aliases through which it was sent.
     aliases: tuple[str, ...] = ()
+    partition: Partition | None = None
 
     def matches(self, key: AssetKey) -> bool:
         """Whether a DAG that is scheduled on `key` hears of this."""
@@ -52,19 +85,40 @@ class AssetEvent(Struct, frozen=True):
     map_index: int = -1
     #: The data interval of the run that sent it.
     interval: tuple[float, float] | None = None
+    #: Where it waits in the queue of a partitioned DAG, once that is known.
+    route: Route | None = None
 
 
-def asset_keys(condition: AssetKey | AssetCondition) -> Iterator[AssetKey]:
-    """Every asset that the condition names."""
-    if isinstance(condition, AssetKey):
-        yield condition
-    else:
+class EventFilter(Struct, frozen=True, omit_defaults=True):
+    """Which of an asset's events. Both moments are inclusive."""
+
+    since: float | None = None
+    until: float | None = None
+    newest_first: bool = False
+    limit: int | None = None
+
+
+def leaves(condition: Condition) -> Iterator[AssetKey | Threshold]:
+    """The parts of a condition that are about one asset each."""
+    if isinstance(condition, AssetCondition):
         for part in condition.parts:
-            yield from asset_keys(part)
+            yield from leaves(part)
+    else:
+        yield condition
 
 
-def is_met(condition: AssetKey | AssetCondition, updated: Collection[AssetKey]) -> bool:
-    """Whether updates to these of its assets satisfy the condition."""
-    if isinstance(condition, AssetKey):
-        return condition in updated
-    return (all if condition.needs == "all" else any)(is_met(part, updated) for part in condition.parts)
+def key_of(leaf: AssetKey | Threshold) -> AssetKey:
+    """The asset that a leaf is about."""
+    return leaf.asset if isinstance(leaf, Threshold) else leaf
+
+
+def asset_keys(condition: Condition) -> Iterator[AssetKey]:
+    """Every asset that the condition names."""
+    return map(key_of, leaves(condition))
+
+
+def is_met(condition: Condition, met: Collection[AssetKey | Threshold]) -> bool:
+    """Whether these of its leaves satisfy the condition."""
+    if isinstance(condition, AssetCondition):
+        return (all if condition.needs == "all" else any)(is_met(part, met) for part in condition.parts)
+    return condition in met

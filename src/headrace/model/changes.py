@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from headrace.model.assets import AssetEvent
+from headrace.model.assets import AssetEvent, Route
 from headrace.model.calls import Answer
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, ScheduleRecord, XComValue
 from headrace.model.spec import DagSpec, LoadError
@@ -74,6 +74,33 @@ class AssetEventsConsumed(Struct, frozen=True):
     dag_id: str
     run: int
     events: tuple[int, ...]
+    #: The key of the partition that they waited for.
+    part: str = ""
+
+
+class AssetEventRouted(Struct, frozen=True):
+    """An event in a DAG's queue now waits for these partitions. With none, it is not for that DAG."""
+
+    dag_id: str
+    event: int
+    routes: tuple[Route, ...]
+
+
+class WatchStateSet(Struct, frozen=True):
+    """What the watchers of an asset remember under a key."""
+
+    uri: str
+    key: str
+    value: str
+
+
+class PoolStarted(Struct, frozen=True):
+    """An attempt has started in a pool that has a rate. Starts before `counted_from` no longer matter."""
+
+    attempt: int
+    pool: str
+    at: float
+    counted_from: float
 
 
 class PauseSet(Struct, frozen=True):
@@ -163,6 +190,9 @@ Change = (
     | StateSet
     | StateCleared
     | AssetEventsConsumed
+    | AssetEventRouted
+    | WatchStateSet
+    | PoolStarted
     | PauseSet
     | NoticeDelivered
     | CommandAnswered

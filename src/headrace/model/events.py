@@ -30,6 +30,8 @@ class PoolsChanged(Struct, frozen=True):
     """These are now all the pools."""
 
     pools: tuple[PoolRecord, ...]
+    #: The latest starts in each that has a rate, oldest first, so that a new owner keeps to it.
+    starts: dict[str, list[float]] = {}
 
 
 class DagLoaded(Struct, frozen=True):

@@ -1,9 +1,12 @@
 """What is stored about runs and task instances."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
+from headrace.model.assets import Partition
+from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso
 from headrace.model.schedules import Tick
 from headrace.model.states import RunState, RunType, TaskState
@@ -19,6 +22,8 @@ TAG = "__headrace__"
 
 #: The owner of every run that no `headrace run` owns.
 SCHEDULER = "scheduler"
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def instance_name(task_id: str, index: Index) -> str:
@@ -60,6 +65,7 @@ class RunRecord(Struct, frozen=True):
     backfill: int | None = None
     #: The SLAs and deadlines that it has been reported for, and after "met:" those that a clear must not reopen.
     alerted: tuple[str, ...] = ()
+    partition: Partition | None = None
 
     @property
     def date(self) -> float:
@@ -161,6 +167,25 @@ class XComValue(Struct, frozen=True, array_like=True):
     file: str | None = None
 
 
+class Rate(Struct, frozen=True):
+    """At most this many starts in any period of this length. It is written as in `10/s`, `100/m` or `5/30s`."""
+
+    starts: int
+    seconds: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Rate":
+        """The rate that someone typed."""
+        found = re.fullmatch(r"([1-9]\d{0,5}) ?(?:/ ?([1-9]\d{0,3})? ?([smhd]))?", text.strip().lower())
+        if not found:
+            raise HeadraceError(f'"{text}" is not a rate; write up to 999999 starts as in 10/s, 100/m, 5/30s or 1000/h')
+        return cls(int(found[1]), int(found[2] or 1) * _UNITS[found[3] or "s"])
+
+    def __str__(self) -> str:
+        unit, length = next(each for each in _UNITS.items() if self.seconds % each[1] == 0)
+        return f"{self.starts}/{'' if self.seconds == length else int(self.seconds // length)}{unit}"
+
+
 class PoolRecord(Struct, frozen=True):
     """A pool. -1 slots means no limit."""
 
@@ -168,6 +193,7 @@ class PoolRecord(Struct, frozen=True):
     slots: int
     description: str = ""
     include_deferred: bool = False
+    rate: Rate | None = None
 
 
 class ConnectionRecord(Struct, frozen=True, omit_defaults=True):

@@ -154,7 +154,8 @@ class Keeper:
 
     def read_pools(self) -> None:
         """Tell the engine of the pools as they are stored."""
-        self.handle(events.PoolsChanged(pools.all_pools(self.desk.connection)))
+        connection = self.desk.connection
+        self.handle(events.PoolsChanged(pools.all_pools(connection), pools.recent_starts(connection)))
 
     def read_asset_queues(self, dag_ids: set[str] | None = None) -> None:
         """Tell the engine of the events that wait for these DAGs, or for any."""

@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import islice
 
 from msgspec import json
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, and_, bindparam, delete, func, insert, or_, select, update
 
-from headrace.model.assets import AssetEvent, AssetKey, asset_keys
+from headrace.model import changes
+from headrace.model.assets import AssetEvent, AssetKey, EventFilter, Route, asset_keys
 from headrace.model.spec import DagSpec
+from headrace.store.database import upsert
 from headrace.store.prepared import Prepared
 from headrace.store.rows import as_json
-from headrace.store.tables import asset_event, delivery, subscription
+from headrace.store.tables import asset_event, delivery, subscription, watch_state
 
 _EVENT = json.Decoder(AssetEvent)
 _SUBSCRIBERS = select(subscription.c.dag_id).where(
@@ -41,35 +45,69 @@ def record_event(connection: Connection, event: AssetEvent) -> set[str]:
     connection.execute(insert(asset_event), {"id": event.id, "at": event.at, "body": as_json(event), **names})
     dag_ids = set(connection.scalars(_SUBSCRIBERS, {"aliases": list(event.update.aliases), **names}))
     if dag_ids:
-        connection.execute(insert(delivery), [{"dag_id": dag_id, "event": event.id} for dag_id in dag_ids])
+        connection.execute(insert(delivery), [{"dag_id": dag_id, "event": event.id, "part": ""} for dag_id in dag_ids])
     return dag_ids
 
 
-def consume(connection: Connection, dag_id: str, run: int, events: tuple[int, ...]) -> None:
+def route(connection: Connection, routed: changes.AssetEventRouted) -> None:
+    """Replace an event in a DAG's queue by one for each partition that it goes to."""
+    connection.execute(delete(delivery).filter_by(dag_id=routed.dag_id, event=routed.event, run=None))
+    if routed.routes:
+        rows = [{"part": each.partition.key, "route": as_json(each)} for each in routed.routes]
+        connection.execute(insert(delivery).values(dag_id=routed.dag_id, event=routed.event), rows)
+
+
+def consume(connection: Connection, taken: changes.AssetEventsConsumed) -> None:
     """Take events out of a DAG's queue, for a run."""
-    mine = (delivery.c.dag_id == dag_id, delivery.c.event == bindparam("taken"))
-    connection.execute(update(delivery).where(*mine).values(run=run), [{"taken": event} for event in events])
+    mine = update(delivery).filter_by(dag_id=taken.dag_id, part=taken.part, event=bindparam("taken"))
+    connection.execute(mine.values(run=taken.run), [{"taken": event} for event in taken.events])
 
 
 def queued_events(connection: Connection, dag_ids: Collection[str] | None = None) -> dict[str, list[AssetEvent]]:
     """The events that wait for each of these DAGs, or for any, oldest first."""
-    query = select(delivery.c.dag_id, asset_event.c.body).join(asset_event, asset_event.c.id == delivery.c.event)
-    query = query.where(delivery.c.run.is_(None)).order_by(asset_event.c.at, asset_event.c.id)
+    query = select(*delivery.c["dag_id", "route"], asset_event.c.body).join(
+        asset_event, asset_event.c.id == delivery.c.event
+    )
+    query = query.where(delivery.c.run.is_(None)).order_by(asset_event.c.at, asset_event.c.id, delivery.c.part)
     found = defaultdict(list)
-    for dag_id, body in connection.execute(query if dag_ids is None else query.where(delivery.c.dag_id.in_(dag_ids))):
-        found[dag_id].append(_EVENT.decode(body))
+    for row in connection.execute(query if dag_ids is None else query.where(delivery.c.dag_id.in_(dag_ids))):
+        event = _EVENT.decode(row.body)
+        found[row.dag_id].append(replace(event, route=json.decode(row.route, type=Route)) if row.route else event)
     return found
 
 
-def find_events(connection: Connection, run: int | None = None, asset: AssetKey | None = None) -> list[AssetEvent]:
-    """The events that a run consumed, or those of one asset or alias, oldest first."""
-    query = select(asset_event.c.body).order_by(asset_event.c.at, asset_event.c.id)
+def find_events(
+    connection: Connection, run: int | None = None, asset: AssetKey | None = None, only: EventFilter | None = None
+) -> list[AssetEvent]:
+    """The events that a run consumed, or those of one asset or alias, oldest first unless `only` says otherwise."""
+    only, at = only or EventFilter(), asset_event.c.at
+    order = [column.desc() if only.newest_first else column for column in (at, asset_event.c.id)]
+    query = select(asset_event.c.body).order_by(*order)
     if run is not None:
         query = query.join(delivery, delivery.c.event == asset_event.c.id).where(delivery.c.run == run)
-    if asset and not asset.alias:
-        query = query.where(asset_event.c.name == asset.name if asset.name else asset_event.c.uri == asset.uri)
-    events = map(_EVENT.decode, connection.scalars(query))
-    return [event for event in events if asset is None or event.update.matches(asset)]
+    if only.since is not None:
+        query = query.where(at >= only.since)
+    if only.until is not None:
+        query = query.where(at <= only.until)
+    if asset and asset.alias:
+        # The text only narrows the search, so the limit is applied to what truly matches.
+        query = query.where(asset_event.c.body.contains(as_json(asset.name), autoescape=True))
+        with connection.scalars(query) as bodies:
+            return list(islice((each for each in map(_EVENT.decode, bodies) if each.update.matches(asset)), only.limit))
+    if asset:
+        query = query.where(*(asset_event.c[half] == it for half in ("name", "uri") if (it := getattr(asset, half))))
+    return list(map(_EVENT.decode, connection.scalars(query.limit(only.limit))))
+
+
+def watch_state_of(connection: Connection, uri: str, key: str | None = None) -> dict[str, str]:
+    """What an asset's watchers remember, under every key or under one."""
+    query = select(watch_state.c["key"], watch_state.c.value).filter_by(uri=uri)
+    return {row[0]: row[1] for row in connection.execute(query if key is None else query.filter_by(key=key))}
+
+
+def set_watch_state(connection: Connection, state: changes.WatchStateSet) -> None:
+    """Remember something for an asset's watchers."""
+    connection.execute(upsert(connection.dialect.name, watch_state), asdict(state))
 
 
 def latest_updates(connection: Connection) -> dict[AssetKey, float]:

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from headrace.model import changes
 from headrace.model.assets import AssetEvent
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, ScheduleRecord
-from headrace.store import assets, commands, dags, tables, task_state, upkeep
+from headrace.store import assets, commands, dags, pools, tables, task_state, upkeep
 from headrace.store.database import Database, upsert
 from headrace.store.leases import Lease, LeaseLostError
 from headrace.store.prepared import Prepared, translated
@@ -155,8 +155,14 @@ class Committer:
                 case AssetEvent():
                     for dag_id in assets.record_event(connection, change):
                         queued.setdefault(dag_id, []).append(change)
-                case changes.AssetEventsConsumed(dag_id, run, events):
-                    assets.consume(connection, dag_id, run, events)
+                case changes.AssetEventsConsumed():
+                    assets.consume(connection, change)
+                case changes.AssetEventRouted():
+                    assets.route(connection, change)
+                case changes.WatchStateSet():
+                    assets.set_watch_state(connection, change)
+                case changes.PoolStarted():
+                    pools.record_start(connection, change)
                 case changes.PauseSet(dag_id, paused):
                     self._update(tables.dag.c.dag_id, dag_id, paused=paused)
                 case Notice():

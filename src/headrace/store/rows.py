@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import json
 
+from headrace.model.assets import Partition
 from headrace.model.records import NO_NOTES, Index, InstanceNotes, InstanceRecord, RunRecord
 from headrace.model.states import RunState, RunType, TaskState
 
@@ -90,6 +91,7 @@ def run_row(it: RunRecord, owner: str) -> tuple[Any, ...]:
         it.triggered_by,
         it.backfill,
         as_json(it.alerted),
+        it.partition and as_json(it.partition),
         owner,
         it.date,
     )
@@ -100,4 +102,5 @@ def run_of(row: Sequence[Any]) -> RunRecord:
     fields = dict(zip(RunRecord.__struct_fields__, row, strict=False))
     fields["run_type"], fields["state"] = RunType(fields["run_type"]), RunState(fields["state"])
     fields["alerted"] = tuple(json.decode(fields["alerted"]))
+    fields["partition"] = fields["partition"] and json.decode(fields["partition"], type=Partition)
     return RunRecord(**fields)

@@ -129,6 +129,7 @@ run = Table(
     Column("triggered_by", Text),
     Column("backfill", BigInteger),
     _needed("alerted"),
+    Column("partition", Text),
     _needed("owner"),
     #: The logical date, or `run_after` for a run without one: what runs are ordered by.
     _needed("date", Double),
@@ -186,6 +187,17 @@ pool = Table(
     _needed("slots", Integer),
     _needed("description"),
     _needed("include_deferred", Boolean),
+    Column("rate", Text),
+)
+
+#: The starts that still count against a pool's rate.
+pool_start = Table(
+    "pool_start",
+    metadata,
+    _key("attempt", BigInteger),
+    _needed("pool"),
+    _needed("at", Double),
+    Index("pool_start_by_pool", "pool", "at"),
 )
 
 #: `sealed` is the value, encrypted with the home's key.
@@ -228,7 +240,11 @@ asset_event = Table(
     _needed("at", Double),
     _needed("body"),
     Index("asset_event_by_name", "name", "at"),
+    Index("asset_event_by_uri", "uri", "at"),
 )
+
+#: What an asset's watchers remember, such as the files that have had their event.
+watch_state = Table("watch_state", metadata, _key("uri"), _key("key"), _needed("value"))
 
 #: The assets that each DAG in the folder is scheduled on. An empty name or URI matches any.
 subscription = Table(
@@ -247,6 +263,9 @@ delivery = Table(
     metadata,
     _key("dag_id"),
     _key("event", BigInteger),
+    #: The key of the DAG's partition that it goes to. It is empty where there is no `route`.
+    _key("part"),
+    Column("route", Text),
     Column("run", BigInteger),
     Index("delivery_by_run", "run"),
 )

@@ -75,6 +75,7 @@ def upgrade() -> None:
             "reason": Text,
             "triggered_by": Text,
             "backfill": BigInteger,
+            "partition": Text,
         },
     )
     op.create_index("run_by_date", "run", ["dag_id", "date"])
@@ -119,7 +120,11 @@ def upgrade() -> None:
     )
     _create("rendered", {"run": BigInteger, "task_id": Text, "map_path": Text}, {"fields": Text}, {})
     _create("task_state", {"run": BigInteger, "task_id": Text, "map_path": Text, "key": Text}, {"value": Text}, {})
-    _create("pool", {"name": Text}, {"slots": Integer, "description": Text, "include_deferred": Boolean}, {})
+    _create(
+        "pool", {"name": Text}, {"slots": Integer, "description": Text, "include_deferred": Boolean}, {"rate": Text}
+    )
+    _create("pool_start", {"attempt": BigInteger}, {"pool": Text, "at": Double}, {})
+    op.create_index("pool_start_by_pool", "pool_start", ["pool", "at"])
     _create("variable", {"key": Text}, {"sealed": Text}, {"description": Text})
     _create("connection", {"conn_id": Text}, {"sealed": Text}, {})
     _create("notice", {"id": BigInteger}, {"owner": Text, "body": Text}, {})
@@ -145,9 +150,11 @@ def upgrade() -> None:
     )
     _create("asset_event", {"id": BigInteger}, {"name": Text, "uri": Text, "at": Double, "body": Text}, {})
     op.create_index("asset_event_by_name", "asset_event", ["name", "at"])
+    op.create_index("asset_event_by_uri", "asset_event", ["uri", "at"])
+    _create("watch_state", {"uri": Text, "key": Text}, {"value": Text}, {})
     _create("subscription", {"dag_id": Text, "name": Text, "uri": Text, "alias": Boolean}, {}, {})
     op.create_index("subscription_by_name", "subscription", ["name"])
-    _create("delivery", {"dag_id": Text, "event": BigInteger}, {}, {"run": BigInteger})
+    _create("delivery", {"dag_id": Text, "event": BigInteger, "part": Text}, {}, {"route": Text, "run": BigInteger})
     op.create_index("delivery_by_run", "delivery", ["run"])
     _create("account", {"username": Text}, {"password": Text, "role": Text, "created_at": Double}, {})
     _create(
