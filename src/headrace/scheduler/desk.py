@@ -14,10 +14,10 @@ from headrace.store.vault import Vault
 class Desk:
     """Reads what is committed, and writes Variables."""
 
-    def __init__(self, database: Database, home: str) -> None:
+    def __init__(self, database: Database, home: str, secret_key: str = "") -> None:
         self._database = database
-        self._vault = Vault(home)
-        self.connection = database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        self._vault = Vault(home, secret_key)
+        self.connection = database.engine.connect()
         #: Each copy of a mapped task asks which copies of its source have a value, and the answer is as long as that.
         self._indexes = lru_cache(maxsize=64)(self._find_indexes)
         self._generations: dict[tuple[int, str], object] = {}
