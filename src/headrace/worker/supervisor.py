@@ -50,6 +50,8 @@ class Supervisor:
         self._spared: set[int] = set()
         self._owner: Link | None = None
         self._is_quitting = False
+        #: See `jobs.Extend`.
+        self._allowed_until = float("inf")
         self._outlives_owner = bool(to_owner.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
         if self._outlives_owner:
             self.reactor.watch(to_owner.fileno(), lambda: self._greet(to_owner.accept()[0]))
@@ -111,12 +113,23 @@ class Supervisor:
         if self._owner:
             self._owner.flush()
         soonest = min([*self.deadlines.values(), self.sources.tidy() or float("inf")])
-        self.reactor.wait(soonest - time.monotonic())
+        self.reactor.wait(min(soonest - time.monotonic(), self._enforce_lease()))
         now = time.monotonic()
         for each in [each for each, deadline in self.deadlines.items() if deadline <= now]:
             if self.deadlines.get(each, now + 1) <= now:
                 del self.deadlines[each]
                 each.deadline_passed()
+
+    def _enforce_lease(self) -> float:
+        """Stop the attempts if their time is up, and give the seconds until it must be looked at again."""
+        if (left := self._time_left()) > 0:
+            return left
+        for job_id in [job_id for job_id, job in self._jobs.items() if isinstance(job, jobs.Attempt)]:
+            self._stop(jobs.Stop(job_id, "its owner was out of touch for longer than worker_lease", for_good=False))
+        return 0.1
+
+    def _time_left(self) -> float:
+        return self._allowed_until - time.clock_gettime(time.CLOCK_BOOTTIME)
 
     def _greet(self, stream: socket.socket) -> None:
         if self._owner:
@@ -149,6 +162,11 @@ class Supervisor:
                     each.answer(message)
             case jobs.Stop():
                 self._stop(message)
+            case jobs.Extend(until):
+                self._allowed_until = until
+            case jobs.Attempt() if self._time_left() <= 0:
+                self._jobs[message.id] = message
+                self.report(message, Report(Interrupted()))
             case jobs.Quit():
                 self._is_quitting = True
                 for job_id in list(self._jobs):
