@@ -18,6 +18,7 @@ from headrace.sdk import loading, runtime, templates, timetables, timezone
 from headrace.sdk.exceptions import AirflowException, DuplicateTaskIdFound, TaskNotFound
 from headrace.sdk.groups import TaskGroup
 from headrace.sdk.instances import DagRun, find_run, get_last_dagrun
+from headrace.sdk.loops import LoopGate
 from headrace.sdk.operator import BaseOperator, Callbacks, as_list
 from headrace.sdk.params import NOTSET, DagParam, ParamsDict
 from headrace.sdk.runtime import LoggingMixin
@@ -100,6 +101,8 @@ class DAG(DagOptions, LoggingMixin):
         self.edge_labels: dict[tuple[str, str], str] = {}
         #: Where each edge was made, to name the line that closes a cycle.
         self.edge_places: dict[tuple[str, str], tuple[str, int]] = {}
+        #: For each task in a loop, that loop's gate.
+        self.loop_gates: dict[str, LoopGate] = {}
         self._suffixes: dict[str, int] = {}
         self.task_group = TaskGroup(None, dag=self)
         if loading.checking:

@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from msgspec.structs import replace
+
 from headrace.model.assets import AssetUpdate
 from headrace.model.calls import FindInstances, FindRuns, FindTasks, GetXComs, SetXCom, XComEntry
 from headrace.model.places import run_folder
@@ -15,6 +17,7 @@ from headrace.model.versions import MEANINGS
 from headrace.sdk import runtime, values
 from headrace.sdk.callables import in_thread
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
+from headrace.sdk.loops import Iteration
 from headrace.sdk.runtime import LoggingMixin
 from headrace.sdk.timezone import coerce_datetime, from_timestamp
 
@@ -194,13 +197,16 @@ class TaskInstance(LoggingMixin):
         #: The number of the last try that may be retried.
         self.max_tries = max_tries
         self.task_id, self.index, self.try_number = record.task_id, record.index, record.try_number
-        self.map_index = map_index(record.index)
+        #: The gate of the loop that it is in, if it is in one.
+        self._gate = task.dag.loop_gates.get(record.task_id) if record.index and task and task.has_dag() else None
+        self.map_index = map_index(record.index[1:] if self._gate else record.index)
         self.state = record.state
         self.ended_at = record.ended_at
         #: What the running task has said, to be committed with its success.
         self.skips: tuple[str, ...] = ()
         self.asset_updates: list[AssetUpdate] = []
         self.watched: Watch | None = None
+        self.loops_again = False
 
     dag_id = _field("run", "dag_id")
     run_id = _field("run", "run_id")
@@ -264,7 +270,7 @@ class TaskInstance(LoggingMixin):
         """Its context."""
         from headrace.sdk.context import Context
 
-        return Context(self)
+        return Context(self, loop=Iteration(self, self._gate)) if self._gate else Context(self)
 
     def get_dagrun(self, session: Any = None) -> DagRun:
         """Its run."""
@@ -396,6 +402,8 @@ class TaskInstance(LoggingMixin):
             entries += [each for each in runtime.current.call(GetXComs(run, names, key)) if each.task_id not in have]
             if entries and (names is None or {entry.task_id for entry in entries} >= set(names)):
                 break
+        if self._gate and dag_id in (None, self.dag_id) and run_id in (None, self.run_id):
+            entries = self._of_own_iteration(entries)
         if map_indexes is not None:
             order = [map_indexes] if isinstance(map_indexes, int) else list(map_indexes)
             if names and not meaning.pull_omits_missing and not isinstance(map_indexes, int):
@@ -412,14 +420,23 @@ class TaskInstance(LoggingMixin):
         missing = [] if meaning.pull_omits_missing else [default]
         return [value for name in names for value in by_task.get(name, missing)]
 
+    def _of_own_iteration(self, entries: list[XComEntry]) -> list[XComEntry]:
+        """Within a loop, its tasks look as if there were no other iteration."""
+        gates = self.task.dag.loop_gates
+        return [
+            replace(entry, index=entry.index[1:]) if inside else entry
+            for entry in entries
+            if not (inside := gates.get(entry.task_id) is self._gate) or entry.index[:1] == self.index[:1]
+        ]
+
     def _pull_at(self, entries: list[XComEntry], task_id: str, position: int, default: Any) -> Any:
         found = (entry for entry in entries if entry.task_id == task_id and self._is_at(entry, position))
         return next((values.load(entry.value) for entry in found), default)
 
     def _is_at(self, entry: XComEntry, position: int) -> bool:
         """Whether an XCom is from that copy of the innermost mapping, within this instance's copy of the outer ones."""
-        outer = entry.index[:-1]
-        return map_index(entry.index) == position and outer[: len(self.index)] == self.index[: len(outer)]
+        outer, own = entry.index[:-1], self.index[1:] if self._gate else self.index
+        return map_index(entry.index) == position and outer[: len(own)] == own[: len(outer)]
 
     def _runs(self, dag_id: str, run_id: str | None, prior: bool) -> Iterable[int]:
         if dag_id == self.dag_id and run_id in (None, self.run_id):

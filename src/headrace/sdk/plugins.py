@@ -13,7 +13,6 @@ from headrace.sdk import runtime
 _REFUSED = {
     "listeners": "use callbacks in default_args, a cluster policy that sets them, or the setting alert_urls",
     "executors": "remove them; Headrace runs tasks on its own workers",
-    "priority_weight_strategies": "give tasks a priority_weight",
 }
 
 

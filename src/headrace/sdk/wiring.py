@@ -101,6 +101,8 @@ def add_edge(before: "BaseOperator", after: "BaseOperator", label: str | None = 
         )
     if before._dag is not after._dag:
         before.dag = after.dag = dag
+    if (gates := dag.loop_gates) and (gate := gates.get(before.task_id)) and gates.get(after.task_id) is not gate:
+        before = gate
     before.downstream_task_ids.add(after.task_id)
     after.upstream_task_ids.add(before.task_id)
     if label:

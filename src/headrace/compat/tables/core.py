@@ -36,6 +36,7 @@ _ISOLATED = offer(
     is_venv_installed""",
 )
 _RETRIES = offer("sdk.retries", "RetryAction RetryDecision RetryPolicy RetryRule ExceptionRetryPolicy ChainRetryPolicy")
+_LOOPS = offer("sdk.loops", "LoopDecision")
 _PATH = offer("sdk.storage", "ObjectStoragePath")
 _PLUGIN = offer("sdk.plugins", "AirflowPlugin")
 _BAG = offer("sdk.testing", "DagBag")
@@ -154,6 +155,7 @@ MODULES: dict[str, dict[str, str]] = {
         get_current_context get_parsing_context literal macros setup task task_group teardown""",
     )
     | offer("sdk.instances", "TaskInstance")
+    | _LOOPS
     | _RETRIES
     | _PATH
     | _ASYNC
@@ -169,6 +171,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.sdk.definitions.context": _CONTEXT,
     "airflow.sdk.definitions.dag": offer("sdk.dags", "DAG dag"),
     "airflow.sdk.definitions.decorators": _DECORATORS,
+    "airflow.sdk.definitions.loop": _LOOPS,
     "airflow.sdk.definitions.mappedoperator": _MAPPING,
     "airflow.sdk.definitions.param": _PARAMS,
     "airflow.sdk.definitions.taskgroup": _GROUPS,
@@ -179,6 +182,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.sdk.log": _MASK,
     "airflow.sdk.timezone": _TIMEZONE,
     "airflow.sensors.base": _SENSOR,
+    "airflow.task.priority_strategy": offer("sdk.priorities", "PriorityWeightStrategy"),
     "airflow.task.trigger_rule": _RULES,
     "airflow.task.weight_rule": offer("model.states", "WeightRule"),
     "airflow.timetables.base": offer("sdk.timetables", "Timetable DataInterval DagRunInfo TimeRestriction"),
@@ -225,12 +229,10 @@ UNSUPPORTED = {
     "airflow.listeners": "Headrace has no listeners; use callbacks, or the setting alert_urls",
     "airflow.security.permissions": "Headrace does not have Airflow's permissions; remove what uses them",
     "airflow.security.utils": "Headrace does not have Airflow's Kerberos helpers; use socket.getfqdn()",
-    "airflow.task.priority_strategy": "Headrace has no priority strategies; give tasks a priority_weight",
     "airflow.models.xcom.BaseXCom": _NO_BACKENDS,
     "airflow.sdk.BaseXCom": _NO_BACKENDS,
     "airflow.providers.standard.operators.hitl.request_input": _NO_PAUSE,
     "airflow.sdk.result": "Headrace keeps no result for a run; read the task's XCom, or use `headrace run --json`",
-    "airflow.sdk.LoopDecision": "Headrace has no loops of groups; loop inside one task, or give the group retries",
     "airflow.operators.subdag": _NO_SUBDAGS,
     "airflow.operators.subdag_operator": _NO_SUBDAGS,
 }
