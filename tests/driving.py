@@ -9,9 +9,14 @@ import time
 from contextlib import suppress
 
 import psutil
+from msgspec.structs import replace
+
+from headrace.settings import Settings
 
 #: Only a test that is going to fail waits this long, so it is generous enough for a very busy machine.
 PATIENCE = 120
+#: The key of every home that shares a database.
+SECRET_KEY = "a key for tests, which is long enough"
 
 
 def wait_until(condition, what="the condition"):
@@ -44,7 +49,7 @@ class Run:
 class Home:
     """A home, its DAG folder, and a scratch folder that DAGs find in the environment variable `SCRATCH`."""
 
-    def __init__(self, root):
+    def __init__(self, root, database_url=""):
         self.path, self.scratch = root / "home", root / "scratch"
         self.dags = self.path / "dags"
         self.dags.mkdir(parents=True)
@@ -54,6 +59,14 @@ class Home:
         }
         self.env = inherited | {"HEADRACE_HOME": str(self.path), "SCRATCH": str(self.scratch)}
         self._started = []
+        self.settings = Settings(home=str(self.path))
+        if database_url:
+            self.configure(database_url=database_url, secret_key=SECRET_KEY)
+
+    def configure(self, **values):
+        """Give settings to every command that is started from now on, and to `settings`."""
+        self.settings = replace(self.settings, **values)
+        self.env |= {f"HEADRACE_{name.upper()}": str(value) for name, value in values.items()}
 
     def write(self, source, name="dag.py"):
         """Save a file in the DAG folder, whole or not at all."""

@@ -20,6 +20,11 @@ def gate(name="gate"):
 
 
 @pytest.fixture
+def home(either_home):
+    return either_home
+
+
+@pytest.fixture
 def service(home):
     """A scheduler that has not been started."""
     home.write(SCRATCH_MODULE, "scratch.py")

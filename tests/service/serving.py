@@ -7,7 +7,6 @@ from headrace.model import commands
 from headrace.model.calls import FindRuns, GetXComs, TriggerRun
 from headrace.model.records import RETURN_KEY, instance_name
 from headrace.scheduler.client import Client
-from headrace.settings import Settings
 from headrace.store import dags, runs, xcoms
 from tests.driving import PATIENCE, wait_until
 
@@ -17,7 +16,7 @@ class Service:
 
     def __init__(self, home):
         self.home, self.process = home, None
-        self.client = Client(Settings(home=str(home.path)))
+        self.client = Client(home.settings)
         self.db = self.client.connection
 
     def start(self, *args, ready=True, **env):

@@ -90,7 +90,7 @@ def test_when_the_worker_dies_too_only_a_task_that_had_begun_loses_a_try(home, s
 def test_health_shows_a_database_that_cannot_be_written_and_work_resumes_after_it(home, service):
     """A limit on the size of the scheduler's files stands in for a full disk."""
     start_gated(home, service)
-    assert service.cli("health") == [{"scheduler": "healthy", "fault": None}]
+    assert [(row["scheduler"], row["pid"]) for row in service.cli("health")] == [("healthy", service.process.pid)]
     scheduler = psutil.Process(service.process.pid)
     limits = scheduler.rlimit(resource.RLIMIT_FSIZE)
     scheduler.rlimit(resource.RLIMIT_FSIZE, (2048, limits[1]))

@@ -1,9 +1,12 @@
 """`headrace api-server`, also called `headrace webserver`."""
 
+import logging
 import os
 import socket
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated
@@ -14,6 +17,8 @@ from headrace.model.errors import HeadraceError
 from headrace.settings import Settings, load_settings
 
 _PATIENCE = 10.0
+#: The longest pause before a server that keeps dying is started again.
+_LONGEST_PAUSE = 30.0
 
 Port = Annotated[int | None, typer.Option("--port", "-p", min=0, max=65535, help="To listen on. [default: 8080]")]
 Host = Annotated[str | None, typer.Option("--host", "--hostname", "-H", help="To listen on. [default: 127.0.0.1]")]
@@ -46,17 +51,47 @@ def command(
 def beside(settings: Settings) -> Iterator[None]:
     """Serve from a child process, which ends with this one. A port that is taken is an error here and now."""
     with _listen(settings) as listener:
-        argv = [sys.executable, "-P", "-m", "headrace", "api-server", "--inherited-socket", str(listener.fileno())]
+        server = _Server(listener)
+        try:
+            yield
+        finally:
+            server.stop()
+
+
+class _Server:
+    """The child process, replaced whenever it dies. The socket stays open, so requests wait meanwhile."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._socket = listener.fileno()
+        self._is_stopping, self._turns = threading.Event(), threading.Lock()
+        self._child = self._start()
+        self._thread = threading.Thread(target=self._keep_alive, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        with self._turns:
+            self._is_stopping.set()
+        self._child.terminate()
+        self._thread.join(_PATIENCE)
+        self._child.kill()
+        self._thread.join()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        argv = [sys.executable, "-P", "-m", "headrace", "api-server", "--inherited-socket", str(self._socket)]
         # Its own group keeps Ctrl-C from it, so the pages stay up while the scheduler drains.
-        child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=[listener.fileno()], process_group=0)
-    try:
-        yield
-    finally:
-        child.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_PATIENCE)
-        child.kill()
-        child.wait()
+        return subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=[self._socket], process_group=0)
+
+    def _keep_alive(self) -> None:
+        pause = 0.0
+        while True:
+            began, status = time.monotonic(), self._child.wait()
+            pause = 0.0 if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause + 0.1, _LONGEST_PAUSE)
+            self._is_stopping.wait(pause)
+            with self._turns:
+                if self._is_stopping.is_set():
+                    return
+                logging.getLogger("headrace").error("The API server ended with status %d, and is started again", status)
+                self._child = self._start()
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from headrace.cli import direct, exports
 from headrace.cli.output import HIDDEN, Format, HideSensitive, Output, ShowValues, print_rows
-from headrace.cli.stored import opened
+from headrace.cli.stored import changing, opened
 from headrace.model.errors import ConflictError, HeadraceError, NotFoundError, nearest
 from headrace.model.records import ConnectionRecord
 from headrace.sdk.connections import Connection
@@ -93,7 +93,7 @@ def add(
     fields = asdict(exports.connection_record(conn_id, whole)) if whole else place
     added = {name: value for name, value in (("extra", conn_extra), ("description", conn_description)) if value}
     record = exports.connection_record(conn_id, fields | added)
-    with opened(writing=True) as (connection, vault):
+    with changing("set_connection", conn_id) as (connection, vault):
         if vault.connections(connection, conn_id):
             raise ConflictError(f'connection "{conn_id}" exists; first run: headrace connections delete {conn_id}')
         vault.set_connection(connection, record)
@@ -103,10 +103,9 @@ def add(
 @app.command()
 def delete(conn_id: str) -> None:
     """Delete a Connection."""
-    with opened(writing=True) as (connection, vault):
-        deleted = vault.delete_connection(connection, conn_id)
-    if not deleted:
-        raise _unknown(conn_id)
+    with changing("delete_connection", conn_id) as (connection, vault):
+        if not vault.delete_connection(connection, conn_id):
+            raise _unknown(conn_id)
     print(f"Connection {conn_id} deleted")
 
 
@@ -117,7 +116,7 @@ def import_(
 ) -> None:
     """Store the Connections in a file: all of them or, after an error, none."""
     records = exports.read_connections(file)
-    with opened(writing=True) as (connection, vault):
+    with changing("import_connections", str(file)) as (connection, vault):
         kept = set() if overwrite else {each.conn_id for each in vault.connections(connection)}
         fresh = [record for record in records if record.conn_id not in kept]
         for record in fresh:

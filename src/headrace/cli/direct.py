@@ -83,7 +83,7 @@ class Direct:
         from headrace.scheduler.desk import Desk
         from headrace.store import Database
 
-        return Desk(Database(self.settings.database), self.settings.home)
+        return Desk(Database(self.settings.database), self.settings.home, self.settings.secret_key)
 
 
 def _as_environment(connections: Any, variables: Any) -> dict[str, str]:

@@ -3,14 +3,26 @@
 import typer
 
 from headrace.cli.output import Format, Output, print_rows
+from headrace.model.errors import HeadraceError
 from headrace.scheduler import health
 from headrace.settings import load_settings
 
 
 def command(output: Output = Format.TABLE) -> None:
-    """Say whether the scheduler is running and can work. Exit status: 0 if so, 1 if not."""
+    """Show the leading scheduler and those that stand by. Exit status: 0 if one leads and can work, 1 if not."""
     settings = load_settings()
-    fault = health.fault(settings)
-    status = "failing" if fault else "healthy" if health.is_running(settings) else "stopped"
-    print_rows([{"scheduler": status, "fault": fault}], output)
-    raise typer.Exit(int(status != "healthy"))
+    try:
+        found = health.schedulers(settings)
+    except HeadraceError as error:
+        rows = [_row("unknown", str(error))]
+    else:
+        rows = [
+            _row("failing" if it.fault else "healthy" if it.is_leader else "standby", it.fault, it.host, it.pid)
+            for it in found
+        ]
+    print_rows(rows or [_row("stopped")], output)
+    raise typer.Exit(int(not rows or rows[0]["scheduler"] != "healthy"))
+
+
+def _row(status: str, fault: str | None = None, host: str | None = None, pid: int | None = None) -> dict[str, object]:
+    return {"scheduler": status, "host": host, "pid": pid, "fault": fault}

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import json
 
 from headrace.cli import inputs
+from headrace.cli.auditing import AuditedClient
 from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso_or_none, parse_moment
@@ -19,7 +20,7 @@ from headrace.store import dags, runs
 
 def connect() -> Client:
     """A client of the home."""
-    return Client(load_settings())
+    return AuditedClient(load_settings())
 
 
 def find_dags(client: Client, text: str, as_regex: bool) -> list[dags.StoredDag]:

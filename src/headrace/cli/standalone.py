@@ -26,25 +26,28 @@ def command(parallelism: Parallelism = None, port: Port = None, host: Host = Non
 def schedule(settings: Settings, company: AbstractContextManager[None]) -> None:
     """Run the scheduler, inside `company` once it is sure to start."""
     with closing(Lock(settings.home)) as lock, ExitStack() as stack:
-        if not lock.take(health.SERVICE):
-            raise HeadraceError(f"a scheduler is already running for {settings.home}")
-        # A command may be standing in for the scheduler at this moment.
-        lock.take(SCHEDULER, wait=True)
+        is_alone = not health.is_shared(settings)
+        if is_alone and not lock.take(health.SERVICE):
+            raise HeadraceError(f"a scheduler is already running for {settings.home}; a standby needs PostgreSQL")
         if not settings.dags_folder:
             settings.dags_path.mkdir(exist_ok=True)
         if not settings.dags_path.is_dir():
             raise HeadraceError(f"there is no folder {settings.dags_path}; make it, or change the setting dags_folder")
-        stack.enter_context(company)
-        _start_logging(settings)
         from headrace.executors.local import LocalExecutor
 
-        # The worker starts first, and warms up while this process imports the rest.
-        executor = LocalExecutor(settings, owner=SCHEDULER, lasting=True)
+        # The worker warms up while this process imports the rest. One that may have to stand by leaves it alone.
+        executor = LocalExecutor(settings, owner=SCHEDULER, lasting=True) if is_alone else None
+        from headrace.scheduler.seat import seat_of
         from headrace.scheduler.service import Service
         from headrace.store import Database
+        from headrace.store.vault import Vault
 
-        with closing(Database(settings.database)) as database:
-            Service(settings, database).run(executor)
+        database = stack.enter_context(closing(Database(settings.database)))
+        Vault(settings.home, settings.secret_key).check(database)
+        stack.enter_context(company)
+        _start_logging(settings)
+        seat = stack.enter_context(closing(seat_of(SCHEDULER, settings, database)))
+        Service(settings, database, seat).run(executor)
 
 
 def _start_logging(settings: Settings) -> None:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from headrace.cli.auditing import Deed, record
 from headrace.cli.output import Format, Output, print_rows
-from headrace.cli.stored import opened
+from headrace.cli.stored import changing, opened
 from headrace.model.moments import iso, iso_or_none
 from headrace.settings import load_settings
 from headrace.store import Database, users
@@ -39,7 +40,7 @@ def create(
 ) -> None:
     """Add a user."""
     account = accounts.new_account(username, password, role)
-    with opened(writing=True) as (connection, _):
+    with changing("create_user", f"{username}, as {role}") as (connection, _):
         accounts.add(connection, account)
     print(f'User "{username}" created with role "{role}"')
 
@@ -56,7 +57,7 @@ def list_users(output: Output = Format.TABLE) -> None:
 @app.command()
 def delete(username: Username) -> None:
     """Delete a user, with their sessions and tokens."""
-    with opened(writing=True) as (connection, _):
+    with changing("delete_user", username) as (connection, _):
         users.delete_account(connection, accounts.need(connection, username).username)
     print(f'User "{username}" deleted')
 
@@ -64,7 +65,7 @@ def delete(username: Username) -> None:
 @app.command("set-role")
 def set_role(username: Username, role: RoleName) -> None:
     """Change a user's role. It holds from their next request."""
-    with opened(writing=True) as (connection, _):
+    with changing("set_role", f"{username}, as {role}") as (connection, _):
         users.set_account(connection, accounts.need(connection, username)._replace(role=role.value))
     print(f'User "{username}" has role "{role}"')
 
@@ -74,13 +75,15 @@ def reset_password(username: Username, password: Password) -> None:
     """Change a user's password, and end their sessions and tokens."""
     with closing(Database(load_settings().database)) as database:
         accounts.set_password(database, username, password)
+        with database.writing() as connection:
+            record(connection, Deed("set_password", username))
     print(f'The password of "{username}" is changed')
 
 
 @app.command()
 def link(username: Username) -> None:
     """Print a link that signs a user in once, within the hour."""
-    with opened(writing=True) as (connection, _):
+    with changing("create_link", username) as (connection, _):
         path = accounts.link_path(connection, accounts.need(connection, username).username)
     settings = load_settings()
     print(f"{accounts.address_of(settings.host, settings.port)}{path}")
@@ -93,7 +96,7 @@ def create_token(
     days: Annotated[int | None, typer.Option(min=1, max=36500, help="Its life. [default: until revoked]")] = None,
 ) -> None:
     """Print a new API token, which acts as the user."""
-    with opened(writing=True) as (connection, _):
+    with changing("create_token", f"{name or 'a token'}, for {username}") as (connection, _):
         accounts.need(connection, username)
         secret = accounts.issue(connection, username, "api", days and days * accounts.DAY, name)
     print(secret)
@@ -115,6 +118,6 @@ def list_tokens(output: Output = Format.TABLE) -> None:
 @app.command("revoke-token")
 def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID", help="From `users list-tokens`.")]) -> None:
     """End an API token."""
-    with opened(writing=True) as (connection, _):
+    with changing("revoke_token", token_id) as (connection, _):
         accounts.revoke(connection, token_id)
     print(f"Token {token_id} revoked")

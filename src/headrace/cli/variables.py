@@ -9,7 +9,7 @@ import typer
 
 from headrace.cli import exports
 from headrace.cli.output import HIDDEN, Format, HideSensitive, Output, ShowValues, print_rows
-from headrace.cli.stored import opened
+from headrace.cli.stored import changing, opened
 from headrace.model.errors import ConflictError, HeadraceError, NotFoundError, nearest
 
 app = typer.Typer(help="Values that DAGs share, stored encrypted.", no_args_is_help=True)
@@ -68,7 +68,7 @@ def set_(
     """Store a Variable. Put -- before a value that starts with a dash."""
     if not key.strip():
         raise HeadraceError("a Variable's key cannot be empty")
-    with opened(writing=True) as (connection, vault):
+    with changing("set_variable", key) as (connection, vault):
         vault.set_variable(connection, key, json.dumps(value, ensure_ascii=False) if as_json else value, description)
     print(f"Variable {key} set")
 
@@ -76,10 +76,9 @@ def set_(
 @app.command()
 def delete(key: str) -> None:
     """Delete a Variable."""
-    with opened(writing=True) as (connection, vault):
-        deleted = vault.delete_variable(connection, key)
-    if not deleted:
-        raise _unknown(key)
+    with changing("delete_variable", key) as (connection, vault):
+        if not vault.delete_variable(connection, key):
+            raise _unknown(key)
     print(f"Variable {key} deleted")
 
 
@@ -92,7 +91,7 @@ def import_(
 ) -> None:
     """Store the Variables in a file: all of them or, after an error, none."""
     rows = exports.read_variables(file)
-    with opened(writing=True) as (connection, vault):
+    with changing("import_variables", str(file)) as (connection, vault):
         kept = set() if action is OnExisting.OVERWRITE else {key for key, _, _ in vault.variables(connection)}
         clashes = [row.key for row in rows if row.key in kept]
         if clashes and action is OnExisting.FAIL:

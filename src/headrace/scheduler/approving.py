@@ -51,7 +51,7 @@ def answer(client: Client, question: Question, chosen: list[str], params: dict[s
     reply = {"chosen_options": chosen, "params_input": params, "responded_at": iso(time.time())}
     text = json.dumps(reply | {"responded_by_user": {"id": user, "name": user}})
     with client.database.writing() as connection:
-        Vault(client.settings.home).set_variable(connection, answer_key(run, *key), text)
+        Vault(client.settings.home, client.settings.secret_key).set_variable(connection, answer_key(run, *key), text)
     client.clear([commands.Selection(run.dag_id, run.run_id, (key,))])
 
 

@@ -1,19 +1,19 @@
 """Giving commands: what the command line, and any other front end, uses to change runs and schedules."""
 
 import os
-import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
-from headrace.executors.locks import Lock
 from headrace.model import commands, jobs, schedules
 from headrace.model.calls import Call, TriggerRun
 from headrace.model.errors import HeadraceError
@@ -21,12 +21,15 @@ from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.schedules import Tick, Window
 from headrace.model.spec import DagSpec
 from headrace.model.states import ACTIVE_RUNS, TaskState
-from headrace.scheduler import health, waking
+from headrace.scheduler import health
+from headrace.scheduler.seat import seat_of
 from headrace.scheduler.selecting import Chosen, Reach, choose
+from headrace.scheduler.waking import COMMANDS, Bell
 from headrace.settings import Settings
-from headrace.store import Database, dags, runs
+from headrace.store import Database, LeaseLostError, dags, runs, seats
 from headrace.store import commands as posted
 from headrace.store.dags import StoredDag
+from headrace.store.database import cause_of, explained
 
 if TYPE_CHECKING:
     from headrace.scheduler.desk import Desk
@@ -45,18 +48,30 @@ _FRESH_FOR = 5.0
 class Client:
     """Reads the database, and has commands applied: by their owner if it is alive, and otherwise here."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, database: Database | None = None) -> None:
         self.settings = settings
-        self.database = Database(settings.database)
-        self.connection = self.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        self.database = database or Database(settings.database)
         self._loaded_at = -inf
+        self._stack = ExitStack()
+        self._stack.enter_context(explained(self.database))
+        self._stack.callback(self.database.close)
+        self._stack.callback(self.release)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.connection.close()
-        self.database.close()
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    @cached_property
+    def connection(self) -> Connection:
+        """For queries."""
+        return self.database.engine.connect()
+
+    def release(self) -> None:
+        """Give `connection` back to the pool, which hands out only those that still work."""
+        if connection := vars(self).pop("connection", None):
+            connection.close()
 
     def submit(self, command: Call[T], owner: str = SCHEDULER) -> T:
         """Have a command applied durably, and give its result or raise its refusal."""
@@ -64,26 +79,21 @@ class Client:
             with self.database.writing() as connection:
                 command_id = posted.post(connection, owner, cast(commands.Command, command), time.time())
         except OperationalError as error:
-            raise HeadraceError(f"the database cannot be written: {error.orig}") from None
+            raise HeadraceError(f"the database cannot be written: {cause_of(error)}") from None
         deadline = time.monotonic() + _PATIENCE
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
-            bell.bind("")
-            bell.settimeout(_LOOK_EVERY)
-            while (answer := posted.get_answer(self.connection, command_id)) is None:
-                with self._standing_in(owner) as interim:
-                    if interim:
-                        interim.serve()
-                        continue
-                fault = health.fault(self.settings) if owner == SCHEDULER else None
-                if fault or time.monotonic() > deadline:
-                    with self.database.writing() as connection:
-                        posted.withdraw(connection, command_id)
-                    if answer := posted.get_answer(self.connection, command_id):
-                        break
-                    raise HeadraceError(f"the scheduler cannot take commands: {fault or 'it does not answer'}")
-                waking.wake(self.settings, owner, bell)
-                with suppress(TimeoutError):
-                    bell.recv(1)
+        while (answer := posted.get_answer(self.connection, command_id)) is None:
+            with suppress(LeaseLostError), self._standing_in(owner) as interim:
+                if interim:
+                    interim.serve()
+                    continue
+            fault = health.fault(self.settings) if owner == SCHEDULER else None
+            if fault or time.monotonic() > deadline:
+                with self.database.writing() as connection:
+                    posted.withdraw(connection, command_id)
+                if answer := posted.get_answer(self.connection, command_id):
+                    break
+                raise HeadraceError(f"the scheduler cannot take commands: {fault or 'it does not answer'}")
+            Bell(self.settings, self.database, owner).ring(COMMANDS, _LOOK_EVERY)
         return answer.to(command)
 
     def owner_of(self, dag_id: str, run_id: str) -> str:
@@ -158,7 +168,11 @@ class Client:
         return schedules.ticks(spec.schedule, last, window, time.time(), count) if spec.schedule else []
 
     def _is_unwatched(self) -> bool:
-        return time.monotonic() - self._loaded_at > _FRESH_FOR and not health.is_running(self.settings)
+        if time.monotonic() - self._loaded_at < _FRESH_FOR or health.is_running(self.settings):
+            return False
+        # Another home's folder is not the one that the scheduler reads, and may well be empty.
+        workplace = seats.workplace(self.connection, SCHEDULER) if self.database.is_shared else None
+        return workplace is None or workplace == health.place(self.settings)
 
     def _has_other_files(self, found: list[StoredDag]) -> bool:
         from headrace.scheduler import files
@@ -179,7 +193,8 @@ class Client:
     def _standing_in(self, owner: str) -> Iterator["Interim | None"]:
         """A keeper of an owner's runs, unless the owner is alive."""
         with ExitStack() as stack:
-            if not stack.enter_context(closing(Lock(self.settings.home))).take(owner):
+            seat = seat_of(owner, self.settings, self.database, starts_attempts=False)
+            if not stack.enter_context(closing(seat)).take():
                 yield None
                 return
             from headrace.scheduler.interim import Interim
@@ -198,7 +213,7 @@ class Client:
     def _desk(self) -> "closing[Desk]":
         from headrace.scheduler.desk import Desk
 
-        return closing(Desk(self.database, self.settings.home))
+        return closing(Desk(self.database, self.settings.home, self.settings.secret_key))
 
 
 def _is_edited(dag: StoredDag) -> bool:

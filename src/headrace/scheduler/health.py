@@ -1,37 +1,108 @@
-"""Whether the scheduler is running, and whether it can work."""
+"""Whether schedulers and other owners are running, and whether they can work.
+
+On SQLite the home's locks and files tell. A database that machines share tells by itself.
+"""
 
 import os
+import socket
 from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.executors.locks import Lock
 from headrace.settings import Settings
 
-#: The lock that a scheduler holds for as long as it runs.
+if TYPE_CHECKING:
+    from headrace.store import Database
+    from headrace.store.seats import Holder
+
+#: The lock that a scheduler on SQLite holds for as long as it runs.
 SERVICE = "service"
 #: The file keeps its size, so that it can still be written when the disk is full.
 _SIZE = 1024
 
 
+class Scheduler(NamedTuple):
+    """A scheduler's process."""
+
+    host: str
+    pid: int
+    is_leader: bool
+    #: What keeps it from working.
+    fault: str | None
+
+
+def is_shared(settings: Settings) -> bool:
+    """`Database.is_shared`, for those who have yet to import the store."""
+    return not settings.database.startswith("sqlite")
+
+
 def report(settings: Settings, fault: str) -> None:
-    """Say what keeps the scheduler from working, or with no text that nothing does."""
+    """On SQLite, say what keeps this scheduler from working, or with no text that nothing does."""
     with suppress(OSError), open(os.open(settings.path("health"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-        file.write(fault.encode(errors="replace")[:_SIZE].ljust(_SIZE))
+        file.write(f"{os.getpid()} {fault}".encode(errors="replace")[:_SIZE].ljust(_SIZE))
+
+
+def schedulers(settings: Settings) -> list[Scheduler]:
+    """The schedulers that are running, the leader first."""
+    if is_shared(settings):
+        from headrace.store import seats
+
+        with _database(settings.database).reading() as connection:
+            found = seats.schedulers(connection)
+        return [Scheduler(*rest) for holder, rest in found if not has_died(settings, holder)]
+    if not _is_locked(settings, SERVICE):
+        return []
+    pid = fault = ""
+    with suppress(FileNotFoundError):
+        pid, _, fault = settings.path("health").read_text(errors="replace").strip().partition(" ")
+    return [Scheduler(socket.gethostname(), int(pid or 0), True, fault or None)]
 
 
 def is_running(settings: Settings) -> bool:
     """Whether a scheduler is running."""
-    return is_alive(settings, SERVICE)
-
-
-def is_alive(settings: Settings, owner: str) -> bool:
-    """Whether a process holds an owner's lock."""
-    with closing(Lock(settings.home)) as lock:
-        return lock.is_held(owner)
+    return bool(schedulers(settings))
 
 
 def fault(settings: Settings) -> str | None:
-    """What keeps a running scheduler from working."""
-    with suppress(FileNotFoundError):
-        if is_running(settings):
-            return settings.path("health").read_text(errors="replace").strip() or None
-    return None
+    """What keeps the leader from working or, while there is none, every scheduler."""
+    found = schedulers(settings)
+    faults = [each.fault for each in found if each.is_leader or not found[0].is_leader]
+    return faults[0] if faults and all(faults) else None
+
+
+def is_alive(settings: Settings, owner: str) -> bool:
+    """Whether a process has an owner's seat."""
+    if not is_shared(settings):
+        return _is_locked(settings, owner)
+    from headrace.store import seats
+
+    with _database(settings.database).reading() as connection:
+        held = seats.holder_of(connection, owner)
+    return held is not None and not held[1] and not has_died(settings, held[0])
+
+
+def place(settings: Settings) -> str:
+    """A name for this home on this machine. Processes that get the same one see each other's locks."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    with closing(Lock(settings.home)) as lock:
+        file = os.fstat(lock.descriptor)
+    return f"{socket.gethostname()} {boot} {file.st_dev} {file.st_ino} {os.path.realpath(settings.home)}"
+
+
+def has_died(settings: Settings, holder: "Holder") -> bool:
+    """Whether a holder is known to be dead before its term runs out, as one in this place is."""
+    return holder.place == place(settings) and not _is_locked(settings, holder.id)
+
+
+def _is_locked(settings: Settings, name: str) -> bool:
+    with closing(Lock(settings.home)) as lock:
+        return lock.is_held(name)
+
+
+@cache
+def _database(url: str) -> "Database":
+    from headrace.store import Database
+
+    return Database(url)

@@ -1,10 +1,10 @@
-"""An owner's side of commands: they are rows in the database, and a datagram says that there is a new one."""
+"""An owner's side of commands: they are rows in the database, and a word says that there is a new one."""
 
-import socket
 from contextlib import suppress
 from functools import partial
 
-from headrace.executors.locks import listening
+from sqlalchemy.exc import DBAPIError
+
 from headrace.model.assets import AssetEvent
 from headrace.model.calls import Answer
 from headrace.model.changes import Change, CommandAnswered
@@ -13,9 +13,13 @@ from headrace.model.records import SCHEDULER
 from headrace.scheduler import operations
 from headrace.scheduler.keeper import Keeper
 from headrace.scheduler.owner import Owner
-from headrace.scheduler.waking import ASSETS, COMMANDS, socket_path, wake
+from headrace.scheduler.waking import ASSETS, Bell, HomeEar, channel
 from headrace.settings import Settings
 from headrace.store import LeaseLostError, commands
+from headrace.store.database import CHANGES
+
+#: How often at most the pages are told that an owner has committed, in seconds.
+_NEWS_EVERY = 0.2
 
 
 def answer_pending(keeper: Keeper, settings: Settings) -> None:
@@ -29,6 +33,8 @@ def answer_pending(keeper: Keeper, settings: Settings) -> None:
         except HeadraceError as error:
             result = error
         except Exception as error:
+            if getattr(error, "connection_invalidated", False):
+                raise
             # Left unanswered, it would bring down each owner that came after.
             with keeper.database.writing() as connection:
                 commands.set_answer(connection, command_id, Answer.of(HeadraceError(f"it failed: {error!r}")))
@@ -37,42 +43,44 @@ def answer_pending(keeper: Keeper, settings: Settings) -> None:
 
 
 class Inbox:
-    """Makes an owner take commands in its turns. It must hold the owner's lock."""
+    """Makes an owner take commands in its turns, and tell others what it has done. It must have the owner's seat."""
 
     def __init__(self, owner: Owner, settings: Settings) -> None:
         self._owner, self._settings = owner, settings
-        self._path = socket_path(settings, owner.lease.owner)
-        self._socket = listening(self._path, socket.SOCK_DGRAM)
-        self._socket.setblocking(False)
-        owner.executor.reactor.watch(self._socket.fileno(), self._hear)
-        owner.later(0, partial(answer_pending, owner, settings))
-        if owner.lease.owner != SCHEDULER:
+        name, database = owner.lease.owner, owner.database
+        self._ear = database.listen(channel(name)) if database.is_shared else HomeEar(settings, name)
+        self._is_news_due = False
+        owner.executor.reactor.watch(self._ear.fileno(), lambda: owner.later(0, partial(self._serve, self._ear.hear())))
+        owner.later(0, partial(self._serve, {ASSETS} if name == SCHEDULER else set()))
+        if name != SCHEDULER:
             owner.observers.append(self._pass_on_asset_events)
+        if database.is_shared:
+            owner.observers.append(self._note_news)
 
     def close(self) -> None:
         """Stop listening. The owner takes no more turns."""
-        self._path.unlink(missing_ok=True)
-        self._socket.close()
+        self._ear.close()
+        if self._is_news_due:
+            with suppress(DBAPIError):
+                self._tell_news()
 
-    def _hear(self) -> None:
-        heard = set()
-        with suppress(BlockingIOError):
-            while True:
-                heard.add(self._socket.recvfrom(1))
-        self._owner.later(0, partial(self._serve, heard))
-
-    def _serve(self, heard: set[tuple[bytes, bytes]]) -> None:
+    def _serve(self, words: set[bytes]) -> None:
         answer_pending(self._owner, self._settings)
-        if any(word == ASSETS for word, _ in heard):
+        if ASSETS in words:
             self._owner.read_asset_queues()
         self._owner.flush()
-        for word, sender in heard:
-            if word == COMMANDS:
-                with suppress(OSError):
-                    self._socket.sendto(word, sender)
+        if isinstance(self._ear, HomeEar):
+            self._ear.ring_back()
 
     def _pass_on_asset_events(self, batch: list[Change]) -> None:
         if any(isinstance(change, AssetEvent) for change in batch):
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
-                bell.settimeout(5)
-                wake(self._settings, SCHEDULER, bell, ASSETS)
+            Bell(self._settings, self._owner.database, SCHEDULER).ring(ASSETS)
+
+    def _note_news(self, batch: list[Change]) -> None:
+        if batch and not self._is_news_due:
+            self._is_news_due = True
+            self._owner.later(_NEWS_EVERY, self._tell_news)
+
+    def _tell_news(self) -> None:
+        self._is_news_due = False
+        self._owner.database.notify(CHANGES)

@@ -44,7 +44,7 @@ def inspect(settings: Settings, path: Path, runs: int, examine: bool = False) ->
 
             exists = settings.database_url or settings.path("headrace.db").exists()
             database = stack.enter_context(closing(Database(settings.database if exists else "sqlite://")))
-            return stack.enter_context(closing(Desk(database, settings.home)))
+            return stack.enter_context(closing(Desk(database, settings.home, settings.secret_key)))
 
         def collect(described: dict[str, jobs.Described]) -> None:
             found.files.update(described)

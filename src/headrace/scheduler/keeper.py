@@ -13,7 +13,7 @@ from headrace.model.records import Notice, RunRecord
 from headrace.model.spec import DagSpec
 from headrace.model.states import ACTIVE_RUNS
 from headrace.scheduler.desk import Desk
-from headrace.store import Committer, Database, Lease, assets, dags, pools, runs
+from headrace.store import Committer, Database, Lease, assets, dags, pools, runs, seats
 
 
 class Known(Protocol):
@@ -41,6 +41,8 @@ class Keeper:
     def __init__(self, name: str, database: Database, desk: Desk, **engine_options: bool) -> None:
         self.database, self.desk = database, desk
         with database.writing() as connection:
+            if database.is_shared:
+                seats.need(connection, name, database.process)
             self.lease = Lease.take(connection, name, time.time())
         self.ids = self.lease.ids()
         self.engine = Engine(self.ids, **engine_options)
@@ -151,6 +153,10 @@ class Keeper:
                 observer(batch)
             for action in actions:
                 action()
+
+    def confirm(self) -> None:
+        """Raise unless the lease is still held."""
+        self._committer.commit(())
 
     def read_pools(self) -> None:
         """Tell the engine of the pools as they are stored."""

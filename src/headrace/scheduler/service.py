@@ -9,22 +9,26 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
+from sqlalchemy.exc import OperationalError
+
 from headrace.executors.local import LocalExecutor
 from headrace.model import changes, events
 from headrace.model.commands import Clean
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.states import ACTIVE_RUNS
-from headrace.scheduler import catalog, health, retention
+from headrace.scheduler import catalog, retention
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.folder import Folder
 from headrace.scheduler.inbox import Inbox
 from headrace.scheduler.keeper import Known
-from headrace.scheduler.owner import Owner
+from headrace.scheduler.seat import Seat, SharedSeat
+from headrace.scheduler.seated import SeatedOwner
 from headrace.scheduler.watching import Watcher
 from headrace.settings import Settings
 from headrace.store import Database, LeaseLostError, commands, dags
+from headrace.store.database import cause_of
 
 log = logging.getLogger("headrace")
 
@@ -32,45 +36,75 @@ _NOTICE_RETRIES = (2.0, 30.0, 300.0)
 _UPKEEP_INTERVAL = 3600.0
 #: The longest pause before a scheduler that failed tries again.
 _LONGEST_PAUSE = 10.0
+#: How often a standby looks whether the seat is free.
+_LOOK_EVERY = 0.5
 
 
 class Service:
     """Runs until it is told to stop. After a fault it forgets all that it knew, and starts again from the database."""
 
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self.settings, self.database = settings, database
+    def __init__(self, settings: Settings, database: Database, seat: Seat) -> None:
+        self.settings, self.database, self._seat = settings, database, seat
         #: How many signals have asked it to stop. One drains; two leave the running tasks for the next scheduler.
         self.signals = 0
-        self._fault = ""
+        self._fault = self._role = ""
         self._bell, ringer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(ringer)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._count_signal)
 
     def run(self, executor: LocalExecutor | None) -> None:
-        """Serve, at first with this executor. The caller holds the scheduler's locks."""
-        health.report(self.settings, "")
+        """Lead whenever the seat can be had, at first with this executor, and otherwise stand by."""
+        self._seat.report("")
         pause = 0.25
         while not self.signals:
             began = time.monotonic()
             try:
-                self._serve(executor or lasting_executor(self.settings))
+                if self._seat.take():
+                    self._set_role("Leading")
+                    self._serve(executor or lasting_executor(self.settings))
+                else:
+                    self._stand_by()
+                    continue
             except LeaseLostError:
-                raise
+                if not self.database.is_shared:
+                    raise
+                self._set_role("Another scheduler has taken over")
             except Exception as error:
                 self._set_fault(_in_words(self.settings, error), error)
                 pause = 0.25 if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
-                time.sleep(pause)
+                self._rest(pause, error)
             executor = None
         if executor:
             executor.detach()
+
+    def _stand_by(self) -> None:
+        """On SQLite, the seat's holder can only be a command that is standing in for a moment."""
+        self._set_fault("")
+        self._set_role("Standing by, since another scheduler leads")
+        time.sleep(_LOOK_EVERY if self.database.is_shared else 0.01)
+
+    def _rest(self, pause: float, error: Exception) -> None:
+        if isinstance(self._seat, SharedSeat):
+            if isinstance(error, OperationalError):
+                # Workers count the time without a leader, so the end of an outage must be seen at once.
+                pause = min(pause, _LOOK_EVERY)
+            elif pause > 2 * _LOOK_EVERY:
+                # The fault keeps coming back, and may be this machine's alone.
+                self._seat.leave()
+        time.sleep(pause)
+
+    def _set_role(self, role: str) -> None:
+        if role != self._role and self.database.is_shared:
+            log.info(role)
+        self._role = role
 
     def _serve(self, executor: LocalExecutor) -> None:
         is_drained = False
         try:
             with ExitStack() as stack:
                 executor.reactor.watch(self._bell, partial(os.read, self._bell, 64))
-                term = _Term(self.settings, self.database, executor, stack)
+                term = _Term(self.settings, self.database, self._seat, executor, stack)
                 self._set_fault("")
                 while not self.signals:
                     term.turn()
@@ -82,7 +116,7 @@ class Service:
         if fault == self._fault:
             return
         self._fault = fault
-        health.report(self.settings, fault)
+        self._seat.report(fault)
         if fault:
             log.error("The scheduler cannot work, and keeps trying: %s", fault, exc_info=error)
         else:
@@ -100,13 +134,16 @@ def lasting_executor(settings: Settings) -> LocalExecutor:
 class _Term:
     """The scheduler's work under one lease."""
 
-    def __init__(self, settings: Settings, database: Database, executor: LocalExecutor, stack: ExitStack) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, seat: Seat, executor: LocalExecutor, stack: ExitStack
+    ) -> None:
         self._settings, self._errands = settings, Errands(executor)
-        self._desk = desk = stack.enter_context(closing(Desk(database, settings.home)))
-        self._owner = owner = Owner(
+        self._desk = desk = stack.enter_context(closing(Desk(database, settings.home, settings.secret_key)))
+        self._owner = owner = SeatedOwner(
             SCHEDULER, database, desk, executor, self._errands, self._find_dag, alerts=bool(settings.alert_urls)
         )
         stack.callback(owner.close)
+        owner.sit(seat, settings.lease, settings.kill_grace)
         owner.notice_retries = _NOTICE_RETRIES
         owner.observers.append(_log_runs)
         stored = dags.find_dags(desk.connection)
@@ -193,4 +230,6 @@ def _log_runs(batch: list[changes.Change]) -> None:
 def _in_words(settings: Settings, error: Exception) -> str:
     cause = getattr(error, "orig", error)
     free = shutil.disk_usage(settings.home).free >> 20
-    return f"{type(cause).__name__}: {cause}" + (f" ({free} MB are free on the disk of {settings.home})" * (free < 100))
+    return f"{type(cause).__name__}: {cause_of(cause)}" + (
+        f" ({free} MB are free on the disk of {settings.home})" * (free < 100)
+    )

@@ -1,23 +1,116 @@
-"""Waking an owner: each listens for datagrams on a socket in the home."""
+"""Waking owners and those who wait for them: by datagrams in the home, or by NOTIFY where machines share the database.
+
+A word only says that there is something to read. Whoever misses one reads everything when it starts or reconnects.
+"""
 
 import hashlib
 import socket
-from contextlib import suppress
+import threading
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
-from headrace.executors.locks import at_socket
-from headrace.settings import Settings
+from sqlalchemy.exc import DBAPIError
 
-#: What a datagram says: that there are commands, or that asset events have been stored.
+from headrace.executors.locks import at_socket, listening
+from headrace.settings import Settings
+from headrace.store import Database
+from headrace.store.database import CHANGES
+
+#: What an owner is told: that there are commands, or that asset events have been stored.
 COMMANDS, ASSETS = b"c", b"a"
 
 
-def wake(settings: Settings, owner: str, bell: socket.socket, word: bytes = COMMANDS) -> None:
-    """Wake an owner if it is there. One that is not reads everything when it starts."""
-    with suppress(FileNotFoundError, ConnectionRefusedError, TimeoutError):
-        at_socket(socket_path(settings, owner), lambda address: bell.sendto(word, address))
+class HomeEar:
+    """Where an owner listens on SQLite. It must have the owner's seat."""
+
+    def __init__(self, settings: Settings, owner: str) -> None:
+        self._path = _socket_path(settings, owner)
+        self._socket = listening(self._path, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._callers: set[bytes] = set()
+
+    def fileno(self) -> int:
+        """Readable when there is something to hear."""
+        return self._socket.fileno()
+
+    def hear(self) -> set[bytes]:
+        """The words that have arrived."""
+        words = set()
+        with suppress(BlockingIOError):
+            while True:
+                word, sender = self._socket.recvfrom(1)
+                words.add(word)
+                self._callers.add(sender)
+        return words
+
+    def ring_back(self) -> None:
+        """Tell those who were heard that their commands are answered."""
+        while self._callers:
+            with suppress(OSError):
+                self._socket.sendto(COMMANDS, self._callers.pop())
+
+    def close(self) -> None:
+        """Stop listening."""
+        self._path.unlink(missing_ok=True)
+        self._socket.close()
 
 
-def socket_path(settings: Settings, owner: str) -> Path:
-    """Where an owner listens."""
-    return settings.path("sockets", hashlib.blake2b(owner.encode(), digest_size=8).hexdigest())
+class Bell:
+    """Wakes an owner, and waits for it to answer."""
+
+    def __init__(self, settings: Settings, database: Database, owner: str) -> None:
+        self._settings, self._database, self._owner = settings, database, owner
+
+    def ring(self, word: bytes, patience: float = 0) -> None:
+        """Wake the owner if it is there, and wait up to `patience` seconds for a sign that it has answered."""
+        if not self._database.is_shared:
+            self._ring_at_home(word, patience)
+        elif not patience:
+            self._database.notify(channel(self._owner), word)
+        else:
+            # The commit of an answer is announced like any other.
+            with closing(self._database.listen(CHANGES)) as listener:
+                self._database.notify(channel(self._owner), word)
+                listener.hear(patience)
+
+    def _ring_at_home(self, word: bytes, patience: float) -> None:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
+            bell.bind("")
+            bell.settimeout(patience or 5)
+            with suppress(FileNotFoundError, ConnectionRefusedError, TimeoutError):
+                at_socket(_socket_path(self._settings, self._owner), lambda address: bell.sendto(word, address))
+            if patience:
+                with suppress(TimeoutError):
+                    bell.recv(1)
+
+
+class Changes:
+    """Follows a shared database for the life of the process, so that what shows it need not keep reading it."""
+
+    def __init__(self, database: Database) -> None:
+        #: Grows within a second of any change, and while the database cannot be heard.
+        self.count = 0
+        threading.Thread(target=self._follow, args=[database], daemon=True).start()
+
+    def _follow(self, database: Database) -> None:
+        while True:
+            with suppress(DBAPIError), closing(database.listen(CHANGES)) as listener:
+                self.count += 1
+                while True:
+                    self.count += bool(listener.hear(60))
+            self.count += 1
+            time.sleep(1)
+
+
+def channel(owner: str) -> str:
+    """Where an owner listens on PostgreSQL."""
+    return f"headrace_{_digest(owner)}"
+
+
+def _socket_path(settings: Settings, owner: str) -> Path:
+    return settings.path("sockets", _digest(owner))
+
+
+def _digest(owner: str) -> str:
+    return hashlib.blake2b(owner.encode(), digest_size=8).hexdigest()

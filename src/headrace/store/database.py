@@ -20,7 +20,7 @@ from sqlalchemy import (
     select,
     text,
 )
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
@@ -118,6 +118,15 @@ class Database:
     def _need_no_strangers(self, connection: Connection) -> None:
         for name in sorted(tables.metadata.tables.keys() & inspect(connection).get_table_names()):
             raise HeadraceError(f'the database {self.name} has another program\'s table "{name}"; make a new one')
+
+
+@contextmanager
+def explained(database: Database) -> Iterator[None]:
+    """Make a failure of the database, such as an outage or a full disk, an error for the user to read."""
+    try:
+        yield
+    except OperationalError as error:
+        raise HeadraceError(f"the database {database.name} failed: {cause_of(error)}") from None
 
 
 def cause_of(error: BaseException) -> str:

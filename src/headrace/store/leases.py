@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, delete, insert, select
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
@@ -32,6 +32,11 @@ class Lease(NamedTuple):
     def ids(self) -> Iterator[int]:
         """Numbers for runs, attempts and events that no other holder can give out."""
         return iter(range(self.epoch << 32, (self.epoch + 1) << 32))
+
+
+def owners(connection: Connection) -> list[str]:
+    """Everyone who has ever owned runs."""
+    return list(connection.scalars(select(tables.lease.c.owner)))
 
 
 def epoch_of(number: int) -> int:

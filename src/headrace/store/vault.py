@@ -14,6 +14,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from headrace.durable import sync_folder
 from headrace.model.errors import HeadraceError
+from headrace.model.keys import check_key
 from headrace.model.records import ConnectionRecord
 from headrace.store import tables
 from headrace.store.database import Database, upsert
@@ -62,6 +63,7 @@ class Vault:
 
     def set_variable(self, connection: Connection, key: str, value: str, description: str | None = None) -> None:
         """Store a Variable. Without a description it keeps the one that it has."""
+        check_key("the Variable's key", key)
         statement = upsert(connection.dialect.name, tables.variable, keep=("description",) * (description is None))
         connection.execute(statement, {"key": key, "sealed": self._seal(connection, value), "description": description})
 
@@ -77,6 +79,7 @@ class Vault:
 
     def set_connection(self, connection: Connection, record: ConnectionRecord) -> None:
         """Store a Connection."""
+        check_key("the Connection's id", record.conn_id)
         row = {"conn_id": record.conn_id, "sealed": self._seal(connection, as_json(record))}
         connection.execute(upsert(connection.dialect.name, tables.connection), row)
 

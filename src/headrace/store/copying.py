@@ -1,0 +1,58 @@
+"""Copying a whole database into an empty one on PostgreSQL."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import msgpack
+from sqlalchemy import Connection, Table, func, select
+
+from headrace.model.errors import HeadraceError
+from headrace.store import tables
+from headrace.store.database import Database
+from headrace.store.prepared import translated
+from headrace.store.rows import storable
+
+
+def copy(source: Connection, target: Database) -> dict[str, int]:
+    """Copy every row in one transaction, which commits only if all read back equal. Gives each table's row count."""
+    with target.writing() as connection:
+        for table in tables.metadata.sorted_tables:
+            if connection.execute(select(table).limit(1)).first():
+                raise HeadraceError(f'{target.name} is not empty: its table "{table.name}" has rows; make a new one')
+        try:
+            return {table.name: _copy_table(source, connection, table) for table in tables.metadata.sorted_tables}
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise translated(connection, error) from None
+
+
+def _copy_table(source: Connection, target: Connection, table: Table) -> int:
+    quote = target.dialect.identifier_preparer.quote
+    name, columns = quote(table.name), ", ".join(map(quote, table.columns.keys()))
+    cursor: Any = target.connection.cursor()
+    with cursor.copy(f"COPY {name} ({columns}) FROM STDIN") as stream:
+
+        def sent() -> Iterator[Sequence[Any]]:
+            for row in source.execute(select(table)):
+                values = [storable(each) if isinstance(each, str) else each for each in row]
+                stream.write_row(values)
+                yield values
+
+        expected = _summary(sent())
+    if _summary(cursor.stream(f"SELECT {columns} FROM {name}", binary=True)) != expected:
+        raise HeadraceError(f'the table "{table.name}" did not read back as it was written, so nothing was copied')
+    if (counter := table.autoincrement_column) is not None:
+        # Epochs go on from where they were, since the ids of runs and attempts are made from them.
+        target.execute(select(func.setval(func.pg_get_serial_sequence(name, counter.name), func.max(counter))))
+    if expected[0]:
+        target.exec_driver_sql(f"ANALYZE {name}")
+    return expected[0]
+
+
+def _summary(rows: Iterable[Sequence[Any]]) -> tuple[int, int]:
+    """The number of rows, and a digest of them that their order does not change."""
+    count = total = 0
+    for row in rows:
+        count += 1
+        total += int.from_bytes(hashlib.blake2b(msgpack.encode(row), digest_size=16).digest())
+    return count, total
