@@ -11,10 +11,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from headrace.sdk import *  # noqa: F403
 else:
+    _MODULES = ("cli", "compat", "engine", "kits", "leftovers", "model", "settings", "store", "worker")
 
     def __getattr__(name):
         # Lazy, because the scheduler and the command line never need the authoring API.
-        if name in ("cli", "compat", "engine", "kits", "model", "settings", "store", "worker") or name[0] == "_":
+        if name in _MODULES or (name[0] == "_" and name != "__all__"):
             raise AttributeError(f"module 'headrace' has no attribute {name!r}")
         sdk = import_module("headrace.sdk")
         return sdk if name == "sdk" else getattr(sdk, name)

@@ -28,7 +28,7 @@ from headrace.model.records import RunRecord, instance_name
 from headrace.model.spec import LoadError
 from headrace.scheduler import files
 from headrace.scheduler.single import SingleRun
-from headrace.sdk import DAG, context, execution, loading, runtime
+from headrace.sdk import DAG, context, execution, loading, outputs, runtime
 from headrace.sdk.describe import describe_dag
 from headrace.sdk.exceptions import AirflowTaskTimeout
 from headrace.sdk.instances import TaskInstance
@@ -111,6 +111,9 @@ def acting_as(stand_in: runtime.Runtime) -> Iterator[None]:
     finally:
         runtime.current = before
         del context.running[depth:]
+        if outputs.workspace and not depth:
+            outputs.workspace.close()
+            outputs.workspace = None
 
 
 @contextmanager

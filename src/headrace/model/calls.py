@@ -8,10 +8,13 @@ from msgspec import Struct
 
 from headrace.model import errors
 from headrace.model.assets import AssetEvent, AssetKey
+from headrace.model.checks import Check
 from headrace.model.records import ConnectionRecord, Index, InstanceRecord, RunRecord, XComValue
 from headrace.model.states import RunState
 
 T = TypeVar("T")
+#: The XCom in which a cached task keeps the digest of its code and inputs.
+CACHE_KEY = "headrace_cache_key"
 
 
 class Call(Struct, Generic[T], frozen=True, tag=True):
@@ -125,6 +128,36 @@ class FindAssetEvents(Call[list[AssetEvent]], frozen=True):
     asset: AssetKey | None = None
 
 
+class RecordChecks(Call[None], frozen=True):
+    """Keep the checks that a try has made."""
+
+    run: int
+    task_id: str
+    index: Index
+    try_number: int
+    partition: str | None
+    checks: tuple[Check, ...]
+
+
+class RecentValues(Call[list[float]], frozen=True):
+    """What a check measured in the tries that succeeded, in the DAG's latest other runs up to a date."""
+
+    dag_id: str
+    run: int
+    until: float
+    task_id: str
+    index: Index
+    partition: str | None
+    name: str
+    count: int
+
+
+class FindCached(Call[tuple[str, list[XComEntry]] | None], frozen=True):
+    """The run id and the XComs of the latest successful task instance whose XCom `CACHE_KEY` is this JSON."""
+
+    key: bytes
+
+
 class KeepFile(Call[None], frozen=True):
     """Put a file that lies under the home's `xcoms/` where every machine can fetch it."""
 
@@ -167,6 +200,9 @@ AnyCall = (
     | FindInstances
     | FindTasks
     | FindAssetEvents
+    | RecordChecks
+    | RecentValues
+    | FindCached
     | KeepFile
     | FetchFile
     | TriggerRun

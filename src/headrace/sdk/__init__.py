@@ -3,6 +3,7 @@
 It imports only `model` and `settings`, and reaches the world through `runtime.Runtime`. Old names live in `compat`.
 """
 
+from headrace.model.checks import Check
 from headrace.model.states import RunState as DagRunState
 from headrace.model.states import TaskState as TaskInstanceState
 from headrace.model.states import TriggerRule, WeightRule
@@ -10,6 +11,7 @@ from headrace.sdk import exceptions, macros, timezone
 from headrace.sdk.alerts import AsyncCallback, BaseNotifier, DeadlineAlert, DeadlineReference, SyncCallback
 from headrace.sdk.asset_decorator import asset
 from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, Metadata
+from headrace.sdk.checks import CheckFailed, check, check_rows, check_score, record_checks
 from headrace.sdk.connections import BaseHook, Connection
 from headrace.sdk.context import Context, get_current_context
 from headrace.sdk.dags import DAG, dag
@@ -22,6 +24,7 @@ from headrace.sdk.operators.flow import BaseBranchOperator, BranchMixIn, EmptyOp
 from headrace.sdk.operators.python import BranchPythonOperator, PythonOperator, ShortCircuitOperator
 from headrace.sdk.operators.runs import LatestOnlyOperator, TriggerDagRunOperator
 from headrace.sdk.operators.virtualenv import ExternalPythonOperator, PythonVirtualenvOperator
+from headrace.sdk.outputs import output_file, output_path, scratch_folder
 from headrace.sdk.params import Param, ParamsDict
 from headrace.sdk.retries import (
     ChainRetryPolicy,
@@ -73,6 +76,8 @@ __all__ = [
     "BranchMixIn",
     "BranchPythonOperator",
     "ChainRetryPolicy",
+    "Check",
+    "CheckFailed",
     "Connection",
     "Context",
     "CronDataIntervalTimetable",
@@ -126,6 +131,9 @@ __all__ = [
     "asset",
     "chain",
     "chain_linear",
+    "check",
+    "check_rows",
+    "check_score",
     "cross_downstream",
     "dag",
     "exceptions",
@@ -134,7 +142,11 @@ __all__ = [
     "literal",
     "macros",
     "mask_secret",
+    "output_file",
+    "output_path",
+    "record_checks",
     "reload_on_change",
+    "scratch_folder",
     "send_email",
     "setup",
     "task",

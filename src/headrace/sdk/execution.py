@@ -14,7 +14,7 @@ from headrace.model.calls import SetRendered
 from headrace.model.outcomes import Failed, Outcome, Removed, Skipped, Succeeded, Waiting
 from headrace.model.records import RETURN_KEY, Resume, Wait, XComValue
 from headrace.model.states import TaskState
-from headrace.sdk import callables, exceptions, loading, retries, runtime, values
+from headrace.sdk import callables, exceptions, loading, outputs, retries, runtime, values
 from headrace.sdk.assets import Metadata
 from headrace.sdk.context import context_to_airflow_vars, running
 from headrace.sdk.instances import TaskInstance
@@ -33,11 +33,21 @@ _LONGEST_FIELD = 4096
 def execute(ti: TaskInstance) -> Outcome:
     """Run the task. Nothing that it raises escapes."""
     running.append(ti.context)
+    workspace = outputs.workspace = outputs.Workspace()
     try:
-        return _execute(ti)
+        outcome = _execute(ti)
+        if isinstance(outcome, Succeeded):
+            workspace.publish()
+        elif workspace.held:
+            raise exceptions.AirflowFailException(
+                "deferring would lose the outputs that wait for its success; write them after it resumes"
+            )
+        return outcome
     except BaseException as error:
         ti.context["exception"] = error
         return retries.decide(ti, error, outcome_of(error))
+    finally:
+        workspace.held = None
 
 
 def outcome_of(error: BaseException) -> Outcome:

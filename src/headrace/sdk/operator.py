@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
 
 import jinja2
 
-from headrace.model.spec import DEFAULT_POOL, DEFAULT_QUEUE, ExternalLink
-from headrace.model.states import TriggerRule, WeightRule
+from headrace.model.spec import ExternalLink
+from headrace.model.states import TriggerRule
 from headrace.sdk import callables, loading, templates, timezone
 from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException, TaskDeferralError, TaskDeferralTimeout, TaskDeferred
+from headrace.sdk.options import OPTIONS as OPTIONS
+from headrace.sdk.options import STORED_AS, TIDIED, TaskOptions
+from headrace.sdk.options import Callbacks as Callbacks
+from headrace.sdk.options import as_list as as_list
 from headrace.sdk.params import ParamsDict
 from headrace.sdk.runtime import LoggingMixin
 from headrace.sdk.wiring import Node, add_edge
@@ -24,83 +28,6 @@ if TYPE_CHECKING:
     from headrace.sdk.mapping import OperatorPartial
     from headrace.sdk.triggers import BaseTrigger
     from headrace.sdk.xcom_args import PlainXComArg
-
-Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
-
-
-class TaskOptions:
-    """The arguments that every operator takes, with their defaults. A task stores only those that it is given."""
-
-    owner: str = "airflow"
-    email: str | Sequence[str] | None = None
-    email_on_retry: bool = True
-    email_on_failure: bool = True
-    retries: int | None = 0
-    retry_delay: timedelta = timedelta(minutes=5)
-    retry_exponential_backoff: bool | float = False
-    max_retry_delay: timedelta | None = None
-    retry_policy: Any = None
-    execution_timeout: timedelta | None = None
-    sla: timedelta | None = None
-    depends_on_past: bool = False
-    ignore_first_depends_on_past: bool = False
-    wait_for_downstream: bool = False
-    trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
-    priority_weight: int = 1
-    weight_rule: WeightRule = WeightRule.DOWNSTREAM
-    queue: str = DEFAULT_QUEUE
-    pool: str = DEFAULT_POOL
-    pool_slots: int = 1
-    max_active_tis_per_dag: int | None = None
-    max_active_tis_per_dagrun: int | None = None
-    on_execute_callback: Callbacks = None
-    on_success_callback: Callbacks = None
-    on_failure_callback: Callbacks = None
-    on_retry_callback: Callbacks = None
-    on_skipped_callback: Callbacks = None
-    do_xcom_push: bool = True
-    multiple_outputs: bool = False
-    map_index_template: str | None = None
-    render_template_as_native_obj: bool | None = None
-    inlets: Any = ()
-    outlets: Any = ()
-    executor: str | None = None
-    executor_config: Any = None
-    resources: Any = None
-    task_display_name: str | None = None
-    logger_name: str | None = None
-    allow_nested_operators: bool = True
-    doc: str | None = None
-    doc_md: str | None = None
-    doc_json: str | None = None
-    doc_yaml: str | None = None
-    doc_rst: str | None = None
-
-
-def as_list(value: Any) -> list[Any]:
-    """None, one thing or several, as a list."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple | set) else [value]
-
-
-def _as_timedelta(value: Any) -> Any:
-    return timedelta(seconds=value) if isinstance(value, int | float) else value
-
-
-#: Options that are tidied as they are given, and those that are stored under another name.
-_TIDIED: dict[str, Callable[[Any], Any]] = {
-    "retry_delay": _as_timedelta,
-    "max_retry_delay": _as_timedelta,
-    "trigger_rule": lambda rule: loading.old_trigger_rules.get(rule, rule),
-    "pool": lambda pool: pool or DEFAULT_POOL,
-    "queue": lambda queue: queue or DEFAULT_QUEUE,
-    "inlets": as_list,
-    "outlets": as_list,
-}
-_STORED_AS = {name: name for name in TaskOptions.__annotations__} | {
-    name: f"_given_{name}" for name in ("start_date", "end_date", "pre_execute", "post_execute", "params")
-}
-#: Every argument of `BaseOperator`.
-OPTIONS = frozenset({*_STORED_AS, "task_id", "dag", "task_group", "default_args"})
 
 
 def find_place(arguments: Mapping[str, Any]) -> "tuple[DAG | None, TaskGroup | None, dict[str, Any]]":
@@ -206,15 +133,15 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
         old = loading.old_arguments[BaseOperator]
         if not old.keys().isdisjoint(defaults):
             loading.translate(defaults := dict(defaults), old)
-        self._take({name: value for name, value in defaults.items() if name in _STORED_AS})
+        self._take({name: value for name, value in defaults.items() if name in STORED_AS})
 
     def _take(self, options: dict[str, Any]) -> None:
         stored = self.__dict__
         for name, value in options.items():
-            if name in _STORED_AS:
+            if name in STORED_AS:
                 if name == "params" and self._given_params:
                     value = {**self._given_params, **(value or {})}
-                stored[_STORED_AS[name]] = _TIDIED[name](value) if name in _TIDIED else value
+                stored[STORED_AS[name]] = TIDIED[name](value) if name in TIDIED else value
             elif name not in OPTIONS:
                 from headrace.model.errors import nearest
 

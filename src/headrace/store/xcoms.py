@@ -1,12 +1,13 @@
 """Reading XComs. Only a `Committer` writes them."""
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, literal, select
 
-from headrace.model.calls import GetXComs, XComEntry
+from headrace.model.calls import CACHE_KEY, GetXComs, XComEntry
 from headrace.model.records import Index, XComValue
+from headrace.model.states import TaskState
 from headrace.store.prepared import Prepared
 from headrace.store.rows import index_of, path_bounds
-from headrace.store.tables import xcom
+from headrace.store.tables import instance, run, xcom
 
 _COLUMNS = xcom.c["task_id", "map_path", "key", "data", "file", "at"]
 _NAMES = ("run", "task_id", "key", "low", "high")
@@ -41,3 +42,23 @@ def indexes_with(connection: Connection, run: int, task_id: str, key: str, withi
     return sorted(
         index_of(path) for (path,) in _PATHS.run(connection, run, task_id, key, *path_bounds(within)).fetchall()
     )
+
+
+def find_cached(connection: Connection, key: bytes) -> tuple[str, list[XComEntry]] | None:
+    """See `FindCached`."""
+    query = (
+        select(run.c.run_id, *xcom.c["run", "task_id", "map_path"])
+        .join_from(xcom, run, run.c.id == xcom.c.run)
+        # A partial index is used only if its condition stands in the statement's own text.
+        .where(xcom.c.key == literal(CACHE_KEY, literal_execute=True), xcom.c.data == key)
+        .where(*(instance.c[name] == xcom.c[name] for name in ("run", "task_id", "map_path")))
+        .where(instance.c.state == TaskState.SUCCESS.value)
+    )
+    for run_id, found, task_id, path in connection.execute(query.order_by(xcom.c.at.desc()).limit(1)).all():
+        return run_id, find_xcoms(connection, GetXComs(found, (task_id,), None, index_of(path)))
+    return None
+
+
+def files_of(connection: Connection, run: int) -> set[str]:
+    """The files that hold a run's XComs."""
+    return set(connection.scalars(select(xcom.c.file).where(xcom.c.run == run, xcom.c.file.is_not(None))))

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from headrace.model.jobs import Attempt
 from headrace.model.outcomes import Failed, Outcome, Removed, Report, Skipped
-from headrace.sdk import DAG, execution
+from headrace.sdk import DAG, execution, outputs
 from headrace.sdk.exceptions import AirflowTaskTerminated
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.runtime import task_log
@@ -26,6 +26,9 @@ def stop(error: BaseException) -> None:
     global _stopped
     if _stopped is None:
         _stopped = error
+        if outputs.workspace:
+            # Even a task that swallows the error and returns has not succeeded.
+            outputs.workspace.held = None
         if _running is not None:
             execution.call_back(_running.task.on_kill)
     raise error

@@ -132,7 +132,7 @@ def _become_warm(channel: Channel) -> NoReturn:
     gc.disable()
     channel.send(Serving())
     _channel = None
-    warm.serve(socket.socket(fileno=channel.descriptor), main)
+    warm.serve(socket.socket(fileno=channel.descriptor), main, _settings.home)
 
 
 def _work(channel: Channel, work: Work) -> NoReturn:

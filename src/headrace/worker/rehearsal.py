@@ -12,7 +12,18 @@ from headrace.compat import old
 from headrace.model import calls
 from headrace.model.records import InstanceRecord, RunRecord, XComValue
 from headrace.model.states import RunType
-from headrace.sdk import DAG, BaseOperator, BashOperator, PythonOperator, context, execution, loading, runtime, task
+from headrace.sdk import (
+    DAG,
+    BaseOperator,
+    BashOperator,
+    PythonOperator,
+    context,
+    execution,
+    loading,
+    outputs,
+    runtime,
+    task,
+)
 from headrace.sdk.instances import TaskInstance
 from headrace.settings import Settings
 
@@ -66,6 +77,7 @@ def _perform(tasks: list[BaseOperator]) -> None:
     for name in context.context_to_airflow_vars(ti.context, in_env_var_format=True):
         os.environ.pop(name, None)
     context.running.clear()
+    outputs.workspace = None
     loading.registered.clear()
 
 

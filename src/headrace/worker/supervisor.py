@@ -5,12 +5,14 @@ import resource
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import count
 
 from msgspec import msgpack
 
+from headrace import leftovers
 from headrace.model import jobs, places
 from headrace.model.environment import SHARED_PROCESS
 from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
@@ -48,6 +50,8 @@ class Supervisor:
         self._own_ids = count(-1, -1)
         #: The sessions of the processes that successful tasks left running.
         self._spared: set[int] = set()
+        #: Deleting can be slow, so it has a thread.
+        self._cleaner = ThreadPoolExecutor(1)
         self._owner: Link | None = None
         self._is_quitting = False
         #: See `jobs.Extend`.
@@ -62,12 +66,15 @@ class Supervisor:
     def run(self) -> None:
         """Serve until there is no more to do. No process outlives this."""
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        self._cleaner.submit(leftovers.sweep, self.settings.home)
         try:
             with suppress(WarmProcessDied, KeyboardInterrupt):
                 while self._has_work():
                     self._turn()
         finally:
             processes.kill_own_descendants()
+            self._cleaner.shutdown()
+            leftovers.sweep(self.settings.home)
 
     def tell(self, message: jobs.FromWorker) -> None:
         """Send a message to the owner, if there is one."""
@@ -85,7 +92,10 @@ class Supervisor:
                 self._spared.add(os.getsid(each))
 
     def sweep(self, pid: int | None) -> None:
-        """Kill a job's process, its descendants, and those that the death of a job's process has left here."""
+        """Kill a job's process, its descendants, and those that the death of a job's process has left here.
+
+        Their temporary files go too.
+        """
 
         def find() -> list[int]:
             below = processes.family_tree()
@@ -97,6 +107,7 @@ class Supervisor:
 
         processes.kill_all(find)
         processes.has_children()
+        self._cleaner.submit(leftovers.sweep, self.settings.home)
 
     def _is_spared(self, pid: int) -> bool:
         try:

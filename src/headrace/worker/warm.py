@@ -13,6 +13,7 @@ import struct
 from collections.abc import Callable
 from typing import NoReturn
 
+from headrace import leftovers
 from headrace.settings import Settings
 from headrace.worker import processes
 
@@ -40,10 +41,10 @@ def start(settings: Settings, to_owner: socket.socket, inherited: list[int]) -> 
     from headrace.worker import child
 
     child.prepare(settings)
-    serve(theirs, child.main)
+    serve(theirs, child.main, settings.home)
 
 
-def serve(control: socket.socket, main: Callable[[int, int], NoReturn]) -> NoReturn:
+def serve(control: socket.socket, main: Callable[[int, int], NoReturn], home: str) -> NoReturn:
     """Fork on request, each child running `main`, until retired. If the supervisor dies, so does all below."""
     processes.die_with_parent(False)
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -79,6 +80,7 @@ def serve(control: socket.socket, main: Callable[[int, int], NoReturn]) -> NoRet
                 os._exit(0)
     finally:
         processes.kill_own_descendants()
+        leftovers.sweep(home)
         os._exit(1)
 
 
