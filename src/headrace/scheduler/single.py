@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from headrace.executors.local import LocalExecutor
-from headrace.executors.locks import Lock
 from headrace.model import events
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
@@ -21,8 +20,12 @@ from headrace.scheduler.errands import Errands
 from headrace.scheduler.inbox import Inbox
 from headrace.scheduler.keeper import Known
 from headrace.scheduler.owner import Owner
+from headrace.scheduler.seat import seat_of
+from headrace.scheduler.seated import SeatedOwner
 from headrace.settings import Settings
 from headrace.store import Database, dags, pools, runs
+from headrace.store.database import explained
+from headrace.store.vault import Vault
 
 
 class FileError(HeadraceError):
@@ -50,15 +53,17 @@ class SingleRun:
         self._has_seen_siblings = False
         self._awaiting_siblings: list[Callable[[], None]] = []
         self.database = Database(settings.database)
+        self._stack.enter_context(explained(self.database))
         self._stack.callback(self.database.close)
-        self.desk = Desk(self.database, settings.home)
+        Vault(settings.home, settings.secret_key).check(self.database)
+        self.desk = Desk(self.database, settings.home, settings.secret_key)
         self._stack.callback(self.desk.close)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._stack.close()
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
 
     def load(self, dag_id: str | None) -> DagSpec:
         """Load the file, and choose its DAG."""
@@ -126,12 +131,11 @@ class SingleRun:
 
     def _own(self, dag_id: str, run_id: str) -> Owner:
         name = f"run:{dag_id}:{run_id}"
-        lock = Lock(self._settings.home)
-        self._stack.callback(lock.close)
-        if not lock.take(name):
+        seat = self._stack.enter_context(closing(seat_of(name, self._settings, self.database)))
+        if not seat.take():
             raise HeadraceError(f'another process is running run "{run_id}" of DAG "{dag_id}"')
         self._executor.work_for(name)
-        owner = Owner(
+        owner = SeatedOwner(
             name,
             self.database,
             self.desk,
@@ -142,6 +146,7 @@ class SingleRun:
             alerts=bool(self._settings.alert_urls),
         )
         self._stack.callback(owner.close)
+        owner.sit(seat, self._settings.lease, self._settings.kill_grace)
         return owner
 
     def _find_dag(self, dag_id: str, then: Callable[[Known | HeadraceError], object]) -> None:
