@@ -87,7 +87,7 @@ def diagnose(settings: Settings, path: Path) -> list[FileReport]:
 class _Doctor:
     def __init__(self, client: Client) -> None:
         self._client = client
-        connection, vault = client.connection, Vault(client.settings.home)
+        connection, vault = client.connection, Vault(client.settings.home, client.settings.secret_key)
         self._slots = {pool.name: pool.slots for pool in pools.all_pools(connection)}
         self._last_ticks = {dag.spec.dag_id: dag.last_tick for dag in dags.find_dags(connection)}
         self._stored = {
