@@ -12,15 +12,17 @@ def task(task_id, downstream="", **fields):
     return TaskSpec(task_id, downstream=tuple(downstream.split()), **fields)
 
 
-def dag(dag_id, *tasks, over=None, groups=(), **fields):
-    """`over` maps the id of each mapped task or group to its size, or to the task that it maps over."""
-    over, by_id = over or {}, {group.group_id: group for group in groups}
+def dag(dag_id, *tasks, over=None, groups=(), loops=None, **fields):
+    """`over` maps each mapped task or group to its size or to the task that it maps over, and `loops` to its gate."""
+    loops, by_id = loops or {}, {group.group_id: group for group in groups}
+    over = (over or {}) | dict.fromkeys(loops, 1)
 
     def with_scopes(each):
         around = [group.group_id for group in groups_from(by_id, each.group)]
         return replace(each, scopes=tuple(name for name in (*reversed(around), each.task_id) if name in over))
 
     scopes = [ScopeSpec(name, (), it) if isinstance(it, int) else ScopeSpec(name, (it,)) for name, it in over.items()]
+    scopes = [replace(scope, gate=loops.get(scope.scope_id)) for scope in scopes]
     ordered = sorted(map(with_scopes, tasks), key=lambda each: each.task_id)
     return DagSpec(dag_id, tasks=tuple(ordered), scopes=tuple(scopes), groups=tuple(groups), **fields)
 
@@ -84,11 +86,13 @@ def _draw(rng, dag_id, racy):
             "sla": maybe(0.1, 20.0),
             "callbacks": maybe(0.2, ("success", "failure", "retry"), ()),
         }
+    loops = _close_loops(rng, fields, groups, over)
     return dag(
         dag_id,
         *(task(name, **each) for name, each in fields.items()),
         over=over,
         groups=groups,
+        loops=loops,
         airflow_version=rng.choice([2, 3]),
         max_active_runs=rng.randint(1, 3),
         max_active_tasks=rng.choice([1, 2, 16]),
@@ -96,6 +100,26 @@ def _draw(rng, dag_id, racy):
         dagrun_timeout=maybe(0.15 * racy, 40.0),
         callbacks=("success", "failure", "sla_miss"),
     )
+
+
+def _close_loops(rng, fields, groups, over):
+    """Make loops of some of the groups that lie in no mapping, as the authoring API would."""
+    by_id, loops = {group.group_id: group for group in groups}, {}
+    for group in groups:
+        around = {each.group_id for each in groups_from(by_id, group.group_id)}
+        if around & {*over, *loops} or rng.random() < 0.3:
+            continue
+        inside = [name for name, it in fields.items() if group in groups_from(by_id, it["group"])]
+        gate = loops[group.group_id] = f"{group.group_id}.gate"
+        followers = set()
+        for name in inside:
+            downstream = set(fields[name]["downstream"].split())
+            followers |= downstream - set(inside)
+            kept = sorted(downstream & set(inside))
+            fields[name]["downstream"] = " ".join([*kept, *[gate] * (name == inside[-1])])
+        rule = rng.choice([TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE, TriggerRule.ALL_DONE])
+        fields[gate] = {"downstream": " ".join(sorted(followers)), "group": group.group_id, "trigger_rule": rule}
+    return loops
 
 
 def descendants(spec, task_id):

@@ -61,7 +61,8 @@ def _check_tallies(run):
         record = instance.record
         for dependant, depth, tie in instance.task.plan.dependants:
             if instance.standing is not None and (
-                (tie is rules.SKIPPER and dependant.id not in record.notes.skips)
+                record.notes.again
+                or (tie is rules.SKIPPER and dependant.id not in record.notes.skips)
                 or (tie is rules.SOURCE and len(record.index) > depth)
             ):
                 continue

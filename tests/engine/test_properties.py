@@ -70,6 +70,8 @@ class Storm(Simulator):
         if kind < 0.27:
             return Skipped("it chose to") if kind > 0.21 else Removed("it has gone")
         spec = order.task
+        if spec.task_id.endswith(".gate"):
+            return Succeeded(again=record.index < (2,) and rng.random() < 0.8)
         targets = descendants(order.spec, spec.task_id) if spec.skips == "descendants" else spec.downstream
         return Succeeded(skips=tuple(each for each in sorted(targets) if spec.skips and rng.random() < 0.5))
 

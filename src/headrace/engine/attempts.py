@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from headrace.engine import ledger, repair, waiting
+from headrace.engine import ledger, loops, repair, waiting
 from headrace.engine.world import Instance, Run, World
 from headrace.model.assets import AssetEvent
 from headrace.model.changes import TryArchived, XComsCleared, XComSet
@@ -147,7 +147,10 @@ def _succeed(world: World, instance: Instance, report: Report, outcome: Succeede
         interval = (run.interval_start or 0, run.interval_end or 0) if known else None
         origin = (run.dag_id, run.run_id, record.task_id, map_index(record.index), interval)
         world.step.changes.append(AssetEvent(next(world.ids), update, world.now, *origin))
-    if outcome.skips or outcome.watched:
+    if outcome.again and record.task_id in instance.run.plan.loop_gates:
+        loops.add_iteration(world, instance)
+        _conclude(world, instance, report, TaskState.SUCCESS, None, again=True)
+    elif outcome.skips or outcome.watched:
         _conclude(world, instance, report, TaskState.SUCCESS, None, skips=outcome.skips, watched=outcome.watched)
     else:
         _conclude(world, instance, report, TaskState.SUCCESS, None)

@@ -31,8 +31,8 @@ def judge(world: World, instance: Instance) -> None:
         settle(world, instance, TaskState.SKIPPED, "the run's date is outside the task's start_date and end_date")
     elif mapping.is_unexpanded(instance):
         _expand(world, instance)
-    elif run.restarting and instance.task.plan.feeds and record.tries_before:
-        # The old copies must have gone, and been folded, before their source gives a list of another length.
+    elif run.restarting and record.tries_before and (instance.task.plan.feeds or record.task_id in run.plan.loop_gates):
+        # The old copies must have gone, and been folded, before their source or their loop's gate makes new ones.
         run.held_back[instance] = None
     elif _past_is_clear(world, run, instance.task) and ledger.pass_gates(instance) and _is_due(world, instance):
         _begin(world, instance)

@@ -101,6 +101,9 @@ def _count(world: World, instance: Instance, record: InstanceRecord, standing: T
 
 
 def _applies(tie: rules.Tie, record: InstanceRecord, dependant: str, depth: int) -> bool:
+    if record.notes.again:
+        # Only the last iteration speaks for a loop.
+        return False
     if tie is rules.SKIPPER:
         return dependant in record.notes.skips
     # A mapped task gives whatever its successful copies returned.

@@ -56,6 +56,7 @@ class Plan:
         self.tasks = {task.task_id: TaskPlan(task) for task in spec.tasks}
         self.scopes = {scope.scope_id: scope for scope in spec.scopes}
         self.groups = {group.group_id: group for group in spec.groups}
+        self.loop_gates = [scope.gate for scope in spec.scopes if scope.gate]
         self.slas = {task.task_id: task.sla for task in spec.tasks if task.sla is not None}
         self.depends_on_past = any(task.depends_on_past for task in spec.tasks)
         #: The tasks inside each mapping and each group.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from headrace.engine import ledger, mapping, waiting
+from headrace.engine import ledger, loops, mapping, waiting
 from headrace.engine.world import Instance, Run, World
 from headrace.model.changes import TryArchived, XComsCleared
 from headrace.model.effects import StopAttempt
@@ -62,6 +62,7 @@ def clear(world: World, run: Run, instances: list[Instance], reason: str) -> Non
     """Have these instances run again. A mapping of which no copy is left standing is measured anew."""
     for instance in instances:
         _reset(world, instance, reason, NO_NOTES, None)
+    _rewind_loops(world, run, reason)
     _refold(world, run, instances, 0)
 
 
@@ -69,10 +70,11 @@ def finish_stopping(world: World, instance: Instance) -> None:
     """The process of an instance that was marked or cleared has gone."""
     if instance.record.state is not TaskState.RESTARTING:
         ledger.update(world, instance, attempt=None)
-        return
-    notes = replace(instance.record.notes, executor=None, worker=None)
-    ledger.update(world, instance, attempt=None, state=None, notes=notes)
-    _refold(world, instance.run, [instance], 0)
+    else:
+        notes = replace(instance.record.notes, executor=None, worker=None)
+        ledger.update(world, instance, attempt=None, state=None, notes=notes)
+        _refold(world, instance.run, [instance], 0)
+    _rewind_loops(world, instance.run, "it was cleared")
 
 
 def group_to_retry(failed: Instance) -> str | None:
@@ -96,7 +98,18 @@ def retry_group(world: World, run: Run, group_id: str, prefix: Index) -> None:
     not_before = world.now + run.plan.groups[group_id].retry_delay
     for instance in members:
         _reset(world, instance, f'group "{group_id}" is being retried', notes, not_before)
+    _rewind_loops(world, run, f'group "{group_id}" is being retried')
     _refold(world, run, members, len(prefix))
+
+
+def _rewind_loops(world: World, run: Run, reason: str) -> None:
+    """Take away the iterations after a gate that has been reset. It will decide anew whether there are any."""
+    for gate_id in run.plan.loop_gates if run.tasks else ():
+        if (gate := loops.last_gate(run, gate_id)) and (later := loops.after(gate)):
+            for instance in later:
+                if instance.record.state not in (None, TaskState.RESTARTING):
+                    _reset(world, instance, reason, InstanceNotes(group_retries=gate.record.notes.group_retries), None)
+            loops.remove(world, gate, later)
 
 
 def _reset(world: World, instance: Instance, reason: str, notes: InstanceNotes, not_before: float | None) -> None:

@@ -93,7 +93,10 @@ def _line_up_again(world: World, instance: Instance) -> None:
 
 def rank(instance: Instance) -> Rank:
     """Higher priority first, then the older run, then the lower index."""
-    return -instance.task.plan.priority, instance.run.record.date, instance.record.index
+    plan, record = instance.task.plan, instance.record
+    by_try = plan.spec.try_weights
+    priority = by_try[min(record.try_number - record.tries_before, len(by_try)) - 1] if by_try else plan.priority
+    return -priority, instance.run.record.date, record.index
 
 
 def make_ready(world: World, instance: Instance, **fields: object) -> None:

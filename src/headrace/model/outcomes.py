@@ -13,6 +13,8 @@ class Succeeded(Struct, frozen=True, tag=True, omit_defaults=True):
     skips: tuple[str, ...] = ()
     assets: tuple[AssetUpdate, ...] = ()
     watched: Watch | None = None
+    #: It is the gate of a loop, and asks for another iteration.
+    again: bool = False
 
 
 class Failed(Struct, frozen=True, tag=True):

@@ -130,6 +130,8 @@ class InstanceNotes(Struct, frozen=True, omit_defaults=True):
     label: str | None = None
     #: What it watched in another DAG, so that clearing there can find it.
     watched: Watch | None = None
+    #: It is the gate of a loop, and asked for another iteration.
+    again: bool = False
     #: Where its latest attempt went and the worker that claimed it, unless that was local.
     executor: str | None = None
     worker: str | None = None

@@ -56,6 +56,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     pod: str | None = None
     priority_weight: int = 1
     weight_rule: WeightRule = WeightRule.DOWNSTREAM
+    #: The priority of each try, in place of the weight and its rule. Later tries keep the last.
+    try_weights: tuple[int, ...] = ()
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
     depends_on_past: bool = False
@@ -76,13 +78,15 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
 
 
 class ScopeSpec(Struct, frozen=True, omit_defaults=True):
-    """One `expand`. It has the id of the task or group that is mapped."""
+    """One `expand` or `loop`. It has the id of the task or group that is mapped."""
 
     scope_id: str
     #: The tasks whose output it maps over.
     sources: tuple[str, ...] = ()
     #: The number of copies, if the file itself shows it.
     size: int | None = None
+    #: For a loop, which starts with one copy: the task that decides whether there is another.
+    gate: str | None = None
 
 
 class GroupSpec(Struct, frozen=True, omit_defaults=True):

@@ -26,6 +26,7 @@ from headrace.sdk.mapping import Expansion, MappedOperator
 from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.operators.flow import EmptyOperator
 from headrace.sdk.params import NOTSET, Param
+from headrace.sdk.priorities import weights_by_try
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
 
 E = TypeVar("E", bound=StrEnum)
@@ -56,7 +57,7 @@ def _describe_dag(dag: DAG) -> DagSpec:
         dag_id=dag.dag_id,
         file=dag.fileloc,
         tasks=tuple(describe_task(dag.task_dict[task_id], window) for task_id in sorted(dag.task_dict)),
-        scopes=tuple(_scope(str(each.node_id), each.expansion) for each in mapped),  # type: ignore[attr-defined]
+        scopes=tuple(_scope(dag, str(each.node_id), each.expansion) for each in mapped),  # type: ignore[attr-defined]
         groups=tuple(_group(dag.task_group_dict[group_id]) for group_id in sorted(dag.task_group_dict)),
         airflow_version=dag.airflow_version,
         version_assumed=dag.shown_version() is None,
@@ -87,6 +88,8 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
     callbacks = _occasions(task, "success", "failure", "retry", "skipped")
     mails = {"failure": task.email_on_failure, "retry": task.email_on_retry, "sla_miss": task.sla}
     start, end = _own_dates(task, window) if window else (None, None)
+    retries = _whole(task, "retries") if task.retries else 0
+    weights = weights_by_try(task, retries + 1)
     return TaskSpec(
         task_id=task.task_id,
         operator=task.operator_name,
@@ -98,7 +101,7 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
         skips=task.skips,
         empty=_does_nothing(task) and not (callbacks or task.on_execute_callback or task.outlets),
-        retries=_whole(task, "retries") if task.retries else 0,
+        retries=retries,
         retry_delay=_seconds(task, "retry_delay") or 0.0,
         retry_backoff=2.0 if backoff is True else float(backoff or 1),
         max_retry_delay=_seconds(task, "max_retry_delay") or 86400.0,
@@ -108,7 +111,8 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         queue=_name(task, "queue"),
         executor=_executor(task) if getattr(task, "executor", None) else None,
         priority_weight=_whole(task, "priority_weight", least=-(2**31)),
-        weight_rule=_choice(task, "weight_rule", WeightRule),
+        weight_rule=WeightRule.ABSOLUTE if weights else _choice(task, "weight_rule", WeightRule),
+        try_weights=weights,
         max_active_tis_per_dag=_limit(task, "max_active_tis_per_dag"),
         max_active_tis_per_dagrun=_limit(task, "max_active_tis_per_dagrun"),
         depends_on_past=bool(task.depends_on_past or task.wait_for_downstream),
@@ -168,11 +172,12 @@ def _own_dates(task: BaseOperator, window: Window) -> tuple[float | None, float 
     return start if is_later else None, None if end == window.latest else end
 
 
-def _scope(scope_id: str, expansion: Expansion) -> ScopeSpec:
+def _scope(dag: DAG, scope_id: str, expansion: Expansion) -> ScopeSpec:
     size = expansion.fixed_size()
     if size is not None:
         check_map_length(scope_id, size)
-    return ScopeSpec(scope_id, tuple(sorted({source.task_id for source in expansion.sizing_sources()})), size)
+    gate = next((each.task_id for each in dag.loop_gates.values() if each.enclosing_scopes == (scope_id,)), None)
+    return ScopeSpec(scope_id, tuple(sorted({source.task_id for source in expansion.sizing_sources()})), size, gate)
 
 
 def check_map_length(scope_id: str, size: int) -> None:

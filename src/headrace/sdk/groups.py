@@ -1,4 +1,4 @@
-"""Task groups, mapped or not, and the block that lies between a setup and its teardown."""
+"""Task groups, plain, mapped or looping, and the block that lies between a setup and its teardown."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from headrace.sdk import loading
 from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException
+from headrace.sdk.loops import close_loop
 from headrace.sdk.mapping import Expansion, MappedArgument
 from headrace.sdk.operator import BaseOperator, find_place
 from headrace.sdk.wiring import Node, cross_downstream
@@ -169,6 +170,24 @@ class GroupFactory:
         """A copy of the group for each dict of arguments."""
         names = [name for name in signature_of(self.function).keywords if name not in self._fixed]
         return self._mapped(Expansion({None: kwargs}), names)
+
+    def loop(self, *, max_iterations: int, until: Callable[..., Any] | None = None) -> TaskGroup:
+        """Run the group again and again: `max_iterations` times, or until `until`, given context keys, returns true.
+
+        With `until`, reaching the limit is a failure. The tasks read `loop.index` and `loop.previous` in the context.
+        """
+        if type(max_iterations) is not int or max_iterations < 1:
+            raise ValueError(f"max_iterations must be a whole number of at least 1, not {max_iterations!r}")
+        if until is not None and (not callable(until) or hasattr(until, "expand")):
+            raise TypeError(f"until must be a plain function, not {until!r}")
+        group = self._group()
+        if group.scopes:
+            raise AirflowException(f'loop "{group.group_id}" cannot lie in "{group.scopes[0]}", a loop or a mapping')
+        group.expansion, group.scopes = Expansion({"iteration": [1]}), (str(group.group_id),)
+        with group:
+            self.function(**self._fixed)
+        close_loop(group, max_iterations, until)
+        return group
 
     def _group(self) -> TaskGroup:
         defaults = {"group_id": self.function.__name__, "tooltip": self.function.__doc__ or ""}
