@@ -7,7 +7,7 @@ import typer
 
 from headrace.cli import exports
 from headrace.cli.output import Format, Output, print_rows
-from headrace.cli.stored import opened
+from headrace.cli.stored import changing, opened
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.records import PoolRecord
 from headrace.model.spec import DEFAULT_POOL
@@ -55,7 +55,7 @@ def delete(name: str) -> None:
     if name == DEFAULT_POOL:
         raise HeadraceError(f"{name} cannot be deleted; to lift its limit, run: headrace pools set {name} -1")
     _need(name)
-    with opened(writing=True) as (connection, _):
+    with changing("delete_pool", name) as (connection, _):
         pools.delete_pool(connection, name)
     pools_changed(load_settings())
     print(f"Pool {name} deleted")
@@ -88,7 +88,7 @@ def _need(name: str) -> PoolRecord:
 
 
 def _store(records: list[PoolRecord]) -> None:
-    with opened(writing=True) as (connection, _):
+    with changing("set_pool", ", ".join(f"{each.name}: {each.slots} slots" for each in records)) as (connection, _):
         for record in records:
             pools.set_pool(connection, record)
     pools_changed(load_settings())
