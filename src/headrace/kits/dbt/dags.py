@@ -1,0 +1,55 @@
+"""A DAG for each model or each tag."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from headrace.kits.dbt.group import DbtTaskGroup, Selectors, origin_of, project_at, words
+from headrace.model.errors import HeadraceError
+from headrace.sdk import DAG, loading, runtime
+
+if TYPE_CHECKING:
+    from headrace.kits.dbt.manifest import Manifest
+
+_OF_PROJECT = ("project_dir", "profiles_dir", "dbt_executable", "conn_id", "profile")
+
+
+def dbt_dags(
+    by: Literal["model", "tag"],
+    *,
+    select: Selectors = (),
+    prefix: str = "dbt_",
+    dag_args: Mapping[str, Any] | None = None,
+    schedules: Mapping[str, Any] | None = None,
+    **group: Any,
+) -> dict[str, DAG]:
+    """A DAG for each of the selected models, or each of their tags, that builds it with all that is upstream of it.
+
+    `schedules` gives some of them a schedule of their own, by name. Any other argument is `DbtTaskGroup`'s. In a task's
+    process only that task's DAG is made.
+    """
+    if by not in ("model", "tag"):
+        raise HeadraceError(f'dbt_dags makes a DAG for each "model" or each "tag", not each {by!r}')
+    home = os.path.dirname(os.path.abspath(loading.file or loading.caller()[0]))
+    project = project_at(home, **{name: group[name] for name in _OF_PROJECT if name in group})
+    given = map(group.get, ("vars", "target", "env"))
+    origin = origin_of(home, group.get("manifest"), group.get("manifest_conn_id"), project, *given)
+    question = (by, words(select), words(group.get("exclude", ())))
+
+    def work_out(manifest: "Manifest") -> list[tuple[str, str, str]]:
+        from headrace.kits.dbt.planning import subjects
+
+        return subjects(manifest, *question)
+
+    origin.update()
+    found = origin.answer(question, list[tuple[str, str, str]], work_out)
+    for name in (schedules or {}).keys() - {name for name, _, _ in found}:
+        raise HeadraceError(f'schedules names the {by} "{name}", which is not among those selected')
+    dags = {}
+    for name, as_id, selector in found:
+        if runtime.parsing.dag_id in (None, prefix + as_id):
+            own = {"schedule": schedules[name]} if schedules and name in schedules else {}
+            with DAG(prefix + as_id, **{**(dag_args or {}), **own}) as dags[name]:
+                # A test that also reads a model which this DAG does not build is left out.
+                DbtTaskGroup(select=selector, **{"indirect_selection": "buildable", **group})
+    return dags

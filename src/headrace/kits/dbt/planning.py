@@ -1,0 +1,164 @@
+"""The tasks of a selection, each after all that it follows in `dbt build`."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+
+from headrace.kits.dbt.manifest import Manifest, Node, reach
+from headrace.kits.dbt.selection import choose
+from headrace.kits.dbt.steps import DONE, END, START, Step, Wanted
+from headrace.model.errors import HeadraceError
+
+#: Leaves room in a task id for its groups, and in a log's file name for the try.
+_LONGEST_LABEL = 150
+
+
+def plan(manifest: Manifest, wanted: Wanted) -> list[Step]:
+    """The steps, each after those that it waits for."""
+    nodes, chosen = manifest.nodes, choose(manifest, wanted.select, wanted.exclude, wanted.indirect_selection)
+    tasks = {key for key in chosen if _is_built(manifest, key, chosen)}
+    if not tasks:
+        raise HeadraceError(
+            f"select={' '.join(wanted.select)!r} and exclude={' '.join(wanted.exclude)!r} leave dbt nothing to build; "
+            "try them with `dbt ls`"
+        )
+    waits = _waits(manifest, tasks)
+    if wanted.source_freshness:
+        read = {parent for key in tasks | (chosen & manifest.ephemeral) for parent in manifest.parents[key]}
+        excluded = choose(manifest, wanted.exclude, (), "empty") if wanted.exclude else set()
+        tasks |= {key for key in (chosen | read) - excluded if nodes[key].has_freshness}
+    overridden = [_overridden(manifest, text) for text in wanted.overrides]
+    labels = _labels([nodes[key] for key in tasks])
+    steps: list[Step] = []
+    # For each node, the steps that must have ended before it can be read: itself, or else those behind it.
+    behind: dict[str, set[int]] = {}
+    for key in _in_order(waits, reach(waits, tasks)):
+        after = behind[key] = set().union(*[behind[each] for each in waits[key]])
+        if key in tasks:
+            node, behind[key] = nodes[key], {len(steps)}
+            overrides = tuple(place for place, keys in enumerate(overridden) if key in keys)
+            parents = tuple(node.depends_on.nodes)
+            steps.append(Step(key, labels[key], tuple(sorted(after)), parents, node.digest, _selector(node), overrides))
+    return steps
+
+
+def subjects(
+    manifest: Manifest, by: str, select: tuple[str, ...], exclude: tuple[str, ...]
+) -> list[tuple[str, str, str]]:
+    """For each selected model, or each tag of those: its name, that as an id, and a selector of its lineage."""
+    chosen = choose(manifest, select or ("*",), exclude, "empty")
+    models = [manifest.nodes[key] for key in chosen if key.startswith("model.") and _is_built(manifest, key, chosen)]
+    if by == "tag":
+        selectors = {tag: _term("tag", tag) for model in models for tag in model.tags}
+    else:
+        labels = _labels(models)
+        selectors = {labels[model.unique_id]: _selector(model) for model in models}
+    return sorted((name, _as_id(name), f"+{selector.replace(',', ',+')}") for name, selector in selectors.items())
+
+
+def _is_built(manifest: Manifest, key: str, chosen: set[str]) -> bool:
+    """Whether `dbt build` does work for a node that is among those chosen."""
+    node = manifest.nodes[key]
+    if node.resource_type == "unit_test":
+        return chosen.issuperset(node.depends_on.nodes[:1])
+    if node.resource_type in ("model", "snapshot", "test"):
+        return key not in manifest.ephemeral and bool(node.raw_code and not node.raw_code.isspace())
+    return node.resource_type in ("seed", "function")
+
+
+def _waits(manifest: Manifest, tasks: set[str]) -> dict[str, list[str]]:
+    """What each node follows: what it reads, the tests of that, and for a model its unit tests."""
+    nodes = manifest.nodes
+    waits = {key: list(parents) for key, parents in manifest.parents.items()}
+    lineage = _Lineage(manifest)
+    for key in tasks:
+        if nodes[key].resource_type == "test":
+            for blocked in lineage.first_after(manifest.parents[key]):
+                waits[blocked].append(key)
+    unit_tests = defaultdict(list)
+    for key in tasks:
+        if nodes[key].resource_type == "unit_test":
+            unit_tests[manifest.parents[key][0]].append(key)
+    for model, tests in unit_tests.items():
+        waits |= dict.fromkeys(tests, waits[model]) | {model: tests}
+    return waits
+
+
+class _Lineage:
+    """The descendants of each node that is not a test, as bits in the order of building."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._order = _in_order(manifest.parents, {key for key, node in manifest.nodes.items() if not node.is_test})
+        self._below = dict.fromkeys(self._order, 0)
+        for place, key in reversed(list(enumerate(self._order))):
+            for parent in manifest.parents[key]:
+                self._below[parent] |= self._below[key] | 1 << place
+
+    def first_after(self, keys: list[str]) -> list[str]:
+        """The earliest nodes that descend from all of `keys`. A test of those nodes blocks these."""
+        left, found = -1 if keys else 0, []
+        for key in keys:
+            left &= self._below[key]
+        while left:
+            first = left & -left
+            found.append(key := self._order[first.bit_length() - 1])
+            left &= ~(first | self._below[key])
+        return found
+
+
+def _in_order(waits: dict[str, list[str]], keys: set[str]) -> list[str]:
+    """`keys`, each after what it waits for, in an order that does not depend on the manifest's."""
+    unmet, freed = {}, defaultdict(list)
+    for key in sorted(keys):
+        unmet[key] = len(waits[key])
+        for each in waits[key]:
+            freed[each].append(key)
+    order = [key for key, count in unmet.items() if not count]
+    for key in order:
+        for each in freed[key]:
+            unmet[each] -= 1
+            if not unmet[each]:
+                order.append(each)
+    if len(order) < len(keys):
+        caught = ", ".join([key for key, count in unmet.items() if count][:10])
+        raise HeadraceError(f"the dbt project has a cycle among {caught}; `dbt compile` shows it")
+    return order
+
+
+def _overridden(manifest: Manifest, text: str) -> set[str]:
+    if found := choose(manifest, text.split(), (), "empty"):
+        return found
+    raise HeadraceError(f'overrides has the selector "{text}", which matches nothing in the dbt project')
+
+
+def _labels(nodes: list[Node]) -> dict[str, str]:
+    """Short task ids. Nodes that would share one go by dbt's unique ids."""
+    short = {}
+    for node in nodes:
+        kind, _, name = node.unique_id.split(".", 2)
+        short[node.unique_id] = {
+            "test": f"test.{node.name}",
+            "unit_test": f"test.{name}",
+            "source": f"source.{name}",
+        }.get(kind, name)
+    uses = Counter([*short.values(), START, END, DONE])
+    return {key: _as_id(label if uses[label] == 1 else key) for key, label in short.items()}
+
+
+def _as_id(text: str) -> str:
+    """Any name as the id of a task or a DAG, distinct from that of any other name."""
+    plain = re.sub(r"[^\w.-]", "_", text)[:_LONGEST_LABEL]
+    return text if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def _selector(node: Node) -> str:
+    if node.resource_type == "source":
+        return f"source:{node.package_name}.{node.source_name}.{node.name}"
+    # A name also selects what is in a folder of that name, which the file and the type rule out.
+    file = node.original_file_path.rpartition("/")[2]
+    return f"{_term('fqn', '.'.join(node.fqn))},{_term('file', file)},resource_type:{node.resource_type}"
+
+
+def _term(method: str, value: str) -> str:
+    """dbt has no way to quote a space or a comma, so a wildcard stands for it."""
+    return f"{method}:{value.replace(' ', '?').replace(',', '?')}"

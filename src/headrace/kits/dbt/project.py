@@ -1,0 +1,127 @@
+"""A dbt project, and how dbt is called on it."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from headrace.kits.dbt import profiles
+from headrace.model.errors import HeadraceError
+from headrace.sdk import runtime
+
+#: dbt would report its use to its makers, and ask them for the newest version when it fails.
+QUIET = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1", "DBT_USE_COLORS": "false"}
+#: Seconds after which an unused folder of the cache is deleted. On a remote worker, each code version has one.
+_KEPT_FOR = 7 * 86400
+
+
+def digest_of(*parts: object) -> str:
+    """A short name for some values."""
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def cache_folder(*parts: object) -> str:
+    """This machine's folder for whatever `parts` name. It may not exist."""
+    return f"{runtime.current.settings.home}/cache/dbt/{digest_of(*parts)}"
+
+
+def prepare_folder(folder: str) -> None:
+    """Make a folder of the cache or mark it as in use, and delete those that have long been out of use."""
+    os.makedirs(folder, exist_ok=True)
+    os.utime(folder)
+    for other in Path(folder).parent.iterdir():
+        with suppress(FileNotFoundError):
+            if other.stat().st_mtime < time.time() - _KEPT_FOR:
+                shutil.rmtree(other)
+
+
+def write_whole(path: str, data: bytes) -> None:
+    """Write a file that others may be reading."""
+    draft = Path(f"{path}.{os.getpid()}")
+    draft.write_bytes(data)
+    draft.replace(path)
+
+
+class Settings(Struct, frozen=True):
+    """What may differ from run to run."""
+
+    vars: Mapping[str, Any] | str
+    target: str | None
+    env: Mapping[str, Any]
+    flags: Sequence[Any] = ()
+    full_refresh: bool = False
+
+    def arguments(self) -> list[str]:
+        """dbt's options for them, but for the full refresh, which not every command takes."""
+        given = self.vars if isinstance(self.vars, str) else json.dumps(self.vars, default=str, ensure_ascii=False)
+        options = {"--vars": self.vars and given, "--target": self.target}
+        return [*(f"{name}={value}" for name, value in options.items() if value), *map(str, self.flags)]
+
+    def environment(self) -> dict[str, str]:
+        """What they add to dbt's environment. Values whose names look secret are masked from now on."""
+        runtime.mask_secret(self.env, "env")
+        return QUIET | {name: str(value) for name, value in self.env.items()}
+
+
+class Project(Struct, frozen=True):
+    """What is the same for every run."""
+
+    folder: str | None
+    profiles_dir: str | None
+    executable: str
+    conn_id: str | None
+    profile: Mapping[str, Any]
+
+    @property
+    def cache(self) -> str:
+        """Where dbt keeps its `target` folder, so that the project itself may be read-only."""
+        return cache_folder(self.folder, self.profiles_dir, self.executable, self.conn_id)
+
+    def program(self) -> str:
+        """The path of `dbt`, if it and the project are on this machine."""
+        if self.folder is None:
+            raise HeadraceError("running dbt needs the project; give DbtTaskGroup project_dir=")
+        if not os.path.isfile(f"{self.folder}/dbt_project.yml"):
+            raise HeadraceError(f"{self.folder} has no dbt_project.yml on {os.uname().nodename}; check project_dir")
+        if found := shutil.which(self.executable):
+            return os.path.abspath(found)
+        raise HeadraceError(
+            f'there is no program "{self.executable}" on {os.uname().nodename}; install dbt in an environment of its '
+            "own, and give its path as dbt_executable="
+        )
+
+    def python(self) -> str:
+        """The interpreter of dbt's environment."""
+        program = os.path.realpath(self.program())
+        with open(program, "rb") as file:
+            named = os.fsdecode(file.readline(4096)).removeprefix("#!").strip()
+        # Where the interpreter's path is long or has spaces, installers write a shell script that names its neighbour.
+        for path in (named, f"{os.path.dirname(program)}/python"):
+            if os.path.basename(path).startswith("python") and os.path.isfile(path):
+                return path
+        raise HeadraceError(
+            f"{program} is not the `dbt` of a Python environment; give dbt_executable= as VENV/bin/dbt, or use pod="
+        )
+
+    def call(self, settings: Settings) -> tuple[list[str], dict[str, str]]:
+        """The options and the environment of any dbt command on this machine."""
+        prepare_folder(cache := self.cache)
+        options = [f"--project-dir={self.folder}", f"--target-path={cache}/target", f"--log-path={cache}"]
+        # One process serves many tasks.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW_CTX_T")}
+        if self.conn_id:
+            profile = profiles.from_connection(self.conn_id, settings.target, self.profile)
+            os.makedirs(folder := f"{cache}/{digest_of(profile.text)}", exist_ok=True)
+            write_whole(f"{folder}/profiles.yml", profile.text.encode())
+            options += [f"--profiles-dir={folder}", f"--profile={profiles.NAME}"]
+            env |= profile.env
+        elif self.profiles_dir:
+            options.append(f"--profiles-dir={self.profiles_dir}")
+        return [*options, "--log-level-file=none", *settings.arguments()], env | settings.environment()

@@ -1,0 +1,192 @@
+"""`dbt build`, with its queue of nodes replaced by the requests of tasks. All else that it does is dbt's own."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import hashlib
+import io
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import dbt.task.build
+from dbt.adapters.factory import get_adapter
+from dbt.cli.main import dbtRunner
+from dbt.task.freshness import FreshnessRunner
+from dbt.task.run import RunTask
+from dbt.version import __version__
+from dbt_common.events.contextvars import get_node_info
+from dbt_common.exceptions import DbtRuntimeError, env_secrets, scrub_secrets
+
+from .desk import Caller, Desk
+from .relations import refresh_relations
+
+_OLDEST = (1, 10)
+_desk: Desk
+_started_at = time.time()
+#: The nodes that are running, and those of them whose tasks have been stopped.
+_callers: dict[str, Caller] = {}
+_stopped: set[str] = set()
+
+
+class _Output(io.TextIOBase):
+    """Standard output, which sends what is printed for a node to its task."""
+
+    def write(self, text: str) -> int:
+        if caller := _callers.get(get_node_info().get("unique_id")):
+            caller.tell(log=text)
+        else:
+            _desk.announce(text)
+        return len(text)
+
+
+def _hold_back(event: Any) -> None:
+    """dbt calls this with each event, in the thread that is about to act."""
+    name = event.info.name
+    if name == "SQLQuery" and get_node_info().get("unique_id") in _stopped:
+        raise DbtRuntimeError("its task was stopped")
+    if name == "NodeStart" and event.data.node_info.unique_id not in _callers:
+        _exit(f"dbt {__version__} began a node that no task asked for, so Headrace cannot drive it; use pod=")
+
+
+class _Build(dbt.task.build.BuildTask):  # type: ignore[misc]
+    # Tests block models in the DAG, so dbt is spared working that out.
+    compile_manifest = RunTask.compile_manifest
+
+    def execute_with_hooks(self, selected_uids: Any) -> Any:
+        credentials = self.config.credentials
+        if credentials.type == "duckdb" and ":" not in credentials.path:
+            path = os.path.realpath(credentials.path)
+            _desk.take_turn(f"\0headrace-duckdb-{hashlib.sha256(os.fsencode(path)).hexdigest()}", path)
+        return super().execute_with_hooks(selected_uids)
+
+    def get_runner_type(self, node: Any) -> Any:
+        return FreshnessRunner if node.resource_type == "source" else super().get_runner_type(node)
+
+    def run_queue(self, pool: Any) -> None:
+        self._pool, self._context = pool, contextvars.copy_context()
+        self._adapter = get_adapter(self.config)
+        tests = {key for node in self._flattened_nodes for key in self.model_to_unit_test_map.get(node.unique_id, ())}
+        nodes = [*self._flattened_nodes, *map(self.manifest.unit_tests.get, tests), *self.manifest.sources.values()]
+        self._nodes = {node.unique_id: node for node in nodes if not node.is_ephemeral_model}
+        self.num_nodes += len(tests)
+        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._results: dict[str, Any] = {}
+        self._knows_relations = True
+        # dbt's own pool is left to the batches of microbatch models, which wait for it.
+        with ThreadPoolExecutor(self.config.threads, "Thread") as self._threads:
+            _desk.serve(self._serve)
+        self.node_results += [result for key, result in self._results.items() if not key.startswith("source.")]
+
+    def _serve(self, caller: Caller, first: dict[str, Any], requests: Iterator[dict[str, Any]]) -> bool:
+        """Describe the nodes that a task names, and run one if it then says so. False if the parse is out of date."""
+        if first["is_repeat"] and self._has_changed():
+            return False
+        nodes = [self._nodes[key] for key in first["nodes"] or self._nodes if key in self._nodes]
+        known = {node.unique_id: [node.depends_on_nodes, _digest(node)] for node in nodes}
+        caller.tell(nodes=known, version=__version__, pid=os.getpid())
+        if order := next(requests, None):
+            key = order["node"]
+            self._knows_relations &= not first["is_repeat"] and all(each in self._results for each in order["after"])
+            # An earlier try may still be stopping.
+            with self._turns[key]:
+                _callers[key] = caller
+                work = self._threads.submit(self._context.copy().run, self._run, self._nodes[key], caller)
+                next(requests, None)
+                while key in _callers:
+                    _stopped.add(key)
+                    self._context.copy().run(self._cancel, key)
+                    wait([work], 0.2)
+                _stopped.discard(key)
+        return True
+
+    def _has_changed(self) -> bool:
+        files = [file.path.full_path for file in self.manifest.files.values()]
+        try:
+            return any(_started_at < os.stat(path).st_ctime <= time.time() for path in ("dbt_project.yml", *files))
+        except FileNotFoundError:
+            return True
+
+    def _run(self, node: Any, caller: Caller) -> None:
+        key = node.unique_id
+        try:
+            if key in self._results and getattr(node, "extra_ctes_injected", False):
+                # Or it would be compiled again without its ephemeral models.
+                node.extra_ctes, node.extra_ctes_injected = [], False
+            if not self._knows_relations:
+                refresh_relations(self._adapter, self.config, self.manifest, node)
+            runner = self.get_runner(node)
+            if hasattr(runner, "set_parent_task"):
+                runner.set_parent_task(self)
+                runner.set_pool(self._pool)
+            result = self._results[key] = self.call_runner(runner)
+            # What a failed node did to dbt's cache is not rolled back with its transaction.
+            self._knows_relations &= result.status != "error"
+            answer = _summary(result)
+        except Exception as error:
+            answer = {"error": _scrubbed(f"dbt could not run {key}: {error}")}
+        del _callers[key]
+        caller.tell(**answer)
+
+    def _cancel(self, key: str) -> None:
+        """Interrupt a node's query. If the warehouse cannot, the node still sends no other."""
+        connections = self._adapter.connections
+        with suppress(Exception), self._adapter.connection_named("cancel"):
+            for connection in list(connections.thread_connections.values()):
+                if connection.name == key and connection.state == "open":
+                    connections.cancel(connection)
+
+
+def _digest(node: Any) -> str:
+    return str(getattr(getattr(node, "checksum", None), "checksum", ""))
+
+
+def _scrubbed(text: str | None) -> str:
+    return str(scrub_secrets(text or "", env_secrets()))
+
+
+def _summary(result: Any) -> dict[str, Any]:
+    """A result, with the fields that it has in `run_results.json` or `sources.json`."""
+    fields = ("status", "execution_time", "adapter_response", "failures", "max_loaded_at", "age")
+    summary = {name: getattr(result, name, None) for name in fields}
+    summary |= {name: getattr(result.node, name, None) for name in ("relation_name", "compiled_code")}
+    return summary | {"message": _scrubbed(result.message)}
+
+
+def _fault(outcome: Any) -> str | None:
+    """What went wrong outside the nodes, whose results their tasks have."""
+    if outcome.exception:
+        return f"dbt failed: {outcome.exception}"
+    hooks = [result for result in outcome.result or () if result.node.resource_type == "operation"]
+    return "\n".join(result.message for result in hooks if result.status == "error") or None
+
+
+def _exit(fault: str | None) -> NoReturn:
+    # Adapters close their databases here. The rest of Python's exit takes long and does nothing of use.
+    atexit._run_exitfuncs()
+    _desk.close(fault and _scrubbed(fault))
+    os._exit(0)
+
+
+def main() -> None:
+    """Serve on the inherited socket, with the orders that come on standard input."""
+    global _desk
+    if not _OLDEST <= tuple(map(int, __version__.split(".")[:2])) < (2, 0):
+        sys.exit(f"This is dbt {__version__}, and Headrace drives dbt Core 1.10 and later; upgrade it, or use pod=")
+    orders = json.load(sys.stdin)
+    listener = socket.socket(fileno=int(sys.argv[2]))
+    listener.set_inheritable(False)
+    _desk = Desk(listener, orders["idle_timeout"])
+    sys.stdout = sys.stderr = _Output()
+    sys.argv[:] = ["dbt", *orders["arguments"]]
+    dbt.task.build.BuildTask = _Build
+    _exit(_fault(dbtRunner(callbacks=[_hold_back]).invoke(orders["arguments"])))
