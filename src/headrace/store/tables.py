@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, LargeBinary, MetaData, Table
 
+from headrace.model.calls import CACHE_KEY
 from headrace.store.kinds import Integer, Text
 
 REVISION = "0001"
@@ -173,6 +174,25 @@ xcom = Table(
     _needed("data", LargeBinary),
     Column("file", Text),
     _needed("at", Double),
+)
+_IS_CACHE_KEY = xcom.c.key == CACHE_KEY
+Index("xcom_by_cache_key", xcom.c.data, xcom.c.at, sqlite_where=_IS_CACHE_KEY, postgresql_where=_IS_CACHE_KEY)
+
+#: What each try's checks found. See `CheckRecord`.
+check_result = Table(
+    "check_result",
+    metadata,
+    *_instance_key(),
+    _key("try_number", Integer),
+    _key("name"),
+    _key("series"),
+    _needed("at", Double),
+    _needed("status"),
+    _needed("message"),
+    Column("value", Double),
+    Column("low", Double),
+    Column("high", Double),
+    Index("check_by_series", "run", "task_id", "name", "series"),
 )
 
 rendered = Table("rendered", metadata, *_instance_key(), _needed("fields"))

@@ -15,6 +15,7 @@ _OF_A_RUN = (
     tables.earlier_try,
     tables.xcom,
     tables.rendered,
+    tables.check_result,
     tables.task_state,
     tables.note,
     delivery,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary
+from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary, text
 
 from headrace.store.kinds import Integer, Text
 
@@ -118,6 +118,17 @@ def upgrade() -> None:
         {"data": LargeBinary, "at": Double},
         {"file": Text},
     )
+    is_cache_key = text("key = 'headrace_cache_key'")
+    op.create_index(
+        "xcom_by_cache_key", "xcom", ["data", "at"], sqlite_where=is_cache_key, postgresql_where=is_cache_key
+    )
+    _create(
+        "check_result",
+        {"run": BigInteger, "task_id": Text, "map_path": Text, "try_number": Integer, "name": Text, "series": Text},
+        {"at": Double, "status": Text, "message": Text},
+        {"value": Double, "low": Double, "high": Double},
+    )
+    op.create_index("check_by_series", "check_result", ["run", "task_id", "name", "series"])
     _create("rendered", {"run": BigInteger, "task_id": Text, "map_path": Text}, {"fields": Text}, {})
     _create("task_state", {"run": BigInteger, "task_id": Text, "map_path": Text, "key": Text}, {"value": Text}, {})
     _create(
