@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.cluster.kubernetes import kubernetes  # noqa: F401
 from tests.driving import Home
 from tests.providers import servers
 
