@@ -12,6 +12,8 @@ from tests.providers import servers
 
 #: The parameters of a fixture that is to be tried on each database; see `new_database`.
 DATABASES = ["sqlite", pytest.param("postgres", marks=pytest.mark.cluster)]
+ON_SQLITE = pytest.mark.parametrize("database_url", DATABASES[:1], indirect=True)
+ON_POSTGRES = pytest.mark.parametrize("database_url", DATABASES[1:], indirect=True)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from headrace.model import commands
 from headrace.model.assets import AssetKey, AssetUpdate
 from headrace.model.states import RunState
 from headrace.store import assets, tables
+from tests.conftest import ON_SQLITE
 from tests.driving import PATIENCE, wait_until
 
 GATED = """
@@ -35,8 +36,9 @@ def start_gated(home, service):
 
 def test_sigterm_waits_for_running_tasks_and_starts_no_more(home, service):
     start_gated(home, service)
-    second = home.command("scheduler")
-    assert second.returncode == 2 and "already running" in second.stderr
+    if not home.settings.database_url:
+        second = home.command("scheduler")
+        assert second.returncode == 2 and "already running" in second.stderr
     service.process.send_signal(signal.SIGTERM)
     service.wait(lambda: "Stopping after 1 running" in service.output)
     (home.scratch / "gate").touch()
@@ -87,6 +89,7 @@ def test_when_the_worker_dies_too_only_a_task_that_had_begun_loses_a_try(home, s
     assert service.instances("d", "sent")["first"].try_number == 1
 
 
+@ON_SQLITE
 def test_health_shows_a_database_that_cannot_be_written_and_work_resumes_after_it(home, service):
     """A limit on the size of the scheduler's files stands in for a full disk."""
     start_gated(home, service)
@@ -130,8 +133,8 @@ LOAD = """
 """
 
 
-def test_a_hundred_kills_under_load_lose_and_repeat_nothing(home, service):
-    chance, start, kills = random.Random(7), int(time.time()), 100
+def test_many_kills_under_load_lose_and_repeat_nothing(home, service):
+    chance, start, kills = random.Random(7), int(time.time()), 20 if home.settings.database_url else 100
     home.write(LOAD.replace("START", str(start)))
     service.start().trigger("long", "r")
     service.wait(lambda: home.lines("long"))

@@ -37,7 +37,7 @@ class SeatedOwner(Owner):
             strays = tuple(
                 attempt
                 for attempt, (_, record) in self.engine.attempts().items()
-                if leases.epoch_of(attempt) < before and attempt not in alive and not record.executor
+                if leases.epoch_of(attempt) < before and attempt not in alive and not record.notes.executor
             )
             report = Report(Interrupted() if forgive else Failed("the machine that ran it was lost"))
             for attempt in strays:

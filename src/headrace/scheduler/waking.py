@@ -6,7 +6,6 @@ A word only says that there is something to read. Whoever misses one reads every
 import hashlib
 import socket
 import threading
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -86,21 +85,26 @@ class Bell:
 
 
 class Changes:
-    """Follows a shared database for the life of the process, so that what shows it need not keep reading it."""
+    """Follows a shared database, so that what shows it need not keep reading it."""
 
     def __init__(self, database: Database) -> None:
         #: Grows within a second of any change, and while the database cannot be heard.
         self.count = 0
+        self._is_closed = threading.Event()
         threading.Thread(target=self._follow, args=[database], daemon=True).start()
 
+    def close(self) -> None:
+        """Stop following."""
+        self._is_closed.set()
+
     def _follow(self, database: Database) -> None:
-        while True:
+        while not self._is_closed.is_set():
             with suppress(DBAPIError), closing(database.listen(CHANGES)) as listener:
                 self.count += 1
-                while True:
-                    self.count += bool(listener.hear(60))
+                while not self._is_closed.is_set():
+                    self.count += bool(listener.hear(1))
             self.count += 1
-            time.sleep(1)
+            self._is_closed.wait(1)
 
 
 def channel(owner: str) -> str:

@@ -1,17 +1,19 @@
 """Opening the database, and bringing its schema up to date."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     URL,
+    ColumnElement,
     Connection,
     Engine,
     Insert,
     Table,
+    bindparam,
     create_engine,
     event,
     func,
@@ -153,6 +155,11 @@ def upsert(dialect: str, table: Table, keep: tuple[str, ...] = ()) -> Insert:
     statement = insert(table)
     updated = {c.name: statement.excluded[c.name] for c in table.columns if not c.primary_key and c.name not in keep}
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=updated)
+
+
+def among(column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
+    """`IN`, for any number of values. Many are written into the statement, since SQLite binds at most 32,766."""
+    return column.in_(bindparam(None, list(values), column.type, expanding=True, literal_execute=len(values) > 5000))
 
 
 def _parse(url: str) -> URL:

@@ -13,6 +13,7 @@ from headrace.model.records import InstanceRecord, Notice, RunRecord, instance_n
 from headrace.model.schedules import Tick
 from headrace.model.states import ACTIVE_RUNS, SUCCESSES, RunState, RunType, TaskState
 from headrace.store import tables
+from headrace.store.database import among
 from headrace.store.prepared import Prepared
 from headrace.store.rows import instance_of, run_of
 from headrace.store.tables import run
@@ -38,7 +39,7 @@ def find_runs(connection: Connection, wanted: FindRuns) -> list[RunRecord]:
         (run.c.state, states),
     ):
         if values is not None:
-            query = query.where(column.in_(values))
+            query = query.where(among(column, values))
     if wanted.since is not None:
         query = query.where(run.c.date >= wanted.since)
     if wanted.until is not None:
@@ -95,7 +96,7 @@ def noted_instances(
     """The instances of some tasks that have notes, over all of a DAG's runs."""
     instance, width = tables.instance, len(run.c)
     query = select(run, instance).join(instance, instance.c.run == run.c.id)
-    query = query.where(run.c.dag_id == dag_id, instance.c.task_id.in_(task_ids), instance.c.notes.is_not(None))
+    query = query.where(run.c.dag_id == dag_id, among(instance.c.task_id, task_ids), instance.c.notes.is_not(None))
     return [(run_of(row[:width]), instance_of(row[width:])) for row in connection.execute(query)]
 
 
@@ -131,5 +132,5 @@ def _instances(
     connection: Connection, table: Table, run_key: int, task_ids: Sequence[str] | None
 ) -> list[InstanceRecord]:
     query = select(table).where(table.c.run == run_key)
-    rows = connection.execute(query if task_ids is None else query.where(table.c.task_id.in_(task_ids)))
+    rows = connection.execute(query if task_ids is None else query.where(among(table.c.task_id, task_ids)))
     return sorted(map(instance_of, rows), key=lambda each: (each.task_id, each.index, each.try_number))
