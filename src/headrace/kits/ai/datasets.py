@@ -85,8 +85,6 @@ def record_dataset(
     if not table.num_rows and not allow_empty:
         raise HeadraceError(f'dataset "{name}" has no rows for {day}; if that is right, pass allow_empty=True')
     counted = [count_by] if isinstance(count_by, str) else count_by or []
-    for column in set(counted).difference(table.column_names):
-        raise HeadraceError(f'dataset "{name}" has no column "{column}" to count{nearest(column, table.column_names)}')
     digest = tables.content_hash(table)
     ti = context.running[-1]["ti"] if context.running else None
     made = DatasetVersion(
@@ -97,7 +95,7 @@ def record_dataset(
         schema=tables.schema_of(table),
         rows=table.num_rows,
         nulls={column: table[column].null_count for column in table.column_names},
-        counts={column: tables.value_counts(table[column]) for column in counted},
+        counts={column: tables.value_counts(table, column) for column in counted},
         metadata=metadata or {},
         created_at=dt.datetime.now(dt.UTC).isoformat(timespec="microseconds"),
         **{field: getattr(ti, field, None) for field in ("dag_id", "run_id", "task_id")},

@@ -45,7 +45,7 @@ class LocalModel:
     """
 
     def __init__(self, name: str, batch_size: int, pooling: str | None, max_tokens: int | None) -> None:
-        folder = _folder(name)
+        folder = model_folder(name)
         weights = next((folder / each for each in _WEIGHTS if (folder / each).is_file()), None)
         self._tokenizer_file, self._batch_size = folder / "tokenizer.json", batch_size
         if weights is None or not self._tokenizer_file.is_file():
@@ -95,7 +95,8 @@ class LocalModel:
         return Vector((pooled / numpy.sqrt((pooled * pooled).sum())).astype(FLOAT).tobytes(), truncated)
 
 
-def _folder(name: str) -> Path:
+def model_folder(name: str) -> Path:
+    """The folder of this path, or of this name on the model hub, which may end in `@revision`."""
     if (path := Path(name).expanduser()).is_dir():
         return path
     if name.startswith(("/", ".", "~")):

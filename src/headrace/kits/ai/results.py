@@ -1,6 +1,6 @@
 """What `embed` gives back, and what its models give it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, overload
 
 from headrace.model.errors import HeadraceError
@@ -41,7 +41,7 @@ class Model(Protocol):
         """The texts' outcomes, a few at a time and in any order. Once `stop` is set, only those that are in hand."""
 
 
-class Embeddings(Sequence[list[float] | None]):
+class Embeddings:
     """One vector for each text, in order: a list of floats, or None for a text that was set aside.
 
     A task may return it. `numpy.asarray` gives its matrix, unless a text was set aside.

@@ -131,8 +131,7 @@ class Service:
         retries = self._options.max_retries if retries is None else retries
         size, faults, holds = sum(len(text.encode()) for text in batch), 0, 0
         while True:
-            tokens = size * self._tokens_counted / self._bytes_counted
-            started, status = self._wait_for_turn(tokens), None
+            (started, tokens), status = self._wait_for_turn(size), None
             body = self._fields | self._format | {"input": batch}
             try:
                 reply = self._post(session, body)
@@ -201,15 +200,14 @@ class Service:
                 task_log.info("Waiting %.0f s, after %s", seconds, fault)
             self._pace.refused(started, now + seconds)
 
-    def _wait_for_turn(self, tokens: float) -> float:
-        """Gives the moment at which the request starts."""
+    def _wait_for_turn(self, size: int) -> tuple[float, float]:
+        """Gives the moment at which a request of so many bytes starts, and the tokens that it is thought to cost."""
         with self._turn:
             while not self._stop.is_set():
                 with self._lock:
                     now = time.monotonic()
                     if (delay := self._pace.delay(now)) <= 0:
-                        self._pace.start(now, tokens)
-                        return now
-                # A reply may shorten the delay, by showing that its request cost less than was thought.
-                self._stop.wait(min(delay, 0.1))
+                        self._pace.start(now, tokens := size * self._tokens_counted / self._bytes_counted)
+                        return now, tokens
+                self._stop.wait(delay)
         raise _Stopped

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headrace.model.errors import HeadraceError
+from headrace.model.errors import HeadraceError, nearest
 
 #: Bounds the copies that hashing makes.
 _ROWS_AT_ONCE = 16_384
@@ -59,9 +59,13 @@ def content_hash(table: pa.Table) -> str:
     return hashlib.sha256(json.dumps([list(schema_of(table).items()), digests]).encode()).hexdigest()
 
 
-def value_counts(column: pa.ChunkedArray) -> dict[str, int]:
-    """How many rows have each value, apart from null."""
-    counted = pc.value_counts(column.drop_null()).to_pylist()
+def value_counts(table: pa.Table, column: str) -> dict[str, int]:
+    """How many rows have each value of a column, apart from null."""
+    if column not in table.column_names:
+        raise HeadraceError(f'there is no column "{column}" to count{nearest(column, table.column_names)}')
+    if pa.types.is_nested(table[column].type):
+        raise HeadraceError(f'the column "{column}" holds lists or records, which cannot be counted')
+    counted = pc.value_counts(table[column].drop_null()).to_pylist()
     return dict(sorted((str(each["values"]), each["counts"]) for each in counted))
 
 
