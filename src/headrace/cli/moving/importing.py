@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import json
 
-from headrace.cli.auditing import AuditedClient, Deed, record
+from headrace.cli import auditing
 from headrace.cli.moving import airflow_cfg, cutover
 from headrace.cli.moving.belongings import Belongings, Step
 from headrace.cli.moving.homes import due_runs, onlooker
@@ -45,7 +45,7 @@ def bring_over(theirs: Deployment, dry_run: bool, overwrite: bool) -> Iterator[S
     if new and not dry_run:
         airflow_cfg.add_settings(file, new)
     settings = load_settings(**{name: it for name, it in new.items() if not os.environ.get(f"HEADRACE_{name.upper()}")})
-    with onlooker(settings) if dry_run else AuditedClient(settings) as client:
+    with onlooker(settings) if dry_run else auditing.AuditedClient(settings) as client:
         vault = Vault(settings.home, settings.secret_key)
         wanted, steps = theirs.belongings.compare(client.connection, vault, overwrite)
         if dry_run:
@@ -53,7 +53,7 @@ def bring_over(theirs: Deployment, dry_run: bool, overwrite: bool) -> Iterator[S
         else:
             with client.database.writing() as connection:
                 wanted.store(connection, vault)
-                record(connection, Deed("import_airflow"))
+                auditing.record(connection, auditing.Deed("import_airflow"))
             pools_changed(settings)
         yield from steps
         if theirs.dags:
