@@ -26,7 +26,12 @@ FORKABLE_PROVIDERS = frozenset({
     "docker", "ftp", "google", "hashicorp", "http", "mysql", "openai", "postgres", "redis", "sftp", "slack", "smtp",
     "snowflake", "sqlite", "ssh",
 })  # fmt: skip
-_HOSTED = ("headrace.compat.hosting.", "headrace.sdk.providers", *(f"{package(name)}." for name in FORKABLE_PROVIDERS))
+_HOSTED = (
+    "headrace.compat.hosting.",
+    "headrace.sdk.providers",
+    "headrace.kits.dbt",
+    *(f"{package(name)}." for name in FORKABLE_PROVIDERS),
+)
 #: The last module to have been imported before the file was executed.
 _last_before = ""
 
@@ -99,11 +104,12 @@ def is_users_file(name: str, dag_file: str) -> bool:
 
 
 def helpers(dag_file: str) -> tuple[str, ...]:
-    """The files of the user's own modules that have been imported."""
+    """The files of the user's own modules that have been imported, and the data that the DAG file has named."""
     # Merely looking at a module of the warm process copies its page.
     since = [sys.modules[name] for name in takewhile(_last_before.__ne__, reversed(sys.modules))]
     files = {vars(module).get("__file__") for module in since if isinstance(module, ModuleType)}
-    return tuple(sorted(name for name in files if name and name != dag_file and is_users_file(name, dag_file)))
+    modules = {name for name in files if name and name != dag_file and is_users_file(name, dag_file)}
+    return tuple(sorted(modules | runtime.data_files))
 
 
 def heavy_modules() -> set[str]:
