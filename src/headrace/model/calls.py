@@ -9,6 +9,7 @@ from msgspec import Struct
 from headrace.model import errors
 from headrace.model.assets import AssetEvent, AssetKey
 from headrace.model.checks import Check
+from headrace.model.keys import check_key
 from headrace.model.records import ConnectionRecord, Index, InstanceRecord, RunRecord, XComValue
 from headrace.model.states import RunState
 
@@ -57,6 +58,9 @@ class SetXCom(Call[None], frozen=True):
     key: str
     value: XComValue | None
 
+    def __post_init__(self) -> None:
+        check_key("the XCom's key", self.key)
+
 
 class SetRendered(Call[None], frozen=True):
     """Record the calling task instance's rendered template fields, as a JSON object."""
@@ -73,6 +77,9 @@ class SetState(Call[None], frozen=True):
 
     key: str
     value: str | None
+
+    def __post_init__(self) -> None:
+        check_key("the task state's key", self.key)
 
 
 class GetVariable(Call[str | None], frozen=True):
