@@ -72,12 +72,16 @@ def scratch_folder() -> Path:
 
 @contextmanager
 def output_path(
-    target: Target, *, on_success: bool = False, storage_options: Mapping[str, Any] | None = None
+    target: Target,
+    *,
+    on_success: bool = False,
+    overwrite: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Iterator[Path]:
     """A local path to write. If the block ends well, the file there replaces `target`, atomically and durably.
 
     `target` is a path, an fsspec URL or an `ObjectStoragePath`. With `on_success`, the file waits until the whole task
-    has succeeded.
+    has succeeded. Without `overwrite`, publishing raises FileExistsError if there is a file, even one made meanwhile.
 
         with output_path("s3://lake/day.parquet") as path:
             frame.to_parquet(path)
@@ -88,10 +92,10 @@ def output_path(
         if filesystem is None:
             final = _prepare(Path(path))
             draft = journal.new_folder(final.parent) / final.name
-            publish = partial(_rename, draft, final)
+            publish = partial(_rename, draft, final, overwrite)
         else:
             draft = journal.new_folder() / path.rpartition("/")[2]
-            publish = partial(_upload, draft, filesystem, path, journal)
+            publish = partial(_upload, draft, filesystem, path, journal, overwrite)
         yield draft
         if not draft.is_file():
             raise HeadraceError(f"{draft.name} is not published: no file was written at the path that was given for it")
@@ -172,19 +176,19 @@ def _prepare(target: Path) -> Path:
     return final
 
 
-def _rename(draft: Path, final: Path) -> None:
+def _rename(draft: Path, final: Path, overwrite: bool) -> None:
     with draft.open("rb") as file:
         if final.exists():
             shutil.copymode(final, draft)
         os.fsync(file.fileno())
-    draft.replace(final)
+    (os.replace if overwrite else os.link)(draft, final)
     sync_folder(final.parent)
 
 
-def _upload(draft: Path, filesystem: Any, path: str, journal: leftovers.Journal) -> None:
+def _upload(draft: Path, filesystem: Any, path: str, journal: leftovers.Journal, overwrite: bool) -> None:
     protocols = filesystem.protocol
     if not _OBJECT_STORES.isdisjoint([protocols] if isinstance(protocols, str) else protocols):
-        filesystem.put_file(str(draft), path)
+        filesystem.put_file(str(draft), path, mode="overwrite" if overwrite else "create")
         return
     folder, slash, _ = path.rpartition("/")
     hidden = f"{folder}{slash}{leftovers.draft_name()}"
@@ -192,4 +196,6 @@ def _upload(draft: Path, filesystem: Any, path: str, journal: leftovers.Journal)
         filesystem.makedirs(folder, exist_ok=True)
     journal.note(hidden, filesystem)
     filesystem.put_file(str(draft), hidden)
+    if not overwrite and filesystem.exists(path):
+        raise FileExistsError(path)
     filesystem.mv(hidden, path)
