@@ -63,6 +63,8 @@ class Supervised:
         """Ask it to unwind, and kill it with all its descendants after the grace period."""
         if self._verdict is None:
             self._verdict = reason
+            if number == signals.STOP:
+                self._child.log.note(f"Stopping it: {reason}.")
             self._signal(number)
 
     def deadline_passed(self) -> None:
