@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from headrace.model.keys import check_key
+
 
 class AssetKey(Struct, frozen=True, tag=True, omit_defaults=True):
     """Names an asset. A reference may give only the name or only the URI; an alias has only a name."""
@@ -12,6 +14,10 @@ class AssetKey(Struct, frozen=True, tag=True, omit_defaults=True):
     name: str = ""
     uri: str = ""
     alias: bool = False
+
+    def __post_init__(self) -> None:
+        check_key("the asset's name", self.name)
+        check_key("the asset's URI", self.uri)
 
     def __str__(self) -> str:
         return self.name or self.uri
@@ -45,6 +51,9 @@ class Partition(Struct, frozen=True, omit_defaults=True):
 
     key: str
     date: float | None = None
+
+    def __post_init__(self) -> None:
+        check_key("the partition's key", self.key)
 
 
 class Route(Struct, frozen=True, omit_defaults=True):

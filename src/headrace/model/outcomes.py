@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from headrace.model.assets import AssetUpdate
+from headrace.model.keys import check_key
 from headrace.model.records import Wait, Watch, XComValue
 
 
@@ -15,6 +16,10 @@ class Succeeded(Struct, frozen=True, tag=True, omit_defaults=True):
     watched: Watch | None = None
     #: It is the gate of a loop, and asks for another iteration.
     again: bool = False
+
+    def __post_init__(self) -> None:
+        for key in self.xcoms:
+            check_key("the XCom's key", key)
 
 
 class Failed(Struct, frozen=True, tag=True):
