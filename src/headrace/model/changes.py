@@ -87,9 +87,9 @@ class AssetEventRouted(Struct, frozen=True):
 
 
 class WatchStateSet(Struct, frozen=True):
-    """What the watchers of an asset remember under a key."""
+    """What the watchers of the asset of this name remember under a key."""
 
-    uri: str
+    asset: str
     key: str
     value: str
 

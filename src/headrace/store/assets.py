@@ -99,9 +99,9 @@ def find_events(
     return list(map(_EVENT.decode, connection.scalars(query.limit(only.limit))))
 
 
-def watch_state_of(connection: Connection, uri: str, key: str | None = None) -> dict[str, str]:
+def watch_state_of(connection: Connection, asset: str, key: str | None = None) -> dict[str, str]:
     """What an asset's watchers remember, under every key or under one."""
-    query = select(watch_state.c["key"], watch_state.c.value).filter_by(uri=uri)
+    query = select(watch_state.c["key"], watch_state.c.value).filter_by(asset=asset)
     return {row[0]: row[1] for row in connection.execute(query if key is None else query.filter_by(key=key))}
 
 

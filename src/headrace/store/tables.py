@@ -264,7 +264,7 @@ asset_event = Table(
 )
 
 #: What an asset's watchers remember, such as the files that have had their event.
-watch_state = Table("watch_state", metadata, _key("uri"), _key("key"), _needed("value"))
+watch_state = Table("watch_state", metadata, _key("asset"), _key("key"), _needed("value"))
 
 #: The assets that each DAG in the folder is scheduled on. An empty name or URI matches any.
 subscription = Table(

@@ -162,7 +162,7 @@ def upgrade() -> None:
     _create("asset_event", {"id": BigInteger}, {"name": Text, "uri": Text, "at": Double, "body": Text}, {})
     op.create_index("asset_event_by_name", "asset_event", ["name", "at"])
     op.create_index("asset_event_by_uri", "asset_event", ["uri", "at"])
-    _create("watch_state", {"uri": Text, "key": Text}, {"value": Text}, {})
+    _create("watch_state", {"asset": Text, "key": Text}, {"value": Text}, {})
     _create("subscription", {"dag_id": Text, "name": Text, "uri": Text, "alias": Boolean}, {}, {})
     op.create_index("subscription_by_name", "subscription", ["name"])
     _create("delivery", {"dag_id": Text, "event": BigInteger, "part": Text}, {}, {"route": Text, "run": BigInteger})
