@@ -7,6 +7,7 @@ import datetime as dt
 import json
 import os
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -14,12 +15,15 @@ import msgspec
 from headrace.kits.ai.extra import needs_extra
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.sdk import context, runtime
+from headrace.sdk.outputs import output_path
 from headrace.sdk.storage import ObjectStoragePath
 
 if TYPE_CHECKING:
     import pyarrow
 
 Store = str | os.PathLike[str] | ObjectStoragePath | None
+#: A `UPath` or an `ObjectStoragePath`, which have the same methods.
+_Path = Any
 
 _NAME = r"\w[\w.-]{0,59}"
 _HASH_DIGITS = 16
@@ -141,7 +145,7 @@ def open_dataset(name: str | DatasetVersion, version: str | None = None, *, stor
     return table.replace_schema_metadata()
 
 
-def _find(name: str, version: str | None, store: Store) -> tuple[ObjectStoragePath, DatasetVersion]:
+def _find(name: str, version: str | None, store: Store) -> tuple[_Path, DatasetVersion]:
     if not (files := _children(_folder(store, name), _VERSION_FILE)):
         known = [each.name for each in _children(_root(store), _NAME) if each.name != name]
         raise NotFoundError(f'there is no dataset "{name}" in {_root(store)}{nearest(name, known)}')
@@ -154,21 +158,26 @@ def _find(name: str, version: str | None, store: Store) -> tuple[ObjectStoragePa
     return max(matching, key=lambda each: each[1].created_at)
 
 
-def _root(store: Store) -> ObjectStoragePath:
+def _root(store: Store) -> _Path:
+    with needs_extra():
+        from upath import UPath
+
     settings = runtime.current.settings
+    if isinstance(store, ObjectStoragePath):
+        return store
     if store is None and settings.storage_url:
-        return ObjectStoragePath(settings.storage_url, "datasets", **json.loads(settings.storage_options))
-    root = ObjectStoragePath(settings.path("datasets") if store is None else store)
-    return root if root.protocol else ObjectStoragePath(os.path.abspath(os.path.expanduser(root.url)))
+        return UPath(settings.storage_url, **json.loads(settings.storage_options)) / "datasets"
+    text = os.fspath(settings.path("datasets") if store is None else store)
+    return UPath(text if "://" in text else os.path.abspath(os.path.expanduser(text)))
 
 
-def _folder(store: Store, name: str) -> ObjectStoragePath:
+def _folder(store: Store, name: str) -> _Path:
     if not isinstance(name, str) or not re.fullmatch(_NAME, name):
         raise HeadraceError(f'a dataset\'s name is up to 60 letters, digits and "_", "." or "-", and {name!r} is not')
     return _root(store) / name
 
 
-def _children(folder: ObjectStoragePath, pattern: str) -> list[ObjectStoragePath]:
+def _children(folder: _Path, pattern: str) -> list[_Path]:
     folder.fs.invalidate_cache()
     return [each for each in folder.iterdir() if re.fullmatch(pattern, each.name)] if folder.is_dir() else []
 
@@ -182,36 +191,21 @@ def _day(date: dt.date | str | None) -> str:
         raise HeadraceError(f"a dataset version's date must be like 2024-03-15, not {date!r}") from None
 
 
-def _write(table: "pyarrow.Table", version: DatasetVersion, file: ObjectStoragePath) -> None:
+def _write(table: "pyarrow.Table", version: DatasetVersion, file: _Path) -> None:
     """Make the file, unless another task gets there first."""
-    import tempfile
-    from contextlib import suppress
-
     import pyarrow.parquet as pq
-
-    from headrace.durable import sync_folder
 
     try:
         table = table.replace_schema_metadata({_FOOTER_KEY: json.dumps(version.serialize(), allow_nan=False)})
     except (TypeError, ValueError) as error:
         raise HeadraceError(f'the metadata of dataset "{version.name}" must be JSON: {error}') from None
-    is_local = not file.bucket
-    if is_local:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=file.parent if is_local else None, prefix=".draft-") as draft:
+    target = file if isinstance(file, ObjectStoragePath) else str(file)
+    with suppress(FileExistsError), output_path(target, overwrite=False, storage_options=file.storage_options) as draft:
         pq.write_table(table, draft, compression="zstd")
-        draft.flush()
-        with suppress(FileExistsError):
-            if is_local:
-                os.fchmod(draft.fileno(), 0o444)
-                os.fsync(draft.fileno())
-                os.link(draft.name, file)
-                sync_folder(file.parent)
-            else:
-                file.fs.put_file(draft.name, file.path, mode="create")
+        draft.chmod(0o444)
 
 
-def _describe(file: ObjectStoragePath) -> DatasetVersion:
+def _describe(file: _Path) -> DatasetVersion:
     with needs_extra():
         import pyarrow
         import pyarrow.parquet as pq
@@ -226,5 +220,5 @@ def _describe(file: ObjectStoragePath) -> DatasetVersion:
     return msgspec.structs.replace(found, url=str(file))
 
 
-def _damaged(file: ObjectStoragePath, how: object) -> HeadraceError:
+def _damaged(file: _Path, how: object) -> HeadraceError:
     return HeadraceError(f"the dataset version {file} is damaged: {how}; restore it, or delete it and record it again")
