@@ -88,6 +88,8 @@ class DagRun:
     start_date = _date("record", "started_at")
     end_date = _date("record", "ended_at")
     triggering_user_name = _field("record", "triggered_by")
+    partition_key = property(lambda self: self.record.partition and self.record.partition.key)
+    partition_date = property(lambda self: self.record.partition and from_timestamp(self.record.partition.date))
 
     @cached_property
     def conf(self) -> dict[str, Any]:

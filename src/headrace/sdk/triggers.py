@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
+from headrace.model.assets import AssetKey
 from headrace.model.records import Resume, TriggerSpec, Wait, Watch
 from headrace.model.states import TaskState
 from headrace.sdk import timezone, values
@@ -28,6 +29,14 @@ class TriggerEvent:
 
     def __repr__(self) -> str:
         return f"TriggerEvent<{self.payload!r}>"
+
+
+class Sighting(TriggerEvent):
+    """A watcher's event whose payload is its whole `extra`, or None for no event. `value` is remembered with it."""
+
+    def __init__(self, extra: dict[str, Any] | None, key: str, value: str) -> None:
+        super().__init__(extra)
+        self.remember = (key, value)
 
 
 class BaseTaskEndEvent(TriggerEvent):
@@ -89,7 +98,10 @@ class BaseTrigger(LoggingMixin):
 
 
 class BaseEventTrigger(BaseTrigger):
-    """A trigger that waits for an outside event. Here it serves deferred tasks like any other."""
+    """A trigger that waits for something to happen, and so can be an asset's watcher."""
+
+    #: The asset that it watches, once it is hosted as a watcher.
+    asset: AssetKey | None = None
 
 
 @dataclass
