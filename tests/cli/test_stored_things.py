@@ -3,8 +3,15 @@
 import json
 import stat
 
+import pytest
+
 from headrace.cli import exports
 from tests.service.serving import Service
+
+
+@pytest.fixture
+def home(either_home):
+    return either_home
 
 
 def printed(home, *args, **env):

@@ -1,21 +1,24 @@
-"""The schema, and databases of other ages."""
+"""The schema, and databases of other ages and other programs."""
 
-import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from sqlalchemy import create_engine, inspect, text
+from sqlalchemy import inspect, text
 
 from headrace.model.errors import HeadraceError
 from headrace.store import Database, tables
 from headrace.store.database import upgrade
 
 
-def schema(engine):
-    found = inspect(engine)
+def schema(connection):
+    found = inspect(connection)
     return {
         table: (
-            {column["name"]: (str(column["type"]), column["nullable"]) for column in found.get_columns(table)},
+            {
+                column["name"]: (repr(column["type"]), column["nullable"], column["default"])
+                for column in found.get_columns(table)
+            },
             found.get_pk_constraint(table)["constrained_columns"],
             {index["name"]: (index["column_names"], index["unique"]) for index in found.get_indexes(table)},
             found.get_table_options(table),
@@ -24,24 +27,51 @@ def schema(engine):
     }
 
 
-def test_the_migrations_add_up_to_the_tables(tmp_path):
-    migrated = create_engine(f"sqlite:///{tmp_path}/migrated.db")
-    with migrated.begin() as connection:
+def test_the_migrations_add_up_to_the_tables(home):
+    with closing(Database(home.settings.database)) as database, database.writing() as connection:
+        fresh = schema(connection)
+        for name in fresh:
+            connection.execute(text(f'DROP TABLE "{name}"'))
         upgrade(connection)
         assert connection.scalar(text("SELECT version_num FROM alembic_version")) == tables.REVISION
-    with closing(Database(f"sqlite:///{tmp_path}/fresh.db")) as fresh:
-        assert schema(migrated) == schema(fresh.engine)
-    assert set(tables.metadata.tables) < set(schema(migrated))
-    migrated.dispose()
+        assert schema(connection) == fresh and set(tables.metadata.tables) < set(fresh)
 
 
-def test_a_database_from_a_newer_headrace_is_refused_untouched(tmp_path):
-    path = tmp_path / "headrace.db"
-    Database(f"sqlite:///{path}").close()
-    with closing(sqlite3.connect(path)) as raw, raw:
-        raw.execute("UPDATE alembic_version SET version_num = '9999'")
-    before = path.read_bytes()
-    with pytest.raises(HeadraceError, match="made by a newer Headrace"):
-        Database(f"sqlite:///{path}")
-    assert path.read_bytes() == before
-    assert not any(log.stat().st_size for log in tmp_path.glob("*-wal"))
+def test_many_can_be_the_first_to_open_a_database(home):
+    with ThreadPoolExecutor(8) as pool:
+        opened = list(pool.map(Database, [home.settings.database] * 8))
+    with opened[0].reading() as connection:
+        assert connection.scalars(text("SELECT version_num FROM alembic_version")).all() == [tables.REVISION]
+    for each in opened:
+        each.close()
+
+
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        ("UPDATE alembic_version SET version_num = '9999'", "made by a newer Headrace"),
+        ("UPDATE alembic_version SET version_num = '5f2621c13b39'", "another program's, such as Airflow's"),
+        ("DROP TABLE alembic_version", "another program's table"),
+    ],
+)
+def test_a_database_of_a_newer_headrace_or_of_another_program_is_refused_untouched(home, change, refusal):
+    def state():
+        with database.reading() as connection:
+            found = schema(connection)
+            rows = [connection.execute(text(f'SELECT * FROM "{name}"')).all() for name in found]
+        return (
+            found,
+            rows,
+            [file.stat().st_mtime_ns for file in home.path.glob("headrace.db*") if "shm" not in file.name],
+        )
+
+    with closing(Database(home.settings.database)) as database:
+        with database.writing() as connection:
+            connection.execute(text(change))
+        before = state()
+        with pytest.raises(HeadraceError, match=refusal):
+            Database(home.settings.database)
+        if "newer" in refusal:
+            done = home.command("scheduler")
+            assert done.returncode == 2 and refusal in done.stderr and "hush" not in done.stderr
+        assert state() == before
