@@ -71,6 +71,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     storage_options: str = "{}"
     #: How long a worker may go unheard. Too low stops tasks in a short outage; too high delays a lost host's retries.
     worker_lease: Seconds = 60.0
+    #: The file that every pod starts from, and an image and a namespace that win over the file's.
+    kubernetes_pod_template: str = ""
+    kubernetes_image: str = ""
+    kubernetes_namespace: str = ""
+    #: Of the kubeconfig. Empty means its current one.
+    kubernetes_context: str = ""
+    #: Too low fails tasks while a node is added or an image pulled; too high holds a slot for a pod that cannot start.
+    kubernetes_start_timeout: Seconds = 600.0
+    #: How many seconds a failed task's pod is left to be looked at.
+    kubernetes_keep_failed: Annotated[float, msgspec.Meta(ge=0)] = 0.0
 
     def path(self, *parts: str) -> Path:
         """A place inside the home."""
