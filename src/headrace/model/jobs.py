@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from headrace.model.assets import AssetKey, AssetUpdate, Route
 from headrace.model.calls import Answer, AnyCall
 from headrace.model.observations import Observations
 from headrace.model.outcomes import Report
@@ -82,16 +83,25 @@ class Notify(Struct, frozen=True, tag=True):
 
 
 class AwaitTrigger(Struct, frozen=True, tag=True):
-    """Host a trigger until it fires. Gives `Fired`."""
+    """Host a task's trigger until it fires, or an asset's watcher until it ends. Gives `Fired`."""
 
     id: int
     dag: DagRef
-    run: RunRecord
-    instance: InstanceRecord
+    run: RunRecord | None
+    instance: InstanceRecord | None
     trigger: TriggerSpec
+    asset: AssetKey | None = None
 
 
-Job = Describe | Attempt | Measure | AskTimetable | Notify | AwaitTrigger
+class AskMappers(Struct, frozen=True, tag=True):
+    """Ask a DAG's partition mappers where updates go. Gives `Routes`."""
+
+    id: int
+    dag: DagRef
+    updates: tuple[AssetUpdate, ...]
+
+
+Job = Describe | Attempt | Measure | AskTimetable | AskMappers | Notify | AwaitTrigger
 
 
 class Described(Struct, frozen=True, tag=True):
@@ -119,6 +129,12 @@ class Ticks(Struct, frozen=True, tag=True):
     ticks: tuple[Tick, ...]
 
 
+class Routes(Struct, frozen=True, tag=True):
+    """For each update, the partitions that it goes to, or why there are none."""
+
+    routes: tuple[tuple[Route, ...] | str, ...]
+
+
 class Notified(Struct, frozen=True, tag=True):
     """The notice was delivered. If only to some of its targets, `fault` names the others, and it is not sent again."""
 
@@ -137,7 +153,7 @@ class Broke(Struct, frozen=True, tag=True):
     reason: str
 
 
-Result = Described | Report | Measured | Ticks | Notified | Fired | Broke
+Result = Described | Report | Measured | Ticks | Routes | Notified | Fired | Broke
 
 
 class Stop(Struct, frozen=True, tag=True):
