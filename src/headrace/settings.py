@@ -108,6 +108,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return self.database_url or f"sqlite:///{self.path('headrace.db')}"
 
 
+#: The settings that bear on what a task does. Remote workers take them from the scheduler.
+FOR_WORKERS = (
+    *("airflow_version", "default_timezone", "catchup_by_default", "max_map_length", "parallelism"),
+    *("dag_load_timeout", "kill_grace", "callback_timeout", "worker_lease", "storage_url", "storage_options"),
+    *(name for name in Settings.__struct_fields__ if name.startswith(("smtp_", "secrets_backend"))),
+)
+
+
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings. Overrides that are not None win over the file and the environment."""
     home = Path(os.environ.get("HEADRACE_HOME") or "~/.headrace").expanduser().absolute()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 import time
 from contextlib import suppress
@@ -20,7 +19,7 @@ from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.outcomes import Failed
 from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
-from headrace.model.states import FAILURES, TaskState
+from headrace.model.states import DISPATCHED, FAILURES, TaskState
 from headrace.scheduler.client import Client
 from headrace.scheduler.selecting import Chosen, Reach, choose
 from headrace.store import dags, runs
@@ -75,25 +74,26 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while the try runs.")] = False,
 ) -> None:
     """Print the log of one try of a task."""
+    from headrace.scheduler import elsewhere
+
     with lookup.connect() as client:
         found = lookup.find_run(client, dag_id, run) if run else lookup.latest_run(client, dag_id)
         record = _instance(client, found, task_id, _index(map_index))
         number = try_number or record.try_number
-        path = client.settings.path("logs", places.attempt_log(dag_id, found.run_id, task_id, record.index, number))
-        if not path.exists():
+        log, shown = places.attempt_log(dag_id, found.run_id, task_id, record.index, number), 0
+        while True:
+            is_live = follow and record.state in DISPATCHED and record.try_number == number
+            shown += sum(map(sys.stdout.buffer.write, elsewhere.read_log(client.settings, log, shown)))
+            sys.stdout.flush()
+            if not is_live:
+                break
+            time.sleep(0.2)
+            record = _instance(client, found, task_id, record.index)
+        if not shown:
             name, standing = instance_name(task_id, record.index), record.state or "waiting"
             raise NotFoundError(
                 f'task "{name}" has no log of try {number}; it is {standing}, at try {record.try_number}'
             )
-        with path.open("rb") as log:
-            while True:
-                is_live = record.state is TaskState.RUNNING and record.try_number == number
-                shutil.copyfileobj(log, sys.stdout.buffer)
-                sys.stdout.flush()
-                if not (follow and is_live):
-                    return
-                time.sleep(0.2)
-                record = _instance(client, found, task_id, record.index)
 
 
 @app.command()

@@ -1,22 +1,21 @@
 """A worker on this machine."""
 
-import mmap
 import socket
 import subprocess
 import sys
 from collections import deque
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 
 import msgspec
 
 from headrace.executors.locks import Lock, at_socket, listening
+from headrace.executors.markers import start_of
 from headrace.model import jobs, places
 from headrace.model.errors import HeadraceError
 from headrace.model.records import InstanceRecord, RunRecord
 from headrace.settings import Settings
 from headrace.worker.link import Link, Reactor
-from headrace.worker.logs import attempt_marker
 
 _DECODER = msgspec.msgpack.Decoder(jobs.FromWorker)
 #: How many workers in a row may die without ending a job before that counts as a fault of the installation.
@@ -31,9 +30,15 @@ class LocalExecutor:
     """
 
     def __init__(
-        self, settings: Settings, *, owner: str | None = None, lasting: bool = False, homeless: bool = False
+        self,
+        settings: Settings,
+        *,
+        owner: str | None = None,
+        lasting: bool = False,
+        homeless: bool = False,
+        reactor: Reactor | None = None,
     ) -> None:
-        self.reactor = Reactor()
+        self.reactor, self._shares_reactor = reactor or Reactor(), reactor is not None
         self.inbox: deque[jobs.FromWorker] = deque()
         self._settings, self._owner, self._lasting, self._homeless = settings, owner, lasting, homeless
         self._lock: Lock | None = None
@@ -67,14 +72,7 @@ class LocalExecutor:
 
     def had_begun(self, attempt: int, run: RunRecord, record: InstanceRecord) -> bool:
         """Whether an attempt that was lost had reached a process. If not, none of the task's code ran."""
-        name = places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, record.try_number)
-        with (
-            suppress(OSError, ValueError),
-            self._settings.path("logs", name).open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
-        ):
-            return text.rfind(attempt_marker(attempt).encode()) >= 0
-        return False
+        return start_of(self._settings.path("logs", places.log_of(run, record)), attempt) is not None
 
     def close(self) -> None:
         """Stop the worker and all its jobs, and wait until they have gone."""
@@ -89,7 +87,8 @@ class LocalExecutor:
         self._link.close()
         if self._lock:
             self._lock.close()
-        self.reactor.close()
+        if not self._shares_reactor:
+            self.reactor.close()
 
     def _hear(self, message: jobs.FromWorker) -> None:
         if isinstance(message, jobs.Ended):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from headrace.model.assets import AssetKey, AssetUpdate, Route
 from headrace.model.calls import Answer, AnyCall
+from headrace.model.effects import StartAttempt
 from headrace.model.observations import Observations
 from headrace.model.outcomes import Report
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, TriggerSpec
@@ -51,6 +52,13 @@ class Attempt(Struct, frozen=True, tag=True):
     ready_at: float
     sent_at: float
     peers: int
+
+    @classmethod
+    def of(cls, order: StartAttempt, now: float) -> "Attempt":
+        """The job that carries out an order."""
+        task, record = order.task, order.instance
+        limits = (record.tries_before + task.retries, task.execution_timeout)
+        return cls(order.attempt, DagRef.of(order.spec), order.run, record, *limits, order.ready_at, now, order.peers)
 
 
 class Measure(Struct, frozen=True, tag=True):

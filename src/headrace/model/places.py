@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from headrace.model.records import Index, RunRecord
+from headrace.model.records import Index, InstanceRecord, RunRecord
 
 _UNSAFE = re.compile(r"[^\w.:+=@-]|^\.")
 _LONGEST_NAME = 180
@@ -27,6 +27,11 @@ def attempt_log(dag_id: str, run_id: str, task_id: str, index: Index, try_number
     """The log of one try, under `logs/`."""
     copy = "".join([f",{position}" for position in index])
     return f"{run_folder(dag_id, run_id)}/{file_name(task_id)}{copy}.{try_number}.log"
+
+
+def log_of(run: RunRecord, record: InstanceRecord) -> str:
+    """The log of a task instance's latest try, under `logs/`."""
+    return attempt_log(run.dag_id, run.run_id, record.task_id, record.index, record.try_number)
 
 
 def notice_log(run: RunRecord | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count
-from typing import assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 from msgspec.structs import replace
 
@@ -15,12 +15,17 @@ from headrace.model import calls, changes, effects, events, jobs
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.model.records import InstanceRecord, Notice, RunRecord
+from headrace.model.spec import LOCAL
 from headrace.model.states import ACTIVE_RUNS, TaskState
 from headrace.scheduler import triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper, Known
 from headrace.store import Database, runs, task_state
+
+if TYPE_CHECKING:
+    from headrace.scheduler.exports import Exports
+    from headrace.scheduler.remote import Remote
 
 log = logging.getLogger("headrace")
 
@@ -46,6 +51,10 @@ class Owner(Keeper):
         self.executor, self.errands, self.find_dag = executor, errands, find_dag
         #: The pauses between tries to deliver a mail or an alert.
         self.notice_retries: tuple[float, ...] = ()
+        #: Its ties to other machines, if `joining` has made any.
+        self.remote: Remote | None = None
+        self.exports: Exports | None = None
+        self._capacity = events.CapacityChanged(0)
         self._acknowledged: list[int] = []
         self._triggers: dict[int, int] = {}
         self._chores: list[tuple[float, int, Callable[[], object]]] = []
@@ -55,8 +64,27 @@ class Owner(Keeper):
         """Do something in a turn at least `delay` seconds from now."""
         heappush(self._chores, (time.monotonic() + delay, next(self._serials), chore))
 
+    def set_capacity(self, **parts: Any) -> None:
+        """Change some parts of `CapacityChanged`."""
+        self._capacity = replace(self._capacity, **parts)
+        self.handle(self._capacity)
+
+    def attempt(self, attempt: int) -> tuple[RunRecord, InstanceRecord]:
+        """An attempt whose end has not been reported."""
+        instance = self.engine.world.attempts[attempt]
+        return instance.run.record, instance.record
+
+    def local_attempts(self) -> dict[int, tuple[RunRecord, InstanceRecord]]:
+        """The attempts that went to a scheduler's own worker, and have not ended."""
+        return {attempt: found for attempt, found in self.engine.attempts().items() if not found[1].notes.executor}
+
+    @property
+    def is_working(self) -> bool:
+        """Whether stopping now would cut something short. Remote attempts carry on without a leader."""
+        return bool(self.local_attempts() or self.errands.are_notifying or (self.exports and self.exports.is_busy))
+
     def restore(self) -> None:
-        """Take up the stored runs and the owed notices. Nothing starts until `CapacityChanged`."""
+        """Take up the stored runs and the owed notices. Nothing starts until `set_capacity`."""
         super().restore()
         self._effects += map(effects.Deliver, runs.owed_notices(self.desk.connection, self.lease.owner))
 
@@ -87,16 +115,17 @@ class Owner(Keeper):
         """Commit, carry out the effects, and send all that is queued for the worker."""
         super().flush()
         self.executor.flush()
+        if self.remote:
+            self.remote.line.flush()
 
     def reconcile(self, alive: tuple[int, ...], forgive: bool = False) -> None:
         """Square the engine's attempts with those that the worker has. With `forgive`, a lost one costs no retry."""
         self.flush()
-        known = self.engine.attempts()
-        for attempt, (run, record) in known.items():
+        for attempt, (run, record) in self.local_attempts().items():
             if attempt not in alive:
                 had_begun = not forgive and self.executor.had_begun(attempt, run, record)
                 outcome = Failed("its worker died") if had_begun else Interrupted()
-                self.handle(events.AttemptEnded(attempt, Report(outcome)))
+                self._end(attempt, Report(outcome))
         for attempt in alive:
             if self.engine.running(attempt) is None:
                 self.executor.send(jobs.Stop(attempt, "it has been superseded"))
@@ -112,21 +141,28 @@ class Owner(Keeper):
     def _hear(self, message: jobs.FromWorker) -> None:
         match message:
             case jobs.Ended(job_id, Report() as report):
-                self.handle(events.AttemptEnded(job_id, report))
+                self._end(job_id, report)
                 self._acknowledged.append(job_id)
             case jobs.Ended():
                 self.errands.ended(message)
             case jobs.Asked():
-                self._answer(message)
+                self.answer(message, self.executor.send)
             case jobs.Hello(alive):
                 self.errands.resend()
                 # What is decided but not yet sent goes to this worker, and so is not lost.
                 unsent = tuple(order.attempt for order in self._effects if isinstance(order, effects.StartAttempt))
                 self.reconcile(alive + unsent)
 
-    def _answer(self, asked: jobs.Asked) -> None:
+    def _end(self, attempt: int, report: Report) -> None:
+        if self.exports:
+            self.exports.ended(attempt)
+        self.handle(events.AttemptEnded(attempt, report))
+
+    def answer(self, asked: jobs.Asked, tell: Callable[[jobs.Reply], object]) -> None:
+        """Answer a job's call, now or once what it changes is committed."""
+
         def send(answer: calls.Answer) -> None:
-            self.executor.send(jobs.Reply(asked.id, asked.serial, answer))
+            tell(jobs.Reply(asked.id, asked.serial, answer))
 
         def reply(result: object) -> None:
             self.after_commit(partial(send, calls.Answer.of(result)))
@@ -151,6 +187,8 @@ class Owner(Keeper):
             case calls.SetRendered(fields) if record:
                 self.change(changes.RenderedSet(record.run, record.task_id, record.index, fields))
                 send(calls.Answer.of(None))
+            case calls.KeepFile() | calls.FetchFile() if self.exports:
+                self.exports.serve(call, send)
             case calls.TriggerRun():
                 triggering.trigger(self, call, f"attempt {asked.id:x}.{asked.serial}", reply)
             case calls.FindTasks(dag_id):
@@ -162,13 +200,15 @@ class Owner(Keeper):
 
     def _carry_out(self, order: effects.Effect) -> None:
         match order:
-            case effects.StartAttempt(attempt, spec, task, run, record, ready_at, peers):
-                limits = (record.tries_before + task.retries, task.execution_timeout)
-                self.executor.send(
-                    jobs.Attempt(attempt, jobs.DagRef.of(spec), run, record, *limits, ready_at, time.time(), peers)
-                )
+            case effects.StartAttempt() if self.remote and order.executor != LOCAL:
+                self.remote.offer(order)
+            case effects.StartAttempt():
+                self.executor.send(jobs.Attempt.of(order, time.time()))
+                if self.exports:
+                    self.exports.began(order.attempt, order.run, order.instance)
             case effects.StopAttempt(attempt, reason):
-                self.executor.send(jobs.Stop(attempt, reason))
+                if not (self.remote and self.remote.stop(attempt, reason)):
+                    self.executor.send(jobs.Stop(attempt, reason))
             case effects.MeasureScope(question, spec, run, scope_id, index):
                 self.errands.add(
                     lambda job_id: jobs.Measure(job_id, jobs.DagRef.of(spec), run, scope_id, index),

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from headrace.executors.local import LocalExecutor
-from headrace.model import events
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.jobs import Described
 from headrace.model.records import RunRecord, default_run_id
 from headrace.model.spec import DEFAULT_POOL, DagSpec, LoadError
 from headrace.model.states import ACTIVE_RUNS, RunType
-from headrace.scheduler import files, triggering
+from headrace.scheduler import files, joining, triggering
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.inbox import Inbox
@@ -99,6 +98,7 @@ class SingleRun:
         ):
             raise HeadraceError(f'run "{run_id}" was started by the scheduler or by another run, which owns it')
         owner.restore()
+        joining.join(owner, self._settings, self._stack)
         owner.reconcile((), forgive=True)
         made: list[RunRecord | HeadraceError] = [existing] if existing else []
         if not existing:
@@ -116,9 +116,9 @@ class SingleRun:
         `each_turn` gives the longest that the loop may sleep.
         """
         owner = self.owner
-        owner.handle(events.CapacityChanged(self._settings.parallelism))
+        owner.set_capacity(parallelism=self._settings.parallelism)
         owner.flush()
-        while self._errands or not owner.engine.is_stuck:
+        while self._errands or not owner.engine.is_stuck or owner.is_working:
             owner.turn(each_turn())
         active = runs.active_runs(self.desk.connection, owner.lease.owner)
         return [reason for run in active for reason in owner.engine.why(run.dag_id, run.run_id)]

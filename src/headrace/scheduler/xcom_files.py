@@ -8,7 +8,11 @@ from headrace.settings import Settings
 
 def encoded(settings: Settings, stored: XComValue) -> bytes:
     """Its JSON, wherever that is kept."""
-    return stored.data if stored.file is None else settings.path("xcoms", stored.file).read_bytes()
+    if stored.file is None:
+        return stored.data
+    from headrace.scheduler import elsewhere
+
+    return elsewhere.xcom_path(settings, stored.file).read_bytes()
 
 
 def untagged(value: Any) -> Any:

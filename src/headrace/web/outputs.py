@@ -12,6 +12,7 @@ from headrace.model import places
 from headrace.model.calls import XComEntry
 from headrace.model.errors import NotFoundError
 from headrace.model.records import InstanceRecord, RunRecord
+from headrace.scheduler import elsewhere
 from headrace.scheduler.xcom_files import encoded
 from headrace.settings import Settings
 from headrace.web.masking import masked
@@ -34,7 +35,8 @@ class Piece(NamedTuple):
 
 def log_path(settings: Settings, run: RunRecord, record: InstanceRecord, try_number: int) -> Path:
     """The log of one try. Its name comes from stored records, never from a request."""
-    return settings.path("logs", places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, try_number))
+    name = places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, try_number)
+    return elsewhere.log_path(settings, name)
 
 
 def read_from(path: Path, start: int, most: int) -> Piece:
@@ -88,7 +90,8 @@ def pieces(path: Path, start: int = 0) -> Iterator[Piece]:
 def xcom_size(settings: Settings, entry: XComEntry) -> int:
     """The bytes of an XCom's JSON."""
     with suppress(FileNotFoundError):
-        return settings.path("xcoms", entry.value.file).stat().st_size if entry.value.file else len(entry.value.data)
+        file = entry.value.file
+        return elsewhere.xcom_path(settings, file).stat().st_size if file else len(entry.value.data)
     return 0
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
+from msgspec.structs import replace
 from starlette.staticfiles import StaticFiles
 
 from headrace import __version__
 from headrace.settings import Settings
-from headrace.web import accounts, api, pages, refusals
+from headrace.web import accounts, api, cluster, pages, refusals
 from headrace.web.guard import Guard
 from headrace.web.site import Site
 
@@ -31,19 +32,25 @@ def application(site: Site) -> FastAPI:
 
 def serve(settings: Settings, listener: socket.socket) -> None:
     """Answer on a socket until SIGTERM or Ctrl-C."""
-    site = Site(settings)
+    # It is itself the place that `api_url` names.
+    site = Site(replace(settings, api_url=""))
     url = accounts.address_of(*listener.getsockname()[:2])
     lines = [f"The pages and the API are at {url}"]
     if first := accounts.make_first_admin(settings, site.database):
         lines += [f"Sign in once, within the hour, at {url}{first[0]}", f'The password of "admin" is in {first[1]}']
     # There is no access log: it would hold sign-in links.
     config = uvicorn.Config(
-        application(site),
+        cluster.beside(application(site), site),
         log_level="warning",
         access_log=False,
         server_header=False,
         lifespan="off",
-        ws="none",
+        ws="websockets-sansio",
+        ws_per_message_deflate=False,
+        # Only schedulers and workers get a WebSocket, and one message may hold all the XComs of a wide mapping.
+        ws_max_size=1 << 30,
+        ws_ping_interval=5,
+        ws_ping_timeout=15,
         timeout_graceful_shutdown=3,
     )
     server = uvicorn.Server(config)

@@ -87,7 +87,7 @@ class Site:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.database)
-        self.vault = Vault(settings.home)
+        self.vault = Vault(settings.home, settings.secret_key)
         self.doorman = Doorman()
         self.outline = lru_cache(_VERSIONS_KEPT)(self._read_outline)
         #: Streams end when this becomes true, so that the server can stop.

@@ -69,8 +69,9 @@ def load(channel: Channel, file: str, compiled: Compiled | None, keep_code: bool
     folder, _, name = file.rpartition("/")
     if folder not in sys.path:
         sys.path.append(folder)
-    # The name is the same in every process, so that a class defined here can be an XCom.
-    module = ModuleType(f"dag_{zlib.crc32(os.fsencode(file)):08x}_{name.partition('.')[0]}")
+    # The name is the same in every process and on every machine, so that a class defined here can be an XCom.
+    within = file.removeprefix(str(channel.settings.dags_path))
+    module = ModuleType(f"dag_{zlib.crc32(os.fsencode(within)):08x}_{name.partition('.')[0]}")
     module.__file__ = loading.file = file
     sys.modules[module.__name__] = module
     signal.setitimer(signal.ITIMER_REAL, channel.settings.dag_load_timeout)

@@ -1,0 +1,32 @@
+"""`headrace attempt`: what a pod of the Kubernetes executor runs."""
+
+import os
+import signal
+import socket
+
+from headrace import __version__
+from headrace.executors.carrier import TICKET_VARIABLE
+from headrace.model.errors import HeadraceError
+from headrace.model.remote import Ticket
+from headrace.settings import load_settings
+
+OPTIONS = {"hidden": True}
+
+
+def command() -> None:
+    """Run the one attempt whose ticket is in the environment."""
+    from headrace.executors.agent import Agent
+
+    # Taken out, so that the task's own environment does not hold the token.
+    text = os.environ.pop(TICKET_VARIABLE, None)
+    if not text:
+        raise HeadraceError(f"there is no {TICKET_VARIABLE}; this command is for the pods that the scheduler makes")
+    ticket = Ticket.read(text, __version__)
+    agent = Agent(load_settings(), ticket.api_url, socket.gethostname())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: agent.stop("its pod was stopped"))
+    done = agent.take(ticket)
+    done.add_done_callback(lambda _: agent.stop("it has ended"))
+    agent.run()
+    if done.result() is None:
+        raise HeadraceError("the attempt has ended, or has a worker already")

@@ -1,0 +1,373 @@
+"""The part of a Celery worker or a pod that speaks to the leader. To the warm worker it looks like an owner."""
+
+import logging
+import secrets
+import shutil
+import tempfile
+import time
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import assert_never
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from headrace.executors import shipping
+from headrace.executors.line import Line
+from headrace.executors.locks import Lock
+from headrace.executors.mailbox import Mailbox
+from headrace.executors.shipping import Shipment
+from headrace.executors.workplace import Workplace
+from headrace.model import calls, jobs, remote
+from headrace.model.errors import HeadraceError
+from headrace.model.outcomes import Failed, Interrupted, Report
+from headrace.settings import Settings
+from headrace.worker.link import Reactor
+
+log = logging.getLogger("headrace")
+
+_DECODER = msgpack.Decoder(list[remote.ToWorker])
+#: How long an outdated snapshot's worker stays, in seconds. Its end also ends what its tasks left running.
+_IDLE_LIFE = 60.0
+
+
+def _now() -> float:
+    """A clock that goes on while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class _Held:
+    """An attempt, from its ticket to its acknowledgement."""
+
+    def __init__(self, ticket: remote.Ticket, done: "Future[Report | None]") -> None:
+        self.attempt, self.token, self.done = ticket.attempt, ticket.token, done
+        self.place: Workplace | None = None
+        self.job: jobs.Attempt | None = None
+        self.log: Shipment | None = None
+        self.report: Report | None = None
+        self.may_be_retried = True
+        #: Whether this connection has been granted it, and has been told of its end.
+        self.is_granted = self.is_reported = False
+        #: Whether the leader has refused it since it began.
+        self.is_disowned = False
+        #: Why this worker is stopping it, if it is.
+        self.verdict: str | None = None
+        self.claimed_at = self.renewed_at = _now()
+
+
+class Agent:
+    """`take` and `stop` may be called from any thread, while one thread is in `run`."""
+
+    def __init__(self, settings: Settings, api_url: str, name: str) -> None:
+        self._settings = replace(settings, api_url=settings.api_url or api_url)
+        # A worker that is started again is another worker: it must not be granted what the last one began.
+        self._name = f"{name}/{secrets.token_hex(3)}"
+        self._reactor = Reactor()
+        self._mailbox = Mailbox(self._reactor)
+        self._line: Line | None = None
+        self._token = ""
+        self._held: dict[int, _Held] = {}
+        self._places: dict[str, Workplace] = {}
+        #: The calls that await an answer, by the id that the leader knows them by.
+        self._calls: dict[int, tuple[Workplace, jobs.Asked]] = {}
+        self._is_stopping = False
+        self._beat_at = self._heard_at = 0.0
+        self._lock = Lock(settings.home)
+        self._folder = _own_folder(settings, self._lock)
+
+    def take(self, ticket: remote.Ticket) -> "Future[Report | None]":
+        """Run an attempt. The result is None if it turns out not to be this worker's to run."""
+        done: Future[Report | None] = Future()
+        self._mailbox.post(self._take, ticket, done)
+        return done
+
+    def stop(self, reason: str) -> None:
+        """Fail the running attempts for this reason, and have `run` return once the leader knows or cannot be told."""
+        self._mailbox.post(self._stop_all, reason)
+
+    def run(self) -> None:
+        """Serve until stopped. No task's process outlives this."""
+        due = 0.0
+        try:
+            while self._held or not self._is_stopping:
+                self._reactor.wait(due - _now() if self._held else _IDLE_LIFE)
+                for place in list(self._places.values()):
+                    while place.executor and (message := place.executor.next_message()):
+                        self._hear_worker(place, message)
+                if _now() >= due:
+                    due = _now() + shipping.INTERVAL
+                    self._keep_up()
+                for each in (self._line, *(place.executor for place in self._places.values())):
+                    if each:
+                        each.flush()
+        finally:
+            if self._line:
+                self._line.close()
+            for place in self._places.values():
+                place.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def token(self) -> str:
+        """See `Party`. Any attempt's token opens the line, which by itself allows nothing."""
+        return self._token
+
+    def line_opened(self) -> None:
+        """See `Party`."""
+        self._beat_at, self._heard_at = 0.0, _now()
+        for held in self._held.values():
+            held.is_granted = held.is_reported = False
+            if not held.is_disowned:
+                self._claim(held)
+        self._beat()
+
+    def hear(self, message: remote.ToWorker) -> None:
+        """See `Party`."""
+        self._heard_at = _now()
+        match message:
+            case remote.Renewed(at):
+                for each in self._held.values():
+                    each.renewed_at = max(each.renewed_at, at) if each.job else each.renewed_at
+            case remote.CodePiece():
+                self._feed(message)
+            case jobs.Reply(call_id, serial, answer):
+                if call_id in self._calls and self._calls[call_id][1].serial == serial:
+                    _reply(*self._calls.pop(call_id), answer)
+            case jobs.Acknowledge(attempts):
+                for attempt in self._held.keys() & attempts:
+                    self._let_go(self._held[attempt])
+            case jobs.Stop():
+                if held := self._held.get(message.id):
+                    self._order(held, message)
+            case remote.Granted() if message.attempt not in self._held:
+                self._send(jobs.Ended(message.attempt, Report(Interrupted())))
+            case _:
+                if held := self._held.get(message.attempt):
+                    self._hear_about(held, message)
+
+    def _hear_about(
+        self, held: _Held, message: remote.Prepare | remote.Granted | remote.Refused | remote.LogStored
+    ) -> None:
+        match message:
+            case remote.Prepare():
+                self._prepare(held, message)
+            case remote.Granted():
+                self._granted(held, message)
+            case remote.Refused():
+                self._refused(held)
+            case remote.LogStored(_, size):
+                assert held.log is not None
+                held.log.stored(size)
+                self._ship(held)
+            case _:
+                assert_never(message)
+
+    def _take(self, ticket: remote.Ticket, done: "Future[Report | None]") -> None:
+        if ticket.attempt in self._held or self._is_stopping:
+            done.set_result(None)
+            return
+        if not self._held:
+            self._heard_at = _now()
+        self._token = ticket.token
+        self._line = self._line or Line(self._settings.api_address, self._mailbox, _DECODER, self)
+        self._held[ticket.attempt] = held = _Held(ticket, done)
+        self._claim(held)
+
+    def _claim(self, held: _Held) -> None:
+        held.claimed_at = _now()
+        ready = tuple(digest for digest, place in self._places.items() if place.is_ready)
+        self._send(remote.Claim(held.attempt, held.token, self._name, ready, held.job is not None))
+
+    def _prepare(self, held: _Held, order: remote.Prepare) -> None:
+        if order.digest not in self._places:
+            self._places[order.digest] = Workplace(self._settings, self._folder, order, self._reactor, self._mailbox)
+        held.place = place = self._places[order.digest]
+        held.renewed_at = place.used_at = _now()
+        if place.is_ready:
+            self._claim(held)
+        self._fetch(place)
+
+    def _fetch(self, place: Workplace) -> None:
+        for held in self._at(place)[: place.executor is None]:
+            self._send(remote.WantCode(held.attempt, held.token, place.received))
+
+    def _feed(self, piece: remote.CodePiece) -> None:
+        place = self._places.get(piece.digest)
+        if place is None or place.executor or piece.offset != place.received:
+            return
+        try:
+            place.feed(piece)
+        except (HeadraceError, OSError) as error:
+            self._places.pop(place.digest).close()
+            for held in self._at(place):
+                self._give_up(held, f"the worker cannot get ready for the DAG folder: {error}")
+        for held in self._at(place):
+            held.renewed_at = _now()
+        self._fetch(place)
+
+    def _granted(self, held: _Held, grant: remote.Granted) -> None:
+        held.is_granted, held.renewed_at = True, max(held.renewed_at, held.claimed_at)
+        if held.job and held.log:
+            held.log.rewind()
+            for call_id, (place, asked) in self._calls.items():
+                if call_id == held.attempt or (call_id < 0 and place is held.place):
+                    self._send(replace(asked, id=call_id))
+            self._ship(held)
+            return
+        assert grant.job is not None
+        held.place, held.job, held.may_be_retried = self._places.get(grant.digest), grant.job, grant.may_be_retried
+        if held.place is None or held.place.executor is None or not held.place.is_ready or self._has_lapsed(held):
+            self._send(jobs.Ended(held.attempt, Report(Interrupted())))
+            self._let_go(held)
+            return
+        settings = held.place.settings
+        held.log = Shipment(held.attempt, settings.path("logs"), grant.log)
+        dag = replace(grant.job.dag, file=str(settings.dags_path / grant.job.dag.file))
+        held.place.executor.send(replace(grant.job, dag=dag))
+
+    def _refused(self, held: _Held) -> None:
+        held.is_granted, held.is_disowned = False, True
+        if held.job and not held.report:
+            self._order(held, jobs.Stop(held.attempt, "the scheduler has given it up"))
+            return
+        self._let_go(held)
+        if held.place:
+            self._fetch(held.place)
+
+    def _hear_worker(self, place: Workplace, message: jobs.FromWorker) -> None:
+        assert place.executor is not None
+        match message:
+            case jobs.Hello():
+                place.is_ready = True
+                self._calls = {call_id: call for call_id, call in self._calls.items() if call[0] is not place}
+                for held in self._at(place):
+                    if held.job is None:
+                        self._claim(held)
+                    elif held.report is None:
+                        begun = place.executor.had_begun(held.attempt, held.job.run, held.job.instance)
+                        self._ended(held, Report(Failed("its worker died") if begun else Interrupted()))
+            case jobs.Asked(job_id, _, calls.KeepFile() | calls.FetchFile() as call):
+                # The worker's own work, a load that several attempts share, acts for any of them.
+                for held in [self._held[job_id]] if job_id in self._held else self._at(place)[:1]:
+                    place.courier.serve(call, place.depot(held.token), partial(_reply, place, message))
+            case jobs.Asked(job_id):
+                # Each snapshot's worker numbers its own work from -1.
+                call_id = job_id if job_id > 0 else job_id - (int(place.digest[:7], 16) << 32)
+                self._calls[call_id] = (place, message)
+                self._send(replace(message, id=call_id))
+            case jobs.Ended(attempt, Report() as report):
+                place.executor.send(jobs.Acknowledge((attempt,)))
+                if attempt in self._held:
+                    self._ended(self._held[attempt], report)
+
+    def _ended(self, held: _Held, report: Report) -> None:
+        assert held.log is not None
+        self._calls.pop(held.attempt, None)
+        if held.verdict and isinstance(report.outcome, Failed) and not report.called_back:
+            report = replace(report, outcome=Failed(held.verdict))
+        held.report = report
+        held.log.finish()
+        self._let_go(held) if held.is_disowned else self._ship(held)
+
+    def _ship(self, held: _Held) -> None:
+        """The result follows the log, so that whoever sees the one can read all of the other."""
+        if held.is_granted and held.log:
+            held.log.ship(self._send)
+            if held.report and held.log.is_sent and not held.is_reported:
+                held.is_reported = True
+                self._send(jobs.Ended(held.attempt, held.report))
+
+    def _let_go(self, held: _Held) -> None:
+        del self._held[held.attempt]
+        place, shipment = held.place, held.log
+
+        def leave() -> None:
+            # The try's next attempt may have begun here already.
+            if shipment and not any(each.log and each.log.path == shipment.path for each in self._held.values()):
+                shipment.path.unlink(missing_ok=True)
+            held.done.set_result(held.report)
+
+        if place and shipment:
+            place.used_at = _now()
+            place.courier.keep_log(shipment, place.depot(held.token), leave)
+        else:
+            leave()
+
+    def _give_up(self, held: _Held, reason: str) -> None:
+        del self._held[held.attempt]
+        held.done.set_exception(HeadraceError(reason))
+
+    def _stop_all(self, reason: str) -> None:
+        self._is_stopping = True
+        for held in list(self._held.values()):
+            self._halt(held, reason) if held.job else self._give_up(held, reason)
+
+    def _halt(self, held: _Held, reason: str) -> None:
+        if not held.verdict:
+            held.verdict = reason
+            self._order(held, jobs.Stop(held.attempt, reason))
+
+    def _order(self, held: _Held, order: jobs.Stop) -> None:
+        if held.place and held.place.executor and held.job and not held.report:
+            held.place.executor.send(order)
+
+    def _has_lapsed(self, held: _Held) -> bool:
+        """Whether it must stop now, to be gone before the leader can give it up."""
+        settings = held.place.settings if held.place else self._settings
+        return _now() > held.renewed_at + 0.9 * settings.lease - settings.kill_grace
+
+    def _keep_up(self) -> None:
+        for held in list(self._held.values()):
+            self._ship(held)
+            if not self._has_lapsed(held):
+                continue
+            fault = (self._line and self._line.fault) or "no scheduler answers"
+            if held.job is None or (held.report and self._is_stopping):
+                self._give_up(held, fault)
+            elif held.may_be_retried:
+                self._halt(held, f"its worker was cut off for too long: {fault}")
+        self._beat()
+        newest = max(self._places.values(), key=lambda place: place.used_at, default=None)
+        for place in list(self._places.values()):
+            place.courier.tidy()
+            is_idle = not self._at(place) and not place.courier.is_busy
+            if place is not newest and is_idle and _now() > place.used_at + _IDLE_LIFE:
+                self._places.pop(place.digest).close()
+
+    def _beat(self) -> None:
+        lease = min((place.settings.lease for place in self._places.values()), default=self._settings.lease)
+        if not self._line or not self._line.is_open or not self._held:
+            return
+        if _now() > self._heard_at + lease / 4:
+            # The leader may have moved to another API server.
+            self._line.hang_up()
+        elif _now() > self._beat_at + lease / 30:
+            self._beat_at = _now()
+            self._send(remote.Beat(self._beat_at))
+
+    def _at(self, place: Workplace) -> list[_Held]:
+        return [held for held in self._held.values() if held.place is place]
+
+    def _send(self, message: remote.FromWorker) -> None:
+        assert self._line is not None
+        self._line.send(message)
+
+
+def _reply(place: Workplace, asked: jobs.Asked, answer: calls.Answer) -> None:
+    assert place.executor is not None
+    place.executor.send(jobs.Reply(asked.id, asked.serial, answer))
+
+
+def _own_folder(settings: Settings, lock: Lock) -> Path:
+    """A new folder in the home, in place of those that dead workers left."""
+    parent = settings.path("snapshots")
+    parent.mkdir(exist_ok=True)
+    with closing(Lock(settings.home)) as turn:
+        turn.take("snapshots", wait=True)
+        for each in parent.iterdir():
+            if not lock.is_held(str(each)):
+                shutil.rmtree(each, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(dir=parent))
+        lock.take(str(folder))
+    return folder

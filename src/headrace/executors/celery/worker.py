@@ -1,0 +1,98 @@
+"""A Celery worker whose one task hands a ticket to an agent, and lasts as long as the attempt."""
+
+import logging
+import os
+import threading
+from typing import Any
+
+from celery.worker.control import inspect_command
+from msgspec import to_builtins
+
+from headrace import __version__
+from headrace.executors.agent import Agent
+from headrace.executors.celery.application import ROLL_CALL, TASK, make_app
+from headrace.model.errors import HeadraceError
+from headrace.model.outcomes import Failed
+from headrace.model.remote import Ticket, WorkerRecord
+from headrace.settings import Settings
+
+log = logging.getLogger("headrace")
+
+
+class TaskFailed(Exception):
+    """Shows a failed attempt as failed in Flower. Headrace, not Celery, decides on retries."""
+
+
+class Agents:
+    """One agent for each API server that tickets name, each in a thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._agents: dict[str, tuple[Agent, threading.Thread]] = {}
+        self._lock = threading.Lock()
+
+    def run(self, ticket: Ticket, name: str) -> str:
+        """See an attempt through, and say how it ended."""
+        with self._lock:
+            if ticket.api_url not in self._agents:
+                agent = Agent(self._settings, ticket.api_url, name)
+                self._agents[ticket.api_url] = agent, threading.Thread(target=_run, args=(agent,), daemon=True)
+                self._agents[ticket.api_url][1].start()
+        report = self._agents[ticket.api_url][0].take(ticket).result()
+        if report and isinstance(report.outcome, Failed):
+            raise TaskFailed(report.outcome.reason)
+        return type(report.outcome).__name__.lower() if report else "not run: it has ended, or has a worker already"
+
+    def stop(self) -> None:
+        """Fail whatever is still running, and wait until its processes have gone."""
+        for agent, _ in self._agents.values():
+            agent.stop("its worker was stopped")
+        for _, thread in self._agents.values():
+            thread.join()
+
+
+def serve(settings: Settings, queues: list[str], slots: int, name: str | None, is_verbose: bool) -> int:
+    """Work until SIGTERM or Ctrl-C, and give the exit status."""
+    app, agents = make_app(settings), Agents(settings)
+
+    @app.task(name=TASK, bind=True, throws=(TaskFailed, HeadraceError))  # type: ignore[untyped-decorator]
+    def attempt(task: Any, ticket: str) -> str:
+        try:
+            return agents.run(Ticket.read(ticket, __version__), task.request.hostname)
+        except HeadraceError as error:
+            log.error("A task was not run: %s", error)
+            raise
+
+    @inspect_command(name=ROLL_CALL)  # type: ignore[untyped-decorator]
+    def describe(state: Any) -> object:
+        served = sorted(queue.name for queue in state.consumer.task_consumer.queues)
+        return to_builtins(WorkerRecord(state.hostname, __version__, tuple(served), slots))
+
+    app.set_current()
+    worker = app.Worker(
+        hostname=name,
+        queues=queues,
+        concurrency=slots,
+        # A thread only waits. The task itself is a fork of the warm process.
+        pool_cls="threads",
+        loglevel="INFO" if is_verbose else "WARNING",
+        without_mingle=True,
+        without_gossip=True,
+        redirect_stdouts=False,
+        quiet=True,
+    )
+    log.setLevel(logging.INFO)
+    log.info("Worker %s serves %s, %d tasks at a time", worker.hostname, ", ".join(queues), slots)
+    try:
+        worker.start()
+    finally:
+        agents.stop()
+    return worker.exitcode or 0
+
+
+def _run(agent: Agent) -> None:
+    try:
+        agent.run()
+    except BaseException:
+        log.exception("The worker cannot go on")
+        os._exit(1)

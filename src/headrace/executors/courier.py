@@ -1,0 +1,71 @@
+"""Moving a worker's files to and from a depot, without holding up the loop."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from headrace.executors.depots import Bucket, Depot
+from headrace.executors.mailbox import Mailbox
+from headrace.executors.shipping import Shipment
+from headrace.model.calls import Answer, FetchFile, KeepFile
+from headrace.model.errors import HeadraceError
+from headrace.settings import Settings
+
+log = logging.getLogger("headrace")
+
+#: How long a copy of a kept file stays, in seconds. Too low fetches it again for each task; too high fills the disk.
+_COPY_LIFE = 600.0
+
+
+class Courier:
+    """Serves one home. With `holds_copies`, the depot is known to be elsewhere, so the home's copies can be dropped."""
+
+    def __init__(self, settings: Settings, mailbox: Mailbox, *, holds_copies: bool) -> None:
+        self._settings, self._mailbox, self._holds_copies = settings, mailbox, holds_copies
+        self._copies: deque[tuple[float, str]] = deque()
+        #: The copies of a mapped task all ask for one file at once.
+        self._askers: dict[KeepFile | FetchFile, list[Callable[[Answer], object]]] = {}
+        self._uploads = 0
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a log is still on its way."""
+        return self._uploads > 0
+
+    def serve(self, call: KeepFile | FetchFile, depot: Depot, reply: Callable[[Answer], object]) -> None:
+        """Do what a job asks."""
+        if call not in self._askers:
+            move = depot.keep if isinstance(call, KeepFile) else depot.fetch
+            self._mailbox.aside(partial(move, f"xcoms/{call.name}"), partial(self._moved, call))
+        self._askers.setdefault(call, []).append(reply)
+
+    def keep_log(self, shipment: Shipment, depot: Depot | None, then: Callable[[], object] = lambda: None) -> None:
+        """Keep an ended attempt's log, if the depot is one for logs."""
+
+        def kept(error: Exception | None) -> None:
+            self._uploads -= 1
+            if error:
+                log.warning("The log %s was not copied to storage_url: %s", shipment.name, error)
+            then()
+
+        if isinstance(depot, Bucket):
+            self._uploads += 1
+            self._mailbox.aside(partial(depot.keep_log, shipment), kept)
+        else:
+            then()
+
+    def tidy(self) -> None:
+        """Drop the copies that are old."""
+        while self._copies and self._copies[0][0] < time.monotonic():
+            self._settings.path("xcoms", self._copies.popleft()[1]).unlink(missing_ok=True)
+
+    def _moved(self, call: KeepFile | FetchFile, result: object) -> None:
+        if isinstance(result, Exception):
+            verb = "stored" if isinstance(call, KeepFile) else "fetched"
+            result = HeadraceError(f"a large XCom could not be {verb}: {result}")
+        elif self._holds_copies:
+            self._copies.append((time.monotonic() + _COPY_LIFE, call.name))
+        for reply in self._askers.pop(call):
+            reply(Answer.of(result))

@@ -1,0 +1,132 @@
+"""A WebSocket to the API server, dialled again whenever it breaks."""
+
+import logging
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from msgspec import DecodeError, msgpack
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from headrace.executors.mailbox import Mailbox
+from headrace.model.remote import PREFIX
+
+log = logging.getLogger("headrace")
+# Each fault is reported here, once, in place of the library's traceback at every try.
+_SILENT = logging.Logger("headrace.line", logging.CRITICAL + 1)
+_LONGEST_PAUSE = 1.0
+_REFUSED = "it refused the token; schedulers and API servers need the same database_url and secret_key"
+
+
+class Party(Protocol):
+    """One end of the line. It is called in its own loop."""
+
+    def token(self) -> str:
+        """What to dial with. Only this is called from another thread."""
+
+    def line_opened(self) -> None:
+        """There is a new connection, which knows nothing of the last."""
+
+    def hear(self, message: Any) -> None:
+        """A message has come."""
+
+
+class Line:
+    """What is sent while there is no connection is dropped."""
+
+    def __init__(self, api_url: str, mailbox: Mailbox, decoder: "msgpack.Decoder[Any]", party: Party) -> None:
+        self._api_url, self._mailbox, self._decoder, self._party = api_url, mailbox, decoder, party
+        self._unsent: list[object] = []
+        self._outgoing: SimpleQueue[bytes | None] | None = None
+        self._closing = threading.Event()
+        #: Why the last dial failed, until one succeeds.
+        self.fault: str | None = None
+        threading.Thread(target=self._dial, name="line", daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is a connection."""
+        return self._outgoing is not None
+
+    def send(self, message: object) -> None:
+        """Queue a message until `flush`."""
+        if self._outgoing:
+            self._unsent.append(message)
+
+    def flush(self) -> None:
+        """Send what is queued."""
+        if self._unsent and self._outgoing:
+            self._outgoing.put(msgpack.encode(self._unsent))
+            self._unsent.clear()
+
+    def hang_up(self) -> None:
+        """End this connection. Another is dialled."""
+        if self._outgoing:
+            self._outgoing.put(None)
+        self._outgoing = None
+        self._unsent.clear()
+
+    def close(self) -> None:
+        """Hang up for good."""
+        self._closing.set()
+        self.hang_up()
+
+    def _opened(self, outgoing: SimpleQueue[bytes | None]) -> None:
+        self._outgoing = outgoing
+        self._party.line_opened()
+
+    def _received(self, messages: list[Any]) -> None:
+        for message in messages if self._outgoing else ():
+            self._party.hear(message)
+
+    def _dial(self) -> None:
+        pause = 0.05
+        while not self._closing.is_set():
+            try:
+                with connect(
+                    f"ws{self._api_url.removeprefix('http')}{PREFIX}/line",
+                    additional_headers={"Authorization": f"Bearer {self._party.token()}"},
+                    compression=None,
+                    max_size=None,
+                    open_timeout=5,
+                    ping_interval=5,
+                    ping_timeout=15,
+                    close_timeout=1,
+                    logger=_SILENT,
+                ) as connection:
+                    self._set_fault(None)
+                    pause = 0.05
+                    self._converse(connection)
+            except (OSError, ValueError, WebSocketException, DecodeError) as error:
+                is_refused = isinstance(error, InvalidStatus) and error.response.status_code == 403
+                self._set_fault(_REFUSED if is_refused else str(error) or type(error).__name__)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._closing.wait(pause)
+
+    def _converse(self, connection: ClientConnection) -> None:
+        outgoing: SimpleQueue[bytes | None] = SimpleQueue()
+        threading.Thread(target=self._write, args=(connection, outgoing), name="line", daemon=True).start()
+        self._mailbox.post(self._opened, outgoing)
+        try:
+            with suppress(ConnectionClosed):
+                while not self._closing.is_set():
+                    self._mailbox.post(self._received, self._decoder.decode(connection.recv(decode=False)))
+        finally:
+            outgoing.put(None)
+            self._mailbox.post(self.hang_up)
+
+    def _write(self, connection: ClientConnection, outgoing: SimpleQueue[bytes | None]) -> None:
+        with suppress(ConnectionClosed):
+            while (data := outgoing.get()) is not None:
+                connection.send(data)
+        connection.close()
+
+    def _set_fault(self, cause: str | None) -> None:
+        fault = cause and f"the API server at {self._api_url} (the setting api_url) cannot be reached: {cause}"
+        if fault and not self.fault:
+            log.warning("Trying again, since %s", fault)
+        elif self.fault and not fault:
+            log.info("Reached the API server at %s", self._api_url)
+        self.fault = fault

@@ -1,0 +1,71 @@
+"""A home's files that lie on the API server or at `storage_url`, for those who hold the secret key."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from headrace.executors.depots import ApiServer, Bucket, Depot
+from headrace.model import remote
+from headrace.settings import Settings
+from headrace.store.vault import Vault
+
+log = logging.getLogger("headrace")
+
+#: How long a scheduler's token lasts. It must be more than machines' clocks differ by.
+_TOKEN_LIFE = 3600.0
+
+
+def scheduler_token(settings: Settings, epoch: int = 0) -> Callable[[], str]:
+    """Makes tokens. Only one with the leader's epoch opens the leader's line."""
+    key = Vault(settings.home, settings.secret_key).derived_key(remote.KEY_PURPOSE)
+    return lambda: remote.sign(key, remote.SchedulerPass(epoch, time.time() + _TOKEN_LIFE))
+
+
+def depots(settings: Settings, patience: float = 0.0) -> list[Depot]:
+    """The places outside this home that may have its files. Large XComs go to the first."""
+    found: list[Depot] = [Bucket(settings)] if settings.storage_url else []
+    return [*found, ApiServer(settings, scheduler_token(settings), patience)] if settings.api_url else found
+
+
+def xcom_path(settings: Settings, name: str) -> Path:
+    """A large XCom's file, fetched if another machine made it. It is missing only if it has been deleted."""
+    path = settings.path("xcoms", name)
+    if not path.exists():
+        any(depot.fetch(f"xcoms/{name}") for depot in depots(settings))
+    return path
+
+
+def log_path(settings: Settings, name: str) -> Path:
+    """A log in this home, fetched from `storage_url` if it is only there."""
+    path = settings.path("logs", name)
+    if settings.storage_url and not path.exists():
+        Bucket(settings).fetch_log(name)
+    return path
+
+
+def read_log(settings: Settings, name: str, offset: int) -> Iterator[bytes]:
+    """What a log has so far from an offset on, wherever it is."""
+    if settings.api_url and not settings.path("logs", name).exists():
+        yield from ApiServer(settings, scheduler_token(settings), 0).read(f"logs/{name}", offset)
+    elif (path := log_path(settings, name)).exists():
+        with path.open("rb") as file:
+            file.seek(offset)
+            yield from iter(partial(file.read, remote.PIECE), b"")
+
+
+def forget(settings: Settings, names: Iterable[str]) -> None:
+    """Have files or folders deleted from those places, without waiting for that."""
+    if (settings.storage_url or settings.api_url) and (names := list(names)):
+        threading.Thread(target=_delete, args=(depots(settings), names)).start()
+
+
+def _delete(found: list[Depot], names: list[str]) -> None:
+    for depot in found:
+        try:
+            for name in names:
+                depot.forget(name)
+        except Exception as error:
+            log.warning("Files that are no longer needed were not deleted: %s", error)

@@ -1,0 +1,282 @@
+"""The leader's side of attempts that run on other machines: offering, granting once, and giving up for lost."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from headrace import __version__
+from headrace.executors.carrier import Carrier, Offer
+from headrace.executors.line import Line
+from headrace.executors.mailbox import Mailbox
+from headrace.executors.snapshots import Snapshot
+from headrace.model import events, jobs, places, remote
+from headrace.model.effects import StartAttempt
+from headrace.model.outcomes import Failed, Interrupted, Report
+from headrace.model.spec import CELERY, LOCAL
+from headrace.scheduler import elsewhere
+from headrace.scheduler.code import Code
+from headrace.scheduler.exports import Exports
+from headrace.scheduler.owner import Owner
+from headrace.settings import Settings
+from headrace.store import workers
+from headrace.store.vault import Vault
+
+log = logging.getLogger("headrace")
+
+_DECODER = msgpack.Decoder(list[remote.ToLeader])
+_TICK = 0.5
+_SUPERSEDED = "it has been superseded"
+
+
+class _Holding:
+    """One attempt that has not ended."""
+
+    def __init__(self, carrier: Carrier | None, worker: str | None = None, peers: int = 0) -> None:
+        self.carrier, self.worker, self.peers = carrier, worker, peers
+        self.code: Snapshot | None = None
+        #: The connection that it has been granted to.
+        self.line: int | None = None
+        self.stop: str | None = None
+        #: For how long its worker could have been heard, and has not.
+        self.silence = 0.0
+
+
+class Remote:
+    """It is also the `Listener` of the carriers, and the `Party` of the line to the API server."""
+
+    def __init__(self, owner: Owner, settings: Settings, mailbox: Mailbox, exports: Exports | None) -> None:
+        self._owner, self._settings, self._mailbox, self._exports = owner, settings, mailbox, exports
+        vault = Vault(settings.home, settings.secret_key)
+        self._key, self._installation = vault.derived_key(remote.KEY_PURPOSE), vault.derived_key("installation")
+        self.token = elsewhere.scheduler_token(settings, owner.lease.epoch)
+        self._code = Code(settings, mailbox)
+        self._held: dict[int, _Holding] = {}
+        self._lines: defaultdict[int, set[int]] = defaultdict(set)
+        self._ticked_at = time.monotonic()
+        self._carriers: dict[str, Carrier] = {
+            name: self._make_carrier(name) for name in settings.executor if name != LOCAL
+        }
+        self.line = Line(settings.api_address, mailbox, _DECODER, self)
+        owner.observers.append(self._code.observe)
+
+    def adopt(self) -> None:
+        """Take up the attempts that earlier leaders left. Each has a whole lease in which to be heard of."""
+        engine, found = self._owner.engine, defaultdict(list)
+        for attempt, (_, record) in engine.attempts().items():
+            if name := record.notes.executor:
+                self._held[attempt] = holding = _Holding(self._carriers.get(name), record.notes.worker)
+                order = engine.order_of(attempt)
+                if order is None or not (holding.carrier or holding.worker):
+                    self.stop(attempt, _SUPERSEDED)
+                else:
+                    found[name].append(self._offer_of(order))
+        for name, carrier in self._carriers.items():
+            carrier.adopt(found[name])
+        self._tick()
+
+    def close(self) -> None:
+        """Leave everything running."""
+        self.line.close()
+        for carrier in self._carriers.values():
+            carrier.close()
+
+    def offer(self, order: StartAttempt) -> None:
+        """Send an attempt on its way, once its code is ready."""
+        self._held[order.attempt] = _Holding(carrier := self._carriers[order.executor], peers=order.peers)
+        self._with_code(order.attempt, partial(carrier.offer, self._offer_of(order)))
+
+    def stop(self, attempt: int, reason: str) -> bool:
+        """End an attempt, and say whether it is one of these."""
+        if (holding := self._held.get(attempt)) is None:
+            return False
+        holding.stop = reason
+        if holding.worker is None:
+            self._end(attempt, Report(Interrupted()))
+        elif holding.line is not None:
+            self._tell(holding.line, jobs.Stop(attempt, reason))
+        return True
+
+    def held_up(self, attempt: int, reason: str) -> None:
+        """See `Listener`."""
+        self._mailbox.post(lambda: self._owner.handle(events.AttemptHeldUp(attempt, self.line.fault or reason)))
+
+    def gone(self, attempt: int, reason: str, *, is_its_fault: bool) -> None:
+        """See `Listener`."""
+        self._mailbox.post(self._gone, attempt, reason, is_its_fault)
+
+    def line_opened(self) -> None:
+        """See `Party`. The API server has every worker dial again."""
+        self._lines.clear()
+        for holding in self._held.values():
+            holding.line, holding.silence = None, 0.0
+        if self._exports:
+            self._exports.line_opened()
+
+    def hear(self, message: remote.ToLeader) -> None:
+        """See `Party`."""
+        if isinstance(message, remote.LogStored):
+            if self._exports:
+                self._exports.stored(message)
+        elif message.messages is None:
+            for attempt in self._lines.pop(message.line, ()):
+                self._held[attempt].line = None
+        else:
+            for each in message.messages:
+                self._hear_worker(message.line, self._lines[message.line], each)
+
+    def _hear_worker(self, line: int, granted: set[int], message: remote.FromWorker) -> None:
+        match message:
+            case remote.Claim() | remote.WantCode() if not self._may_ask(message):
+                self._tell_once_committed(line, remote.Refused(message.attempt))
+            case remote.Claim():
+                self._claim(line, message)
+            case remote.WantCode(attempt, _, offset):
+                if code := self._held[attempt].code:
+                    self._tell(line, remote.CodePiece(code.digest, offset, code.read(offset)))
+            case remote.Beat(at):
+                for attempt in granted:
+                    self._held[attempt].silence = 0.0
+                self._tell_once_committed(line, remote.Renewed(at))
+            case jobs.Asked(job_id) if job_id in granted or (job_id < 0 and granted):
+                self._owner.answer(message, partial(self._tell, line))
+            case jobs.Ended(attempt, Report() as report):
+                if attempt in granted:
+                    self._end(attempt, report)
+                self._tell_once_committed(line, jobs.Acknowledge((attempt,)))
+
+    def _may_ask(self, message: remote.Claim | remote.WantCode) -> bool:
+        right = remote.verify(self._key, message.token)
+        return isinstance(right, remote.AttemptPass) and right.attempt == message.attempt in self._held
+
+    def _claim(self, line: int, claim: remote.Claim) -> None:
+        attempt, holding = claim.attempt, self._held[claim.attempt]
+        order = self._owner.engine.order_of(attempt)
+        if holding.worker != claim.worker and (holding.worker or claim.has_begun):
+            self._tell(line, remote.Refused(attempt))
+        elif claim.has_begun:
+            run, record = self._owner.attempt(attempt)
+            self._grant(line, holding, remote.Granted(attempt, places.log_of(run, record)))
+        elif order is None:
+            self._end(attempt, Report(Interrupted()))
+            self._tell_once_committed(line, remote.Refused(attempt))
+        elif holding.code is None:
+            self._with_code(attempt, partial(self._hear_worker, line, set(), claim))
+        elif holding.code.digest not in claim.ready:
+            self._tell(line, remote.Prepare(attempt, holding.code.digest, holding.code.size, self._code.shared))
+        else:
+            self._begin(line, holding, claim, holding.code.digest)
+
+    def _begin(self, line: int, holding: _Holding, claim: remote.Claim, digest: str) -> None:
+        self._owner.handle(events.AttemptClaimed(claim.attempt, claim.worker))
+        order = self._owner.engine.order_of(claim.attempt)
+        if order is None:
+            self._tell_once_committed(line, remote.Refused(claim.attempt))
+            return
+        holding.worker = claim.worker
+        if holding.carrier:
+            holding.carrier.claimed(claim.attempt)
+        job = jobs.Attempt.of(order, time.time())
+        file = str(Path(job.dag.file).relative_to(self._settings.dags_path))
+        may_be_retried = job.instance.try_number <= job.max_tries or any(each.retries for each in order.spec.groups)
+        log_name = places.log_of(job.run, job.instance)
+        job = replace(job, dag=replace(job.dag, file=file), peers=holding.peers)
+        self._grant(line, holding, remote.Granted(claim.attempt, log_name, job, digest, may_be_retried))
+
+    def _grant(self, line: int, holding: _Holding, grant: remote.Granted) -> None:
+        def send() -> None:
+            if self._held.get(grant.attempt) is not holding:
+                self._tell(line, remote.Refused(grant.attempt))
+                return
+            self._unbind(grant.attempt, holding)
+            holding.line = line
+            self._lines[line].add(grant.attempt)
+            self._tell(line, grant)
+            if holding.stop:
+                self._tell(line, jobs.Stop(grant.attempt, holding.stop))
+
+        holding.silence = 0.0
+        self._owner.after_commit(send)
+
+    def _with_code(self, attempt: int, then: Callable[[], object]) -> None:
+        def taken(code: Snapshot | Exception) -> None:
+            order = self._owner.engine.order_of(attempt)
+            if attempt not in self._held or order is None:
+                return
+            if isinstance(code, Exception):
+                self._end(attempt, Report(Failed(str(code))))
+            elif not Path(order.spec.file).is_relative_to(self._settings.dags_path):
+                reason = f"{order.spec.file} is outside the DAG folder, so no worker has it; trigger a new run"
+                self._end(attempt, Report(Failed(reason, may_retry=False)))
+            else:
+                self._held[attempt].code = code
+                then()
+
+        self._code.get(taken)
+
+    def _gone(self, attempt: int, reason: str, is_its_fault: bool) -> None:
+        if holding := self._held.get(attempt):
+            self._end(attempt, Report(Failed(reason) if holding.worker or is_its_fault else Interrupted()))
+
+    def _end(self, attempt: int, report: Report) -> None:
+        holding = self._held.pop(attempt)
+        self._unbind(attempt, holding)
+        self._owner.handle(events.AttemptEnded(attempt, report))
+        if holding.carrier:
+            has_failed = isinstance(report.outcome, Failed)
+            self._owner.after_commit(partial(holding.carrier.release, attempt, has_failed=has_failed))
+
+    def _unbind(self, attempt: int, holding: _Holding) -> None:
+        if holding.line is not None:
+            self._lines[holding.line].discard(attempt)
+
+    def _tick(self) -> None:
+        """Time in which this leader was frozen or could hear nobody counts against no worker."""
+        now, lease = time.monotonic(), self._settings.lease
+        passed, self._ticked_at = min(now - self._ticked_at, 4 * _TICK) * self.line.is_open, now
+        for attempt, holding in list(self._held.items()):
+            holding.silence += passed
+            if holding.worker and holding.silence > lease and attempt in self._held:
+                reason = f"its worker, {holding.worker}, was not heard from for {lease:g} s (the setting worker_lease)"
+                self._end(attempt, Report(Failed(reason)))
+            elif self.line.fault and not holding.worker:
+                self._owner.handle(events.AttemptHeldUp(attempt, self.line.fault))
+        self._owner.later(_TICK, self._tick)
+
+    def _found_workers(self, found: Sequence[remote.WorkerRecord]) -> None:
+        slots: Counter[str] = Counter()
+        for worker in found:
+            if worker.version == __version__:
+                slots.update(dict.fromkeys(worker.queues, worker.slots))
+            else:
+                log.warning("%s gets no tasks: %s", worker.name, remote.other_version(worker.version, __version__))
+        log.info("Celery workers: %s", ", ".join(worker.name for worker in found) or "none")
+        self._owner.set_capacity(queues=dict(slots))
+        with self._owner.database.writing() as connection:
+            workers.replace_all(connection, found)
+
+    def _make_carrier(self, name: str) -> Carrier:
+        if name == CELERY:
+            from headrace.executors.celery.carrier import CeleryCarrier
+
+            return CeleryCarrier(self._settings, self, partial(self._mailbox.post, self._found_workers))
+        from headrace.executors.kubernetes.carrier import KubernetesCarrier
+
+        return KubernetesCarrier(self._settings, self, self._installation.hex()[:16])
+
+    def _offer_of(self, order: StartAttempt) -> Offer:
+        record = order.instance
+        token = remote.sign(self._key, remote.AttemptPass(order.attempt, record.run, record.task_id, record.index))
+        ticket = remote.Ticket(__version__, self._settings.api_address, order.attempt, token)
+        return Offer(order.attempt, str(ticket), order.run, order.task, record)
+
+    def _tell(self, line: int, message: remote.ToWorker) -> None:
+        self.line.send(remote.Tell(line, message))
+
+    def _tell_once_committed(self, line: int, message: remote.ToWorker) -> None:
+        self._owner.after_commit(partial(self._tell, line, message))

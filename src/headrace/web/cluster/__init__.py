@@ -1,0 +1,26 @@
+"""What the API server does for schedulers and workers. They show tokens of their own kind, never a user's login."""
+
+from starlette.applications import Starlette
+from starlette.routing import Route, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from headrace.model.remote import PREFIX
+from headrace.web.cluster.files import Files
+from headrace.web.cluster.switchboard import Switchboard
+from headrace.web.site import Site
+
+
+def beside(pages: ASGIApp, site: Site) -> ASGIApp:
+    """An application that serves the cluster's routes, and passes every other request on."""
+    cluster = Starlette(
+        routes=[
+            WebSocketRoute(f"{PREFIX}/line", Switchboard(site).serve),
+            Route(f"{PREFIX}/files/{{name:path}}", Files(site).serve, methods=["GET", "PUT", "DELETE"]),
+        ]
+    )
+
+    async def application(scope: Scope, receive: Receive, send: Send) -> None:
+        is_ours = scope["type"] == "websocket" or scope["path"].startswith(f"{PREFIX}/")
+        await (cluster if is_ours else pages)(scope, receive, send)
+
+    return application

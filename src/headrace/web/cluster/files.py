@@ -1,0 +1,85 @@
+"""Large XComs on the API server's disk."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy.exc import DatabaseError
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, Response
+
+from headrace.durable import whole_file
+from headrace.model import remote
+from headrace.scheduler import elsewhere
+from headrace.store import workers
+from headrace.web.cluster.passes import right_of
+from headrace.web.site import Site
+
+
+class Files:
+    """A running attempt reads any XCom, as `xcom_pull` may, and adds to those of its run. A scheduler may delete."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    async def serve(self, request: Request) -> Response:
+        """Answer one request."""
+        path = await run_in_threadpool(self._admit, request)
+        if request.method == "DELETE":
+            await run_in_threadpool(_delete, path)
+        elif request.method != "PUT":
+            return FileResponse(path) if path.is_file() else Response(status_code=404)
+        elif path.exists():
+            raise HTTPException(409, "a file of this name is there already")
+        else:
+            await _receive(request, path)
+        return Response(status_code=204)
+
+    def _admit(self, request: Request) -> Path:
+        name: str = request.path_params["name"]
+        right = right_of(self._site, request)
+        if right is None:
+            raise HTTPException(401, "this needs the token of a scheduler or of an attempt")
+        if isinstance(right, remote.SchedulerPass):
+            allowed: tuple[str, ...] = ("xcoms/", "logs/")
+        elif (folder := self._run_folder(right)) and request.method != "DELETE":
+            allowed = (f"xcoms/{folder}/" if request.method == "PUT" else "xcoms/",)
+        else:
+            allowed = ()
+        if not name.startswith(allowed) or "\0" in name or not {"", ".", ".."}.isdisjoint(name.split("/")):
+            raise HTTPException(403, "this token does not allow that")
+        if request.method == "GET" and name.startswith("logs/"):
+            return elsewhere.log_path(self._site.settings, name.removeprefix("logs/"))
+        return self._site.settings.path(name)
+
+    def _run_folder(self, right: remote.AttemptPass) -> str | None:
+        try:
+            with self._site.database.reading() as connection:
+                return workers.run_folder(connection, right)
+        except DatabaseError:
+            raise HTTPException(503, "the database cannot be reached") from None
+
+
+async def _receive(request: Request, path: Path) -> None:
+    draft = whole_file(path)
+    try:
+        file = draft.__enter__()
+        try:
+            async for chunk in request.stream():
+                file.write(chunk)
+        except BaseException as error:
+            draft.__exit__(type(error), error, None)
+            raise
+        # Syncing a large file would hold up every worker's messages.
+        await run_in_threadpool(draft.__exit__, None, None, None)
+    except ClientDisconnect:
+        raise HTTPException(400, "the file was cut short") from None
+    except OSError as error:
+        raise HTTPException(507, f"the API server cannot store it: {error.strerror}") from None
+
+
+def _delete(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()

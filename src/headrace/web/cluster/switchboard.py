@@ -1,0 +1,154 @@
+"""Passing messages between the leader and the workers, and keeping the logs that come with them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from msgspec import DecodeError, msgpack
+from sqlalchemy.exc import DatabaseError
+from starlette.concurrency import run_in_threadpool
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from headrace.executors import shipping
+from headrace.model import jobs, remote
+from headrace.scheduler import health
+from headrace.store import seats
+from headrace.web.cluster.passes import right_of
+from headrace.web.site import Site
+
+_FROM_WORKER = msgpack.Decoder(list[remote.FromWorker])
+_FROM_LEADER = msgpack.Decoder(list[remote.FromLeader])
+#: What stands for the leader's epoch while the database cannot say.
+_UNKNOWN = -1
+
+
+class _Line:
+    """One connection. Sending never waits, so a slow peer holds up no other."""
+
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        self._unsent: list[object] = []
+        self._has_news = asyncio.Event()
+        self.is_open = True
+        #: The attempts that the leader has granted to it, and their logs.
+        self.logs: dict[int, str] = {}
+
+    def send(self, message: object) -> None:
+        self._unsent.append(message)
+        self._has_news.set()
+
+    def close(self) -> None:
+        self.is_open = False
+        self._has_news.set()
+
+    async def batches(self, decoder: "msgpack.Decoder[Any]") -> AsyncIterator[list[Any]]:
+        await self._socket.accept()
+        writer = asyncio.create_task(self._write())
+        try:
+            with suppress(DecodeError):
+                while (data := (await self._socket.receive()).get("bytes")) and self.is_open:
+                    yield decoder.decode(data)
+        finally:
+            self.close()
+            await writer
+
+    async def _write(self) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError):
+            while await self._has_news.wait() and self.is_open:
+                self._has_news.clear()
+                batch, self._unsent = self._unsent, []
+                await self._socket.send_bytes(msgpack.encode(batch))
+            await self._socket.close()
+
+
+class Switchboard:
+    """Whenever the leader's connection changes, every worker is made to dial again, and so to claim its attempts anew.
+
+    Of several API servers the leader dials one. The others hang up on workers, until these find that one.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._leader: _Line | None = None
+        self._workers: dict[int, _Line] = {}
+        self._numbers = count()
+
+    async def serve(self, socket: WebSocket) -> None:
+        """Serve one connection to its end."""
+        right = right_of(self._site, socket)
+        if isinstance(right, remote.AttemptPass):
+            await self._serve_worker(_Line(socket))
+        elif right and right.epoch == await run_in_threadpool(self._leader_epoch):
+            await self._serve_leader(_Line(socket))
+        else:
+            await socket.close()
+
+    async def _serve_leader(self, line: _Line) -> None:
+        self._set_leader(line)
+        try:
+            async for batch in line.batches(_FROM_LEADER):
+                for message in batch:
+                    if isinstance(message, remote.LogPiece):
+                        line.send(self._store(message.name, message))
+                    elif worker := self._workers.get(message.line):
+                        _pass_on(worker, message.message)
+        finally:
+            if self._leader is line:
+                self._set_leader(None)
+
+    async def _serve_worker(self, line: _Line) -> None:
+        number = next(self._numbers)
+        self._workers[number] = line
+        try:
+            async for batch in line.batches(_FROM_WORKER):
+                others = []
+                for message in batch:
+                    if not isinstance(message, remote.LogPiece):
+                        others.append(message)
+                    elif name := line.logs.get(message.attempt):
+                        line.send(self._store(name, message))
+                if not self._leader:
+                    await self._stand_in(line, others)
+                elif others:
+                    self._leader.send(remote.Heard(number, others))
+        finally:
+            del self._workers[number]
+            if self._leader:
+                self._leader.send(remote.Heard(number, None))
+
+    async def _stand_in(self, line: _Line, messages: list[remote.FromWorker]) -> None:
+        """While nobody leads, nobody counts leases, so running tasks need not stop however long that lasts."""
+        for beat in [message for message in messages if isinstance(message, remote.Beat)][-1:]:
+            line.send(remote.Renewed(beat.at)) if await run_in_threadpool(self._leader_epoch) is None else line.close()
+
+    def _set_leader(self, line: _Line | None) -> None:
+        for each in (self._leader, *self._workers.values()):
+            if each:
+                each.close()
+        self._leader = line
+
+    def _leader_epoch(self) -> int | None:
+        if not self._site.database.is_shared and not health.is_running(self._site.settings):
+            return None
+        try:
+            with self._site.database.reading() as connection:
+                return seats.leader_epoch(connection)
+        except DatabaseError:
+            return _UNKNOWN
+
+    def _store(self, name: str, piece: remote.LogPiece) -> remote.LogStored:
+        return shipping.store(self._site.settings.path("logs", name), piece)
+
+
+def _pass_on(worker: _Line, message: remote.ToWorker) -> None:
+    match message:
+        case remote.Granted(attempt, name):
+            worker.logs[attempt] = name
+        case remote.Refused(attempt):
+            worker.logs.pop(attempt, None)
+        case jobs.Acknowledge(attempts):
+            for attempt in attempts:
+                worker.logs.pop(attempt, None)
+    worker.send(message)
