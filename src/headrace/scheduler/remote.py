@@ -267,7 +267,7 @@ class Remote:
             return CeleryCarrier(self._settings, self, partial(self._mailbox.post, self._found_workers))
         from headrace.executors.kubernetes.carrier import KubernetesCarrier
 
-        return KubernetesCarrier(self._settings, self, self._installation.hex()[:16])
+        return KubernetesCarrier(self._settings, self, self._installation.hex()[:16], self._owner.lease.epoch)
 
     def _offer_of(self, order: StartAttempt) -> Offer:
         record = order.instance
