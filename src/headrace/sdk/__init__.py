@@ -17,6 +17,7 @@ from headrace.sdk.context import Context, get_current_context
 from headrace.sdk.dags import DAG, dag
 from headrace.sdk.decorators import setup, task, teardown
 from headrace.sdk.groups import TaskGroup, task_group
+from headrace.sdk.loops import LoopDecision
 from headrace.sdk.mail import EmailOperator, send_email
 from headrace.sdk.operator import BaseOperator, BaseOperatorLink
 from headrace.sdk.operators.bash import BashOperator
@@ -100,6 +101,7 @@ __all__ = [
     "FileSensor",
     "Label",
     "LatestOnlyOperator",
+    "LoopDecision",
     "Metadata",
     "MultipleCronTriggerTimetable",
     "ObjectStoragePath",

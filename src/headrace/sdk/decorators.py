@@ -201,7 +201,7 @@ def _check_call(
     names = callables.signature_of(function)
     if quick and (names.takes_any_keyword or kwargs.keys() <= set(names.keywords)):
         return
-    known = KEYS.keys() | DATED_KEYS.keys() | loading.old_context_keys.keys() | {"templates_dict"}
+    known = KEYS.keys() | DATED_KEYS.keys() | loading.old_context_keys.keys() | {"templates_dict", "loop"}
     from_context = dict.fromkeys(known.intersection(names.keywords).difference(names.positional[: len(args)]))
     try:
         inspect.signature(function).bind(*args, **from_context | kwargs)

@@ -179,7 +179,7 @@ def _execute(ti: TaskInstance) -> Outcome:
     xcoms = _xcoms(ti, result) if task.do_xcom_push else {}
     if task.outlets:
         ti.asset_updates += context["outlet_events"].updates()
-    return Succeeded(xcoms, ti.skips, tuple(ti.asset_updates), ti.watched)
+    return Succeeded(xcoms, ti.skips, tuple(ti.asset_updates), ti.watched, ti.loops_again)
 
 
 def _run(ti: TaskInstance, function: Callable[..., Any], *arguments: Any) -> Any:
