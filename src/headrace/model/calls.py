@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.model import errors
-from headrace.model.assets import AssetEvent, AssetKey
+from headrace.model.assets import AssetEvent, AssetKey, AssetUpdate, EventFilter
 from headrace.model.checks import Check
 from headrace.model.keys import check_key
 from headrace.model.records import ConnectionRecord, Index, InstanceRecord, RunRecord, XComValue
@@ -133,6 +133,21 @@ class FindAssetEvents(Call[list[AssetEvent]], frozen=True):
 
     run: int | None = None
     asset: AssetKey | None = None
+    only: EventFilter | None = None
+
+
+class GetWatchState(Call[dict[str, str]], frozen=True):
+    """What the watchers of the asset of this name remember."""
+
+    asset: str
+
+
+class RecordSighting(Call[None], frozen=True):
+    """A watcher's update of its asset, and a key and a value to remember. If that is known, nothing happens."""
+
+    asset: str
+    update: AssetUpdate | None
+    remember: tuple[str, str] | None = None
 
 
 class RecordChecks(Call[None], frozen=True):
@@ -191,6 +206,7 @@ class TriggerRun(Call[RunRecord], frozen=True, omit_defaults=True):
     interval: tuple[float, float] | None = None
     #: Who asks, when it is given as a command.
     by: str = "command"
+    partition_key: str | None = None
 
 
 AnyCall = (
@@ -207,6 +223,8 @@ AnyCall = (
     | FindInstances
     | FindTasks
     | FindAssetEvents
+    | GetWatchState
+    | RecordSighting
     | RecordChecks
     | RecentValues
     | FindCached

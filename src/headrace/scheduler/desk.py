@@ -65,8 +65,10 @@ class Desk:
                 return runs.find_instances(connection, run, task_ids)
             case calls.FindTasks(dag_id):
                 return next((tasks_with_groups(each.spec) for each in dags.find_dags(connection, dag_id)), None)
-            case calls.FindAssetEvents(run, asset):
-                return assets.find_events(connection, run, asset)
+            case calls.FindAssetEvents(run, asset, only):
+                return assets.find_events(connection, run, asset, only)
+            case calls.GetWatchState(name):
+                return assets.watch_state_of(connection, name)
             case calls.KeepFile():
                 return None
             case calls.FetchFile():
