@@ -33,8 +33,10 @@ def schedule(settings: Settings, company: AbstractContextManager[None]) -> None:
             settings.dags_path.mkdir(exist_ok=True)
         if not settings.dags_path.is_dir():
             raise HeadraceError(f"there is no folder {settings.dags_path}; make it, or change the setting dags_folder")
+        from headrace.executors.checking import check_settings
         from headrace.executors.local import LocalExecutor
 
+        check_settings(settings)
         # The worker warms up while this process imports the rest. One that may have to stand by leaves it alone.
         executor = LocalExecutor(settings, owner=SCHEDULER, lasting=True) if is_alone else None
         from headrace.scheduler.seat import seat_of

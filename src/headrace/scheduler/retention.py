@@ -21,8 +21,7 @@ def clean(keeper: Keeper, settings: Settings, command: Clean) -> int:
     found = upkeep.expired_runs(keeper.desk.connection, command.before, command.dag_ids, _BATCH)
     expired = [run for run in found if not keeper.engine.active_run(run.dag_id, run.run_id)]
     # Files go first: after a crash the rows are still there to name them.
-    for run in expired:
-        _delete_files(settings, places.run_folder(run.dag_id, run.run_id))
+    _delete_files(settings, [places.run_folder(run.dag_id, run.run_id) for run in expired])
     if expired:
         keeper.change(changes.RunsDeleted(tuple(run.id for run in expired)))
     elif command.dag_ids is None:
@@ -41,16 +40,21 @@ def delete_dag(keeper: Keeper, settings: Settings, dag_id: str) -> int:
                 f'run "{run.run_id}" of DAG "{dag_id}" has not ended; wait for it, or end it with: '
                 f"headrace dags mark {dag_id} {run.run_id} failed"
             )
-    _delete_files(settings, places.file_name(dag_id))
+    _delete_files(settings, [places.file_name(dag_id)])
     keeper.handle(events.DagWithdrawn(dag_id))
     keeper.change(changes.DagDeleted(dag_id))
     return len(found)
 
 
-def _delete_files(settings: Settings, folder: str) -> None:
-    for kind in ("logs", "xcoms"):
+def _delete_files(settings: Settings, folders: list[str]) -> None:
+    names = [f"{kind}/{folder}" for folder in folders for kind in ("logs", "xcoms")]
+    for name in names:
         try:
             with suppress(FileNotFoundError):
-                shutil.rmtree(settings.path(kind, folder))
+                shutil.rmtree(settings.path(name))
         except OSError as error:
-            raise HeadraceError(f"cannot delete {settings.path(kind, folder)}: {error}") from None
+            raise HeadraceError(f"cannot delete {settings.path(name)}: {error}") from None
+    if names:
+        from headrace.scheduler import elsewhere
+
+        elsewhere.forget(settings, names)

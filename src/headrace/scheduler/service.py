@@ -12,12 +12,12 @@ from functools import partial
 from sqlalchemy.exc import OperationalError
 
 from headrace.executors.local import LocalExecutor
-from headrace.model import changes, events
+from headrace.model import changes
 from headrace.model.commands import Clean
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.states import ACTIVE_RUNS
-from headrace.scheduler import catalog, retention
+from headrace.scheduler import catalog, joining, retention
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.folder import Folder
@@ -150,6 +150,7 @@ class _Term:
         for event in catalog.limits(desk.connection, stored):
             owner.handle(event)
         owner.restore()
+        joining.join(owner, settings, stack)
         self._folder = folder = Folder(owner, self._errands, settings, stored)
         #: Calls that name a DAG which may be in a file that has not been loaded yet.
         self._awaiting_folder: list[Callable[[], None]] = []
@@ -164,7 +165,7 @@ class _Term:
         owner.turn(0)
         folder.start()
         owner.read_asset_queues()
-        owner.handle(events.CapacityChanged(settings.parallelism))
+        owner.set_capacity(parallelism=settings.parallelism)
         stack.callback(Inbox(owner, settings).close)
         owner.later(settings.reload_interval, self._reload)
         owner.later(0, self._keep_up)
@@ -183,12 +184,12 @@ class _Term:
     def drain(self, is_cut_short: Callable[[], bool]) -> bool:
         """Start nothing more, wait for what is running, and say whether all of it ended."""
         owner = self._owner
-        owner.handle(events.CapacityChanged(0))
+        owner.set_capacity(parallelism=0)
         owner.flush()
-        log.info("Stopping after %d running tasks; signal again to leave them running", len(owner.engine.attempts()))
-        while (owner.engine.world.attempts or self._errands.are_notifying) and not is_cut_short():
+        log.info("Stopping after %d running tasks; signal again to leave them running", len(owner.local_attempts()))
+        while owner.is_working and not is_cut_short():
             self.turn()
-        return not owner.engine.world.attempts
+        return not owner.local_attempts()
 
     def _find_dag(self, dag_id: str, then: Callable[[Known | HeadraceError], object]) -> None:
         self._owner.flush()
