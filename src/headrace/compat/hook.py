@@ -40,7 +40,7 @@ class _Hook:
             if spec and (spec.loader or name != providers.package(provider or "")):
                 return spec
         is_missing_provider = provider and name == providers.package(provider)
-        if name in _HOLDERS or (name in _PACKAGES and not is_missing_provider):
+        if name in _HOLDERS or (name in _PACKAGES and not is_missing_provider) or _from_plugin(name):
             spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
             spec.submodule_search_locations = _folders(name) if name in _HOLDERS else []
             return spec
@@ -100,8 +100,26 @@ def _attribute(module: ModuleType, name: str) -> Any:
         return import_module(full)
     if name.startswith("__"):
         raise AttributeError(name)
+    if name in (classes := _from_plugin(module.__name__)):
+        from headrace.sdk import loading
+
+        loading.shows_version_2 = True
+        return classes[name]
+    if _from_plugin(full):
+        return import_module(full)
     # `from x import y` hides an AttributeError's text, so a name that has an explanation raises ImportError.
     raise (ImportError if names.why_unsupported(full) else AttributeError)(names.why_missing(full))
+
+
+def _from_plugin(module: str) -> dict[str, Any]:
+    """As in Airflow 1.10, `airflow.operators.<plugin>` has a plugin's operators, and `airflow.operators` has all."""
+    _, part, plugin = (*module.split(".", 2), "", "")[:3]
+    if part not in names.PLUGIN_PARTS or (plugin and module in _PACKAGES):
+        return {}
+    from headrace.sdk import plugins
+
+    declared = plugins.declared(part)
+    return declared.get(plugin, {}) if plugin else {name: it for each in declared.values() for name, it in each.items()}
 
 
 def install() -> None:

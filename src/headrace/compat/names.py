@@ -8,6 +8,8 @@ MODULES: Table = {}
 UNSUPPORTED: dict[str, str] = {}
 #: How the rows begin that are imported only when they are used.
 LAZY: tuple[str, ...] = ("airflow.",)
+#: The parts of a plugin that Airflow 1.10 offered as modules of its own.
+PLUGIN_PARTS = ("operators", "hooks", "sensors", "macros")
 _OLD_PATHS: set[str] = set()
 for _subject in (core, scheduling, providers):
     for _module, _names in (*_subject.MODULES.items(), *_subject.OLD_PATHS.items()):
@@ -48,4 +50,9 @@ def why_missing(name: str) -> str:
             return f"the {provider} provider is not installed; run: {add_command(provider)}"
         return f"the installed {provider} provider has no {name}; its changelog says where that went"
     parent, _, last = name.rpartition(".")
-    return f"Headrace has no {name}{nearest(last, MODULES.get(parent, ())) or nearest(name, MODULES)}"
+    hint = nearest(last, MODULES.get(parent, ())) or nearest(name, MODULES)
+    if parent.partition(".")[2] in PLUGIN_PARTS:
+        from headrace.sdk import plugins
+
+        hint += plugins.failures()
+    return f"Headrace has no {name}{hint}"

@@ -70,6 +70,8 @@ class DAG(DagOptions, LoggingMixin):
 
     #: The Airflow version that the way this class was imported shows.
     declared_version: Literal[2, 3] | None = 3
+    #: Called as a run starts. Only listeners are put here.
+    on_running_callback: Callbacks = None
 
     def __init__(self, dag_id: str, description: str | None = None, schedule: Any = NOTSET, **options: Any) -> None:
         if schedule is not NOTSET:

@@ -98,6 +98,14 @@ class AirflowRescheduleException(AirflowException):
         self.watch = watch
 
 
+class TaskAwaitingInput(BaseException):
+    """Gives up the process until a person answers, or at most until `until`. `except Exception` does not catch it."""
+
+    def __init__(self, until: float) -> None:
+        super().__init__("the task waits for a person's answer")
+        self.until = until
+
+
 class TaskDeferred(BaseException):
     """Gives up the process until the trigger fires, and then calls `method_name` in a new one."""
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -41,11 +41,11 @@ def find_run(dag_id: str, when: float | str) -> RunRecord | None:
     return next(iter(runtime.current.call(wanted)), None)
 
 
-def made_up_run(dag_id: str, dag: "DAG | None", date: float) -> RunRecord:
+def made_up_run(dag_id: str, dag: "DAG | None", date: float, run_id: str | None = None) -> RunRecord:
     """A manual run that is stored nowhere."""
     moment = from_timestamp(date)
     start, end = dag.timetable.infer_manual_data_interval(run_after=moment) if dag else (moment, moment)
-    run_id = default_run_id(RunType.MANUAL, date)
+    run_id = run_id or default_run_id(RunType.MANUAL, date)
     return RunRecord(0, dag_id, run_id, "", RunType.MANUAL, date, date, date, start.timestamp(), end.timestamp())
 
 
@@ -56,6 +56,11 @@ def get_last_dagrun(dag_id: str, session: Any = None, include_externally_trigger
             if include_externally_triggered or record.run_type is not RunType.MANUAL:
                 return DagRun(record)
     return None
+
+
+def _are_kin(one: str, other: str) -> bool:
+    """Whether two ids are those of a DAG and a SubDAG within it, whose runs share a date and not an id."""
+    return one.startswith(f"{other}.") or other.startswith(f"{one}.")
 
 
 def _several(given: Any, convert: Callable[[Any], Any] = str) -> tuple[Any, ...] | None:
@@ -287,7 +292,7 @@ class TaskInstance(LoggingMixin):
         stored = runtime.current.call(FindInstances(self.run.id, (self.task_id,)))
         return next((each.state for each in stored if each.index == self.index), None)
 
-    def set_state(self, state: Any, session: Any = None) -> NoReturn:
+    def set_state(self, state: Any, session: Any = None) -> bool:
         """Refused: only a run's owner changes states."""
         raise AirflowException(
             "a task's state cannot be set from Python; raise AirflowSkipException or AirflowFailException, "
@@ -444,7 +449,10 @@ class TaskInstance(LoggingMixin):
         if dag_id == self.dag_id and run_id in (None, self.run_id):
             yield self.run.id
         else:
-            yield from (run.id for run in runtime.current.call(FindRuns((dag_id,), (run_id or self.run_id,))))
+            other = find_run(dag_id, run_id or self.run_id)
+            if not (other or run_id) and _are_kin(dag_id, self.dag_id):
+                other = find_run(dag_id, self.run.date)
+            yield from [other.id] if other else []
         if prior:
             until = self.run.logical_date or self.run.run_after
             yield from (run.id for run in runtime.current.call(FindRuns((dag_id,), until=until)))

@@ -1,64 +1,119 @@
-"""The `plugins/` folder. Its modules can be imported like any other; they are searched only for macros."""
+"""The `plugins/` folder. Its modules can be imported like any other; a plugin is loaded only when it is needed."""
 
+import re
+import runpy
 import sys
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from headrace.sdk import runtime
 
-#: What a plugin can declare that changes how Airflow runs things, with what to use instead. The rest either needs no
-#: declaring here (timetables, operators, hooks) or concerns Airflow's own pages.
-_REFUSED = {
-    "listeners": "use callbacks in default_args, a cluster policy that sets them, or the setting alert_urls",
-    "executors": "remove them; Headrace runs tasks on its own workers",
-}
+if TYPE_CHECKING:
+    from headrace.sdk.dags import DAG
+
+_DECLARES_LISTENERS = re.compile(rb"\blisteners\b")
+_plugins: dict[str, type["AirflowPlugin"]] = {}
+#: The files that have been searched for plugins, each with its error if it did not load.
+_tried: dict[Path, str | None] = {}
 
 
 class AirflowPlugin:
-    """Subclass it with a `name` and a list of `macros`. Templates call them as `macros.<name>.<function>`."""
+    """Subclass it with a `name`, and with `macros` or `listeners`. Templates call `macros.<name>.<function>`.
+
+    Timetables, operators and priority strategies need no declaring, and what concerns Airflow's pages is ignored.
+    """
 
     name: str | None = None
     macros: ClassVar[list[Any]] = []
+    listeners: ClassVar[list[Any]] = []
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        from headrace.sdk.listeners import register
+
         super().__init_subclass__(**kwargs)
-        for part, instead in _REFUSED.items():
-            if getattr(cls, part, None):
-                raise TypeError(f"Headrace does not support a plugin's {part}; {instead}")
+        if getattr(cls, "executors", None):
+            raise TypeError("Headrace does not support a plugin's executors; remove them, and use its own")
+        for listener in cls.listeners:
+            register(listener)
         if cls.name:
-            _macros[cls.name] = SimpleNamespace(**{each.__name__: each for each in cls.macros})
+            _plugins[cls.name] = cls
 
     @classmethod
     def on_load(cls, *args: Any, **kwargs: Any) -> None:
         """Airflow's hook, for subclasses that call it."""
 
 
-_macros: dict[str, SimpleNamespace] = {}
-
-
 @cache
-def load() -> dict[str, str]:
-    """Import the files that declare a plugin, and give the error of each that fails."""
-    folder, errors = runtime.current.settings.path("plugins"), {}
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    for file in sorted(folder.rglob("*.py")):
-        parts = file.relative_to(folder).with_suffix("").parts
-        if b"AirflowPlugin" in file.read_bytes() and not any(part.startswith(".") for part in parts):
-            try:
-                import_module(".".join(parts).removesuffix(".__init__"))
-            except Exception as error:
-                errors[str(file)] = f"{type(error).__name__}: {error}"
-    return errors
+def listening_files(home: str) -> tuple[Path, ...]:
+    """The plugin files that may have listeners. A warm process looks once, so a new one needs a restart."""
+    files = _files(Path(home, "plugins"))
+    return tuple(file for file in files if _DECLARES_LISTENERS.search(file.read_bytes()))
+
+
+def add_listeners(dags: Iterable["DAG"]) -> None:
+    """Give the DAGs of a file that has just loaded the plugins' listeners. A plugin that has some must load."""
+    if files := listening_files(runtime.current.settings.home):
+        from headrace.sdk.listeners import attach
+
+        for file in files:
+            _import(file)
+        for dag in dags:
+            attach(dag)
+
+
+def declared(part: str) -> dict[str, dict[str, Any]]:
+    """For each plugin, its `macros`, or the `operators`, `hooks` or `sensors` that Airflow 1.10 took, by name."""
+    _load_all()
+    return {name: _by_name(cls, part) for name, cls in _plugins.items()}
+
+
+def failures() -> str:
+    """Words to add to an error, if plugin files did not load."""
+    return "".join(f"; the plugin file {file} did not load ({error})" for file, error in _tried.items() if error)
 
 
 def macros_of(name: str) -> SimpleNamespace:
     """The macros of one plugin."""
-    errors = {} if name in _macros else load()
-    if name not in _macros:
-        for file, error in errors.items():
-            runtime.task_log.warning("The plugin file %s did not load: %s", file, error)
+    if name not in _plugins:
+        _load_all()
+    if name not in _plugins:
+        if failures():
+            runtime.task_log.warning('There is no plugin "%s"%s', name, failures())
         raise AttributeError(f'there is no macro or plugin "{name}"')
-    return _macros[name]
+    return SimpleNamespace(**_by_name(_plugins[name], "macros"))
+
+
+def _by_name(plugin: type[AirflowPlugin], part: str) -> dict[str, Any]:
+    return {each.__name__: each for each in getattr(plugin, part, ())}
+
+
+def _files(folder: Path) -> list[Path]:
+    visible = (file for file in folder.rglob("*.py") if "/." not in f"/{file.relative_to(folder)}")
+    return sorted(file for file in visible if b"AirflowPlugin" in file.read_bytes())
+
+
+def _load_all() -> None:
+    # A plugin may itself import what another declares, which comes back here.
+    for file in _files(runtime.current.settings.path("plugins")):
+        if file not in _tried:
+            _tried[file] = None
+            try:
+                _import(file)
+            except Exception as error:
+                _tried[file] = f"{type(error).__name__}: {error}"
+
+
+@cache
+def _import(file: Path) -> None:
+    folder = runtime.current.settings.path("plugins")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    if file == folder / "__init__.py":
+        # The folder is no package, so this file has no name to be imported by.
+        runpy.run_path(str(file))
+    else:
+        import_module(".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__"))

@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-from headrace.sdk import runtime
+from headrace.sdk import plugins, runtime
 from headrace.sdk.dags import DAG
 from headrace.sdk.exceptions import AirflowException
 
@@ -24,7 +24,16 @@ class AirflowClusterPolicySkipDag(AirflowException):
 
 
 def apply(dags: list[DAG]) -> list[DAG]:
-    """Let the policies change or refuse the DAGs of a file that has just loaded. Gives those that are kept."""
+    """Let the policies change or refuse the DAGs of a file that has just loaded. Gives those that are kept.
+
+    The listeners come last, so that a policy that sets a callback cannot displace them.
+    """
+    kept = _by_policies(dags)
+    plugins.add_listeners(kept)
+    return kept
+
+
+def _by_policies(dags: list[DAG]) -> list[DAG]:
     folder = f"{runtime.current.settings.home}/config"
     if not os.access(f"{folder}/{_MODULE}.py", os.F_OK):
         return dags

@@ -76,6 +76,10 @@ _CORE: Table = {
     "airflow.secrets": _SECRETS,
     "airflow.secrets.base_secrets": _SECRETS,
     "airflow.security.kerberos": _refused("get_kerberos_principal renew_from_kt"),
+    "airflow.security.utils": offer(
+        "compat.hosting.machine",
+        "get_components get_fqdn=getfqdn get_localhost_name=getfqdn principal_from_username replace_hostname_pattern",
+    ),
     "airflow.settings": _helpers("AIRFLOW_HOME DAGS_FOLDER pod_mutation_hook"),
     "airflow.stats": _STATS,
     "airflow.triggers.shared_stream": _refused("AdvanceItem SharedStreamProducer"),

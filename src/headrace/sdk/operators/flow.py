@@ -22,6 +22,12 @@ class EmptyOperator(BaseOperator):
         """Nothing."""
 
 
+def does_nothing(task: BaseOperator) -> bool:
+    """Whether a task, mapped or not, has no work of its own."""
+    cls = getattr(task, "operator_class", type(task)) if task.is_mapped else type(task)
+    return cls.execute is EmptyOperator.execute and not (task._given_pre_execute or task._given_post_execute)
+
+
 class SkipMixin:
     """Lets an operator skip tasks that come after it. The skips are committed with its success."""
 

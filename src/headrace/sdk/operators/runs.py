@@ -37,7 +37,8 @@ class DagRunAlreadyExists(AirflowBadRequest):
     """The DAG has a run of this id."""
 
 
-def _as_json(conf: Any) -> str:
+def conf_as_json(conf: Any) -> str:
+    """A run's conf, given as a dict or as text, in its stored form."""
     try:
         given = (json.loads(conf) if isinstance(conf, str) and conf else conf) or {}
         if not isinstance(given, Mapping):
@@ -75,7 +76,7 @@ def trigger_dag(
     date = _moment(logical_date or execution_date)
     if date is not None and replace_microseconds:
         date //= 1
-    return DagRun(_start(TriggerRun(dag_id, run_id, date, _as_json(conf), _moment(run_after))))
+    return DagRun(_start(TriggerRun(dag_id, run_id, date, conf_as_json(conf), _moment(run_after))))
 
 
 def _find(dag_id: str, run_id: str) -> RunRecord | None:
@@ -171,7 +172,7 @@ class TriggerDagRunOperator(BaseOperator):
             if earlier := self._run_to_rejoin(context):
                 return earlier
             context["task_state_store"].set(_RUN_ID, run_id := default_run_id(RunType.MANUAL, now))
-        options = (_as_json(self.conf), run_after, self.reset_dag_run, self.fail_when_dag_is_paused)
+        options = (conf_as_json(self.conf), run_after, self.reset_dag_run, self.fail_when_dag_is_paused)
         try:
             return _start(TriggerRun(dag_id, run_id, date, *options))
         except DagRunAlreadyExists:
