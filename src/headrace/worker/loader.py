@@ -30,6 +30,8 @@ _HOSTED = (
     "headrace.compat.hosting.",
     "headrace.sdk.providers",
     "headrace.kits.dbt",
+    # This brings the kit's light modules with it, and not those that load a model.
+    "headrace.kits.ai.jobs",
     *(f"{package(name)}." for name in FORKABLE_PROVIDERS),
 )
 #: The last module to have been imported before the file was executed.
