@@ -74,11 +74,15 @@ class SingleRun:
         specs = {spec.dag_id: spec for spec in described.dags}
         if not specs:
             raise HeadraceError(f"{self._file} defines no DAG; if it has a @dag function, call it at the top level")
-        if dag_id is None and len(specs) > 1:
-            raise HeadraceError(f"{self._file} has {len(specs)} DAGs; choose one with --dag: {', '.join(specs)}")
+        subdags = {f"{spec.dag_id}.{task.task_id}" for spec in described.dags for task in spec.tasks}
+        outermost = [name for name in specs if name not in subdags]
+        if dag_id is None and len(outermost) > 1:
+            raise HeadraceError(
+                f"{self._file} has {len(outermost)} DAGs; choose one with --dag: {', '.join(outermost)}"
+            )
         if dag_id is not None and dag_id not in specs:
             raise NotFoundError(f'{self._file} has no DAG "{dag_id}"{nearest(dag_id, specs)}')
-        return specs[dag_id or next(iter(specs))]
+        return specs[dag_id or outermost[0]]
 
     def unknown_pools(self, spec: DagSpec) -> list[str]:
         """The pools that the DAG names and that do not exist."""
