@@ -57,6 +57,8 @@ def outcome_of(error: BaseException) -> Outcome:
             return Skipped(str(error) or "it raised AirflowSkipException")
         case exceptions.AirflowRescheduleException():
             return Waiting(Wait(until=error.reschedule_date.timestamp(), watch=error.watch))
+        case exceptions.TaskAwaitingInput():
+            return Waiting(Wait(until=error.until))
         case CopyIsGone():
             return Removed("what it maps over no longer has this item")
     print_traceback(error)

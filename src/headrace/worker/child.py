@@ -21,7 +21,7 @@ from headrace.compat import hook
 from headrace.model import jobs
 from headrace.model.errors import HeadraceError
 from headrace.model.outcomes import Failed, Report
-from headrace.sdk import DAG, execution, loading, runtime
+from headrace.sdk import DAG, execution, loading, plugins, runtime
 from headrace.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from headrace.settings import Settings
 from headrace.worker import attempt, errands, loader, processes, rehearsal, sharing, warm
@@ -52,6 +52,7 @@ def prepare(settings: Settings) -> None:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s] %(levelname)s - %(message)s", stream=sys.stdout)
     loading.checking = False
+    plugins.listening_files(settings.home)
     rehearsal.rehearse(settings)
     _environment.update(os.environ)
     sys.path += [str(settings.dags_path), str(settings.path("plugins"))]
