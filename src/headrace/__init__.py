@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from headrace.sdk import *  # noqa: F403
 else:
-    _MODULES = ("cli", "compat", "engine", "kits", "leftovers", "model", "settings", "store", "worker")
+    _MODULES = ("cli", "compat", "engine", "kits", "leftovers", "model", "settings", "store", "value_files", "worker")
 
     def __getattr__(name):
         # Lazy, because the scheduler and the command line never need the authoring API.

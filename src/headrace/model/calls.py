@@ -16,6 +16,8 @@ from headrace.model.states import RunState
 T = TypeVar("T")
 #: The XCom in which a cached task keeps the digest of its code and inputs.
 CACHE_KEY = "headrace_cache_key"
+#: The XCom of one that reused a result: the `run_id` that computed it, and `made_at`.
+CACHED_FROM = "headrace_cached_from"
 
 
 class Call(Struct, Generic[T], frozen=True, tag=True):

@@ -1,5 +1,6 @@
 """Answering the calls that need only the database."""
 
+import time
 from functools import lru_cache
 from typing import Any
 
@@ -7,15 +8,15 @@ from headrace.model import calls
 from headrace.model.errors import HeadraceError
 from headrace.model.records import Index
 from headrace.model.spec import DagSpec
-from headrace.store import Database, assets, dags, runs, xcoms
+from headrace.store import Database, assets, checks, dags, runs, xcoms
 from headrace.store.vault import Vault
 
 
 class Desk:
-    """Reads what is committed, and writes Variables."""
+    """Reads what is committed, and writes Variables and checks."""
 
     def __init__(self, database: Database, home: str, secret_key: str = "") -> None:
-        self._database = database
+        self._database, self.home = database, home
         self._vault = Vault(home, secret_key)
         self.connection = database.engine.connect()
         #: Each copy of a mapped task asks which copies of its source have a value, and the answer is as long as that.
@@ -59,6 +60,14 @@ class Desk:
                 return None
             case calls.GetConnection(conn_id):
                 return next(iter(self._vault.connections(connection, conn_id)), None)
+            case calls.RecordChecks():
+                with self._database.writing() as writer:
+                    checks.record(writer, call, time.time())
+                return None
+            case calls.RecentValues():
+                return checks.recent_values(connection, call)
+            case calls.FindCached(key):
+                return xcoms.find_cached(connection, key)
             case calls.FindRuns():
                 return runs.find_runs(connection, call)
             case calls.FindInstances(run, task_ids):

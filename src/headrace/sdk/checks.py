@@ -2,6 +2,7 @@
 
 import logging
 import math
+import zlib
 from collections.abc import Iterable, Sized
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 Severity = Literal["block", "warn"]
 _LEVELS = {"passed": logging.INFO, "warned": logging.WARNING, "failed": logging.ERROR}
-_LONGEST_NAME = 500
+#: In bytes. A name and a partition share one entry of an index, and PostgreSQL bounds that.
+_LONGEST_NAME = 600
 _LONGEST_MESSAGE = 2000
 #: With fewer earlier runs than this, one odd run would decide what is usual.
 _FEWEST_RUNS = 3
@@ -152,7 +154,9 @@ def _line(made: Check) -> str:
 
 
 def _text(text: object, longest: int) -> str:
-    return runtime.redact(str(text))[:longest].encode(errors="backslashreplace").decode()
+    """Without secrets. A text that is cut short stays different from others."""
+    data = runtime.redact(str(text)).encode(errors="backslashreplace")
+    return data.decode() if len(data) <= longest else f"{data[:longest].decode(errors='ignore')}~{zlib.crc32(data):08x}"
 
 
 def _tidied(made: Check) -> Check:

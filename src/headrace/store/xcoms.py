@@ -5,6 +5,7 @@ from sqlalchemy import Connection, bindparam, literal, select
 from headrace.model.calls import CACHE_KEY, GetXComs, XComEntry
 from headrace.model.records import Index, XComValue
 from headrace.model.states import TaskState
+from headrace.store.database import among
 from headrace.store.prepared import Prepared
 from headrace.store.rows import index_of, path_bounds
 from headrace.store.tables import instance, run, xcom
@@ -29,7 +30,7 @@ def find_xcoms(connection: Connection, wanted: GetXComs) -> list[XComEntry]:
     else:
         query = select(*_COLUMNS).where(xcom.c.run == wanted.run, xcom.c.map_path >= low, xcom.c.map_path < high)
         if wanted.task_ids is not None:
-            query = query.where(xcom.c.task_id.in_(wanted.task_ids))
+            query = query.where(among(xcom.c.task_id, wanted.task_ids))
         rows = list(connection.execute(query if wanted.key is None else query.where(xcom.c.key == wanted.key)))
     entries = [
         XComEntry(task, index_of(path), key, XComValue(data, file), at) for task, path, key, data, file, at in rows

@@ -1,0 +1,23 @@
+"""Deleting the files of XComs that were overwritten or cleared, or that an attempt wrote and never committed."""
+
+import os
+from contextlib import suppress
+
+from headrace.model import changes, places
+from headrace.model.records import RunRecord
+from headrace.model.states import ACTIVE_RUNS
+from headrace.scheduler.keeper import Keeper
+from headrace.store import xcoms
+
+
+def delete_unused_files(keeper: Keeper, batch: list[changes.Change]) -> None:
+    """Observes commits. It waits for a run to end, since until then a task may be reading or about to name a file."""
+    home = keeper.desk.home
+    for run in batch:
+        if type(run) is not RunRecord or run.state in ACTIVE_RUNS or keeper.engine.active_run(run.dag_id, run.run_id):
+            continue
+        folder = places.run_folder(run.dag_id, run.run_id)
+        with suppress(OSError):
+            names = {f"{folder}/{name}" for name in os.listdir(f"{home}/xcoms/{folder}") if not name.startswith(".")}
+            for name in names - xcoms.files_of(keeper.desk.connection, run.id):
+                os.unlink(f"{home}/xcoms/{name}")
