@@ -1,0 +1,44 @@
+"""What passes from a source, through the workers, to a target."""
+
+import msgspec
+
+
+class Member(msgspec.Struct, frozen=True, array_like=True):
+    """A file or folder in a ZIP. A gzip or text file has one member."""
+
+    #: For people and patterns. It is never a path on disk.
+    name: str
+    #: The name as a ZIP holds it, and whether it is marked there as UTF-8.
+    stored_name: bytes
+    is_utf8: bool
+    modified: tuple[int, int, int, int, int, int]
+    #: The system that made it and its permissions there, in a ZIP's terms. By default Unix, and rw-r--r--.
+    system: int = 3
+    attributes: int = 0o100644 << 16
+
+
+class Block(msgspec.Struct, frozen=True, array_like=True):
+    """Whole lines of a member. Every member has at least one block."""
+
+    member: Member
+    is_first: bool
+    #: The number of its first line in the member, from 1.
+    line: int
+    #: None if it is not to be read as text, but copied.
+    codec: str | None
+    #: The byte order mark that came before it.
+    mark: bytes
+    data: bytes
+
+
+class Piece(msgspec.Struct, frozen=True, array_like=True):
+    """A transformed block. If compressed, it is deflate data that ends on a byte and refers to no other piece."""
+
+    member: Member
+    is_first: bool
+    data: bytes
+    crc: int
+    lines_read: int
+    lines_written: int
+    bytes_read: int
+    bytes_written: int

@@ -1,0 +1,146 @@
+"""The task group's steps, and the files that they pass on.
+
+Deflate cannot be entered in the middle, so `plan` reads the source once and stores its blocks as chunks. `transform`
+makes a file of pieces from one chunk, and `join` copies those into the target.
+"""
+
+import hashlib
+import shutil
+import struct
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from zlib_ng import zlib_ng
+
+from headrace.kits.files import pool, sources, targets
+from headrace.kits.files.blocks import Block, Piece
+from headrace.kits.files.cores import usable_cores
+from headrace.kits.files.options import Counts, Options, TransformError
+from headrace.kits.files.places import Place, format_of, place
+from headrace.sdk import get_current_context, output_file
+from headrace.sdk.runtime import task_log
+
+Record = TypeVar("Record", Block, Piece)
+
+#: Before each record, its size and its CRC. Zeros end the file.
+_FRAME = struct.Struct("<QI")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of one group."""
+
+    target: Place
+    options: Options
+    #: Where its chunks are.
+    folder: Place
+    #: The folder's name beside the target. On a disk, it shows whether `join` sees the same disk as `plan` did.
+    landmark: Place
+
+    @classmethod
+    def current(cls, group_id: str, target: Any, work: Any, options: Options) -> "Job":
+        """That of the running task. No other run, group or target has the same folder."""
+        ti, target = get_current_context()["ti"], place(target, "target")
+        key = repr((ti.dag_id, ti.run_id, group_id, str(target)))
+        name = f".chunks-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+        folder = target.parent if work is None else place(work, "work folder")
+        return cls(target, options, folder.joinpath(name), target.parent.joinpath(name))
+
+    def plan(self, source: Any, chunk_bytes: int) -> list[str]:
+        """Store the source as chunks, and give their names. A small member does not get a chunk to itself."""
+        self.clean()
+        if isinstance(self.landmark, Path):
+            self.landmark.mkdir(parents=True, exist_ok=True)
+        # With names of its own, a plan cannot be mixed up with what an attempt of an earlier one writes late.
+        prefix = uuid.uuid4().hex[:12]
+        names: list[str] = []
+        with (
+            sources.read(place(source, "source"), format_of(self.target), self.options) as blocks,
+            pool.threads(_packed, usable_cores()) as pack,
+        ):
+            packed = pack(blocks)
+            for first in packed:
+                names.append(f"{prefix}-{len(names)}")
+                _save(self.folder.joinpath(f"{names[-1]}.in"), _up_to(chunk_bytes, chain([first], packed)))
+        if not names:
+            # With nothing to map over, what follows would be skipped and no target written.
+            names.append(f"{prefix}-0")
+            _save(self.folder.joinpath(f"{names[0]}.in"), ())
+        task_log.info("Planned %d chunks in %s", len(names), self.folder)
+        return names
+
+    def transform(self, chunk: str) -> None:
+        """Transform one chunk."""
+        with pool.transformer(self.options, format_of(self.target) != "text") as transform:
+            blocks = map(_unpacked, _load(self.folder.joinpath(f"{chunk}.in"), Block))
+            _save(self.folder.joinpath(f"{chunk}.out"), transform(blocks))
+
+    def join(self, chunks: Iterable[str]) -> Counts:
+        """Write the target from the transformed chunks."""
+        if isinstance(self.landmark, Path) and not self.landmark.exists():
+            raise TransformError(_unseen(self.landmark, "the target"))
+        pieces = (piece for chunk in chunks for piece in _load(self.folder.joinpath(f"{chunk}.out"), Piece))
+        return targets.write(self.target, pieces)
+
+    def clean(self) -> None:
+        """Remove the chunks."""
+        for folder in (self.folder, self.landmark):
+            with suppress(FileNotFoundError):
+                if isinstance(folder, Path):
+                    shutil.rmtree(folder)
+                elif folder is self.folder:
+                    folder.fs.rm(folder.path, recursive=True)
+
+
+def _packed(block: Block) -> tuple[Block, int]:
+    return msgspec.structs.replace(block, data=zlib_ng.compress(block.data, 1)), len(block.data)
+
+
+def _unpacked(block: Block) -> Block:
+    return msgspec.structs.replace(block, data=zlib_ng.decompress(block.data))
+
+
+def _up_to(room: int, packed: Iterator[tuple[Block, int]]) -> Iterator[Block]:
+    for block, size in packed:
+        yield block
+        if (room := room - size) <= 0:
+            return
+
+
+def _save(path: Place, records: Iterable[Block | Piece]) -> None:
+    with output_file(path) as file:
+        for data in chain(map(msgspec.msgpack.encode, records), [b""]):
+            file.write(_FRAME.pack(len(data), zlib_ng.crc32(data)))
+            file.write(data)
+
+
+def _load(path: Place, kind: type[Record]) -> Iterator[Record]:
+    try:
+        left = path.stat().st_size
+    except FileNotFoundError:
+        raise TransformError(_unseen(path, "work=")) from None
+    with path.open("rb") as file:
+        while left >= _FRAME.size:
+            size, crc = _FRAME.unpack(file.read(_FRAME.size))
+            left -= _FRAME.size + size
+            if left == size == 0:
+                return
+            if left < 0 or not size or zlib_ng.crc32(data := file.read(size)) != crc:
+                break
+            yield msgspec.msgpack.decode(data, type=kind)
+    raise TransformError(f'the chunk {path} is damaged; clear the group\'s "plan" task and those after it')
+
+
+def _unseen(path: Place, argument: str) -> str:
+    reason = f'this worker cannot see {path}. If the chunks were removed, clear the group\'s "plan" and those after it'
+    if isinstance(path, Path):
+        reason += (
+            f". If workers share no disk, a local path cannot work: give {argument} as a URL, such as s3://bucket/x"
+        )
+    return reason

@@ -1,0 +1,78 @@
+"""The batch form: lines as an Arrow or Polars column. No line becomes a Python object."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.kits.files.lines import LineError, misfit, raised
+
+
+def as_column(function: Callable[[Any], Any], library: str, text: str) -> tuple[str, int, int]:
+    """A `lines.Step` that calls the function once."""
+    lines, endings = _split(text)
+    if library == "polars":
+        lines = import_module("polars").Series("line", lines)
+    try:
+        result = function(lines)
+    except (Exception, SystemExit) as error:
+        index = _culprit(function, lines)
+        scope = f", in the {len(lines):,} lines from this one" if index is None else ""
+        raise LineError(raised(error) + scope, index or 0) from error
+    column = _checked(result, len(lines))
+    kept = pc.binary_join_element_wise(column, endings, "").drop_null()
+    new = pc.binary_join(pa.ListArray.from_arrays([0, len(kept)], kept), "")[0].as_py()
+    if new.count("\n") != len(kept) * text.endswith("\n"):
+        raise misfit(column.to_pylist())
+    return new, len(lines), len(kept)
+
+
+def _split(text: str) -> tuple[Any, Any]:
+    """The lines, and the ending of all or of each."""
+    whole = pa.array([text], pa.string())
+    if not text.endswith("\n"):
+        return whole, ""
+    lines = pc.split_pattern(whole, "\n").values[:-1]
+    if "\r" not in text:
+        return lines, "\n"
+    crlf = pc.ends_with(lines, "\r")
+    shortened = pc.binary_slice(lines.view(pa.binary()), 0, -1).view(pa.string())
+    return pc.if_else(crlf, shortened, lines), pc.if_else(crlf, "\r\n", "\n")
+
+
+def _checked(result: Any, size: int) -> Any:
+    column = result.to_arrow() if hasattr(result, "to_arrow") else result
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if not isinstance(column, pa.Array):
+        found = f"a {type(result).__name__}"
+    elif column.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        found = f"a column of {column.type}"
+    elif len(column) != size:
+        found = f"{len(column):,} values"
+    else:
+        return column.cast(pa.string())
+    raise LineError(
+        f"the function returned {found} for the {size:,} lines from this one; "
+        "return a column with a string for each line, or a null to drop it",
+        0,
+    )
+
+
+def _culprit(function: Callable[[Any], Any], lines: Any) -> int | None:
+    """The line at which the function fails, found by halving. None if it fails on no lines too, or on no one line."""
+
+    def fails(start: int, end: int) -> bool:
+        try:
+            function(lines[start:end])
+        except (Exception, SystemExit):
+            return True
+        return False
+
+    start, end = 0, len(lines)
+    while end - start > 1:
+        middle = (start + end) // 2
+        start, end = (start, middle) if fails(start, middle) else (middle, end)
+    return start if fails(start, end) and not fails(0, 0) else None

@@ -1,0 +1,145 @@
+"""Turning a block into a piece: decoding, calling the user's function, encoding and compressing."""
+
+import reprlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import length_hint
+from typing import Any
+
+from zlib_ng import zlib_ng
+
+from headrace.kits.files.blocks import Block, Piece
+from headrace.kits.files.options import Options, TransformError, unmarked
+
+#: Takes lines that all have an ending, or one line that has none. Gives the new text, and the lines read and written.
+Step = Callable[[str], tuple[str, int, int]]
+
+#: The characters that are split into lines at a time. So few stay in the processor's cache, which saves a third.
+_SLICE = 1 << 15
+
+
+class LineError(Exception):
+    """A step failed at this index of its lines."""
+
+    def __init__(self, reason: str, index: int) -> None:
+        self.reason, self.index = reason, index
+
+
+def transform(options: Options, compressed: bool, block: Block) -> Piece:
+    """Transform a block."""
+    parts, read, written = _rewrite(options, block, block.codec) if block.codec else ([block.data], 0, 0)
+    data = b"".join(parts)
+    crc, size = zlib_ng.crc32(data), len(data)
+    if compressed and data:
+        deflater = zlib_ng.compressobj(options.level, wbits=-15)
+        data = deflater.compress(data) + deflater.flush(zlib_ng.Z_SYNC_FLUSH)
+    return Piece(block.member, block.is_first, data, crc, read, written, len(block.mark) + len(block.data), size)
+
+
+def _rewrite(options: Options, block: Block, codec: str) -> tuple[list[bytes], int, int]:
+    parts, read, written, target_codec = [block.mark], 0, 0, codec
+    if options.target_encoding:
+        parts, target_codec = ["".encode(options.target_encoding) * block.is_first], unmarked(options.target_encoding)
+    try:
+        for step, text in _slices(options, _decoded(block.data, codec), block.is_first):
+            new, given, kept = step(text)
+            try:
+                parts.append(new.encode(target_codec))
+            except UnicodeEncodeError as error:
+                reason = f"{target_codec} cannot hold {new[error.start]!r} in its result; pass another target_encoding"
+                raise LineError(reason, _origin(step, text, given == kept, new.count("\n", 0, error.start))) from None
+            read, written = read + given, written + kept
+    except LineError as error:
+        raise TransformError(error.reason, block.member.name, block.line + read + error.index) from error.__cause__
+    return parts, read, written
+
+
+def _decoded(data: bytes, codec: str) -> str:
+    try:
+        return data.decode(codec)
+    except UnicodeDecodeError as error:
+        raise LineError(
+            f"the bytes {data[error.start : error.end].hex(' ')} are not {codec}; "
+            'pass the encoding, such as encoding="gbk", or leave out a binary member with members=',
+            data[: error.start].decode(codec).count("\n"),
+        ) from None
+
+
+def _origin(step: Step, text: str, none_dropped: bool, index: int) -> int:
+    """Which line gave the result at `index`. Steps do not record what they drop, so this may take them again."""
+    if none_dropped:
+        return index
+    for position, line in enumerate(text.split("\n")[:-1]):
+        if (index := index - step(line + "\n")[2]) < 0:
+            return position
+    return 0
+
+
+def _slices(options: Options, text: str, is_first: bool) -> Iterator[tuple[Step, str]]:
+    start, step, size = 0, partial(_each_line, options.function), _SLICE
+    if options.batch:
+        from headrace.kits.files.columns import as_column
+
+        step, size = partial(as_column, options.function, options.batch), len(text)
+    if is_first and options.header and text:
+        start = text.find("\n") + 1 or len(text)
+        yield partial(_each_line, str if options.header is True else options.header), text[:start]
+    while start < len(text):
+        end = text.rfind("\n", start, start + size) + 1 or text.find("\n", start) + 1 or len(text)
+        yield step, text[start:end]
+        start = end
+
+
+def _each_line(function: Any, text: str) -> tuple[str, int, int]:
+    lines, ending = _split(text)
+    remaining = iter(lines)
+    try:
+        # Not `map`, which would take a StopIteration from the function for the end of the lines.
+        results = [function(line) for line in remaining]
+    except (Exception, SystemExit) as error:
+        raise LineError(raised(error), len(lines) - length_hint(remaining) - 1) from error
+    try:
+        new, kept = _joined(results, ending)
+    except TypeError:
+        raise misfit(results) from None
+    if new.count("\n") != (kept if ending else 0):
+        raise misfit(results)
+    return new, len(lines), kept
+
+
+def _split(text: str) -> tuple[list[str], str | list[str]]:
+    """The lines, and the ending of all or of each."""
+    if not text.endswith("\n"):
+        return [text], ""
+    ending = "\r\n" if "\r" in text else "\n"
+    lines = text.split(ending)
+    if ending == "\n" or len(lines) - 1 == text.count("\n"):
+        lines.pop()
+        return lines, ending
+    lines = text.split("\n")[:-1]
+    return [line.removesuffix("\r") for line in lines], ["\r\n" if line.endswith("\r") else "\n" for line in lines]
+
+
+def _joined(results: list[Any], ending: str | list[str]) -> tuple[str, int]:
+    """Raises TypeError if a result is neither text nor None."""
+    if isinstance(ending, list):
+        parts = [part for pair in zip(results, ending, strict=True) if pair[0] is not None for part in pair]
+        return "".join(parts), len(parts) // 2
+    try:
+        return ending.join(results) + ending, len(results)
+    except TypeError:
+        # Looking for None only now keeps that cost from the functions that drop nothing.
+        kept = [result for result in results if result is not None]
+        return ending.join([*kept, ""]), len(kept)
+
+
+def misfit(results: list[Any]) -> LineError:
+    """The error for the first result that is not a line."""
+    index = next(at for at, it in enumerate(results) if it is not None and (not isinstance(it, str) or "\n" in it))
+    advice = "return a str with no newline in it, or None to drop the line"
+    return LineError(f"the function returned {reprlib.repr(results[index])}; {advice}", index)
+
+
+def raised(error: BaseException) -> str:
+    """The reason to give for the function's exception."""
+    return f"the function raised {type(error).__name__}: {error}"

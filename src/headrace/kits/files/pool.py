@@ -1,0 +1,174 @@
+"""Working on blocks in parallel and in order, with only a few in memory."""
+
+import os
+import pickle
+import signal
+import socket
+import sys
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import NoReturn, TypeVar
+
+from headrace.kits.files import lines
+from headrace.kits.files.blocks import Block, Piece
+from headrace.kits.files.cores import usable_cores
+from headrace.kits.files.options import Options, TransformError
+
+T = TypeVar("T")
+Work = Callable[[Block], T]
+Map = Callable[[Iterable[Block]], Iterator[T]]
+
+
+@contextmanager
+def transformer(options: Options, compressed: bool) -> Iterator[Map[Piece]]:
+    """Gives what turns blocks into pieces. Enter it before opening files, which the workers would inherit."""
+    work: Work[Piece] = partial(lines.transform, options, compressed)
+    count = options.workers or usable_cores()
+    if count == 1:
+        yield partial(map, work)
+    elif options.batch:
+        # Arrow and Polars release the GIL, and a fork of a process that has used Polars would hang.
+        with threads(work, count) as in_order:
+            yield in_order
+    else:
+        # The processes end first, since a thread may be waiting for one that is stuck.
+        with ExitStack() as after, _processes(work, count) as delegate:
+            yield after.enter_context(threads(delegate, count))
+
+
+@contextmanager
+def threads(work: Work[T], count: int) -> Iterator[Map[T]]:
+    """Gives a `map` that does `work` on this many threads."""
+
+    def in_order(blocks: Iterable[Block]) -> Iterator[T]:
+        pending: deque[Future[T]] = deque()
+        for block in blocks:
+            pending.append(executor.submit(work, block))
+            if len(pending) > 2 * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    executor = ThreadPoolExecutor(count)
+    try:
+        yield in_order
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _processes(work: Work[Piece], count: int) -> Iterator[Work[Piece]]:
+    """Gives a function that has an idle fork do `work`, which the forks inherit and so need not be picklable.
+
+    The standard library's pools will not do: they refuse to start in a daemon process, such as Celery's, and can
+    neither say which block killed a worker nor stop one that is busy.
+    """
+
+    def delegate(block: Block) -> Piece:
+        worker = idle.get()
+        try:
+            return worker.transform(block)
+        finally:
+            idle.put(worker)
+
+    idle: SimpleQueue[_Worker] = SimpleQueue()
+    workers: list[_Worker] = []
+    try:
+        for _ in range(count):
+            workers.append(_Worker(work, workers))
+            idle.put(workers[-1])
+        yield delegate
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, work: Work[Piece], elders: list["_Worker"]) -> None:
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            _flush()
+            self._pid = os.fork()
+            if not self._pid:
+                _serve(work, theirs, [worker._link for worker in (*elders, self)])
+
+    def transform(self, block: Block) -> Piece:
+        try:
+            _send(self._link, block)
+            reply = _receive(self._link)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise TransformError(
+                f"a worker process {self._fate()} at or after this line; workers=1 runs the function in the task",
+                block.member.name,
+                block.line,
+            ) from None
+        if isinstance(reply, TransformError):
+            raise reply
+        assert isinstance(reply, Piece)
+        return reply
+
+    def stop(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+        # A process that the function forked may still hold the other end.
+        self._link.shutdown(socket.SHUT_RDWR)
+        self._link.close()
+
+    def _fate(self) -> str:
+        # It is left for `stop` to reap, so that its id cannot have gone to another process by then.
+        end = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
+        assert end is not None
+        if end.si_code == os.CLD_EXITED:
+            return f"exited with status {end.si_status}"
+        hint = ", perhaps for lack of memory," * (end.si_status == signal.SIGKILL)
+        return f"died of signal {end.si_status} ({signal.strsignal(end.si_status)}){hint}"
+
+
+def _serve(work: Work[Piece], link: socket.socket, inherited: list[socket.socket]) -> NoReturn:
+    try:
+        # With these closed, the parent's death ends every worker.
+        for each in inherited:
+            each.close()
+        # Python reseeds its own generator in a fork, and NumPy does not.
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()
+        while True:
+            block, reply = _receive(link), object()
+            assert isinstance(block, Block)
+            try:
+                reply = work(block)
+            except TransformError as error:
+                # A pickle keeps notes, but no cause.
+                if error.__cause__:
+                    error.add_note("".join(traceback.format_exception(error.__cause__)).rstrip())
+                reply = error
+            _flush()
+            _send(link, reply)
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass
+    except BaseException:
+        traceback.print_exc()
+        _flush()
+    finally:
+        os._exit(1)
+
+
+def _send(link: socket.socket, message: object) -> None:
+    with link.makefile("wb") as file:
+        pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
+
+
+def _receive(link: socket.socket) -> object:
+    with link.makefile("rb") as file:
+        return pickle.load(file)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
