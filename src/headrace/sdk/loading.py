@@ -71,6 +71,12 @@ def caller() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+def is_users_file(filename: str) -> bool:
+    """Whether a source file is not part of Python, of Headrace or of an installed package."""
+    is_installed = "site-packages" in filename or "dist-packages" in filename
+    return not (is_installed or filename.startswith(("<", os.path.dirname(os.__file__))) or is_own_file(filename))
+
+
 def is_own_file(filename: str) -> bool:
     """Whether a source file is part of Headrace."""
     return filename.startswith(_PACKAGE)
