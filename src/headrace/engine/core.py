@@ -122,6 +122,9 @@ class Engine:
                 deadlines.close_past(world, run)
                 repair.clear(world, run, repair.select(run, keys), "it was cleared")
                 runs.reopen(world, run)
+            case events.Woken(run_key, task_id, index):
+                for instance in repair.select(world.runs[run_key], [(task_id, index)]):
+                    waiting.wake(world, instance)
             case events.Marked(run_key, keys, state, reason, freed):
                 run = world.runs[run_key]
                 deadlines.close_past(world, run)

@@ -226,6 +226,8 @@ def _leave_line(world: World, run: Run) -> None:
 def _start(world: World, run: Run) -> None:
     line_of(run).leave(run)
     world.update_run(run, state=RunState.RUNNING, started_at=world.now)
+    if "running" in run.plan.spec.callbacks:
+        world.owe("callback", "running", run, None, "started")
     if run.tasks:
         world.to_judge.extend(run.instances())
     populate(world, run)

@@ -159,10 +159,15 @@ def announce(world: World, run: Run, task_id: str | None) -> None:
         return
     for name in (run.record.logical_date, run.record.run_id):
         for instance in [] if name is None else list(world.watchers.get((run.record.dag_id, name, task_id), ())):
-            if instance.record.state in (TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED):
-                _resume(world, instance)
-            else:
-                instance.woken = True
+            wake(world, instance)
+
+
+def wake(world: World, instance: Instance) -> None:
+    """End an instance's wait, or if it is not waiting just now, its next one."""
+    if instance.record.state in (TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED):
+        _resume(world, instance)
+    else:
+        instance.woken = True
 
 
 def stop_watching(world: World, instance: Instance) -> None:

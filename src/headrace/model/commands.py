@@ -45,6 +45,14 @@ class Clear(Call[None], frozen=True):
     selections: tuple[Selection, ...]
 
 
+class Wake(Call[None], frozen=True):
+    """Have a task instance that waits for an answer look for it now."""
+
+    dag_id: str
+    run_id: str
+    key: Key
+
+
 class MarkTasks(Call[None], frozen=True):
     """Give task instances a final state, and let those in `freed`, which had failed because of them, run again."""
 
@@ -129,6 +137,7 @@ Command = (
     TriggerRun
     | SetPaused
     | Clear
+    | Wake
     | MarkTasks
     | MarkRun
     | StartBackfill

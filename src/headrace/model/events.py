@@ -155,6 +155,14 @@ class Cleared(Struct, frozen=True):
     instances: tuple[tuple[str, Index], ...]
 
 
+class Woken(Struct, frozen=True):
+    """What a rescheduled task instance waits for has come: a person has answered it."""
+
+    run: int
+    task_id: str
+    index: Index
+
+
 class Marked(Struct, frozen=True):
     """Someone set the state of these task instances."""
 
@@ -193,6 +201,7 @@ Event = (
     | TriggerEnded
     | AssetEventsQueued
     | Cleared
+    | Woken
     | Marked
     | RunMarked
 )

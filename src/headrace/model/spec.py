@@ -139,7 +139,7 @@ class DagSpec(Struct, frozen=True, omit_defaults=True):
     max_consecutive_failed_runs: int = 0
     dagrun_timeout: float | None = None
     fail_fast: bool = False
-    #: The occasions for which it has callbacks: "success", "failure", "sla_miss".
+    #: The occasions for which it has callbacks: "running", "success", "failure", "sla_miss".
     callbacks: tuple[str, ...] = ()
     deadlines: tuple[DeadlineSpec, ...] = ()
     paused_at_first: bool | None = None

@@ -22,9 +22,9 @@ from headrace.sdk.assets import named_assets
 from headrace.sdk.dags import DAG
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
-from headrace.sdk.mapping import Expansion, MappedOperator
+from headrace.sdk.mapping import Expansion
 from headrace.sdk.operator import BaseOperator, as_list
-from headrace.sdk.operators.flow import EmptyOperator
+from headrace.sdk.operators.flow import does_nothing
 from headrace.sdk.params import NOTSET, Param
 from headrace.sdk.priorities import weights_by_try
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
@@ -71,7 +71,7 @@ def _describe_dag(dag: DAG) -> DagSpec:
         max_consecutive_failed_runs=_whole(dag, "max_consecutive_failed_dag_runs"),
         dagrun_timeout=_seconds(dag, "dagrun_timeout"),
         fail_fast=bool(dag.fail_fast),
-        callbacks=(*_occasions(dag, "success", "failure"), *["sla_miss"] * bool(dag.sla_miss_callback)),
+        callbacks=(*_occasions(dag, "running", "success", "failure"), *["sla_miss"] * bool(dag.sla_miss_callback)),
         deadlines=_deadlines(dag),
         paused_at_first=dag.is_paused_upon_creation,
         tags=tuple(sorted(map(str, [dag.tags] if isinstance(dag.tags, str) else dag.tags))),
@@ -100,7 +100,7 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         role="teardown" if task.is_teardown else "setup" if task.is_setup else "work",
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
         skips=task.skips,
-        empty=_does_nothing(task) and not (callbacks or task.on_execute_callback or task.outlets),
+        empty=does_nothing(task) and not (callbacks or task.on_execute_callback or task.outlets),
         retries=retries,
         retry_delay=_seconds(task, "retry_delay") or 0.0,
         retry_backoff=2.0 if backoff is True else float(backoff or 1),
@@ -146,11 +146,6 @@ def _deadlines(dag: DAG) -> tuple[DeadlineSpec, ...]:
 
 def _asset_keys(given: Any) -> tuple[AssetKey, ...]:
     return tuple(sorted((each.key for each in named_assets(given)), key=repr)) if given else ()
-
-
-def _does_nothing(task: BaseOperator) -> bool:
-    cls = task.operator_class if isinstance(task, MappedOperator) else type(task)
-    return cls.execute is EmptyOperator.execute and not (task._given_pre_execute or task._given_post_execute)
 
 
 def _moment(dag: DAG, given: Any) -> float | None:
