@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import msgspec
 
 from headrace import compat
+from headrace.compat import practice
 from headrace.model.calls import Call
 from headrace.model.moments import parse_moment
-from headrace.model.outcomes import Failed
+from headrace.model.outcomes import Failed, Outcome
 from headrace.model.records import RunRecord
 from headrace.model.spec import LoadError
 from headrace.sdk import DAG, runtime
+from headrace.sdk.instances import TaskInstance
 from headrace.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -33,8 +35,9 @@ class Direct:
         return load_settings()
 
     def call(self, request: Call[T]) -> T:
-        """Answer from the database."""
-        return self._desk.answer(request).to(request)  # type: ignore[arg-type]
+        """Answer from the database, or from the runs that a unit test has made."""
+        result: T = practice.answer(request, lambda call: self._desk.answer(call).to(call))
+        return result
 
     def mask(self, secrets: list[str]) -> None:
         """There is no log to mask."""
@@ -62,6 +65,12 @@ class Direct:
 
         with patch.dict(os.environ, _as_environment(connections, variables)):
             return inprocess.run_dag(self.settings, dag, date, conf, passed_over)
+
+    def attempt(self, ti: TaskInstance) -> Outcome:
+        """See `Bench`."""
+        from headrace.cli import inprocess
+
+        return inprocess.attempt(ti)
 
     def run_command(self, dag: "DAG", arguments: Sequence[str]) -> NoReturn:
         """See `Bench`."""
