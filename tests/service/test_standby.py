@@ -145,6 +145,16 @@ def test_the_task_of_a_leader_that_is_cut_off_ends_before_another_machine_retrie
         wait_until(lambda: old.run("gated", "r").state == "success")
 
 
+def test_a_leader_that_keeps_failing_lets_a_standby_lead(machine, postgres_server):
+    url = postgres_server.new_database()
+    broken, sound = machine("a", url), machine("b", url)
+    (broken.home.path / "sockets").touch()
+    broken.start(ready=False)
+    wait_until(lambda: health.fault(sound.home.settings))
+    assert leads(sound.start())
+    wait_until(lambda: "Standing by" in broken.output)
+
+
 def test_an_outage_longer_than_a_term_fails_no_task_and_changes_no_leader(own_postgres, machine):
     url = own_postgres.new_database()
     leader = machine("a", url).start()

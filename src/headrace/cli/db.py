@@ -61,20 +61,19 @@ def copy(
     original = replace(settings, database_url="") if health.is_shared(settings) else settings
     if not original.database_url and not settings.path("headrace.db").exists():
         raise HeadraceError(f"there is no SQLite database in {settings.home}, so there is nothing to copy")
+    if not health.is_shared(replace(settings, database_url=url or settings.database_url)):
+        raise HeadraceError("name a PostgreSQL database: headrace db copy postgresql://USER:PASSWORD@HOST/NAME")
     with ExitStack() as stack:
         source = stack.enter_context(closing(Database(original.database)))
         lock = stack.enter_context(closing(Lock(settings.home)))
         if not (lock.take(health.SERVICE) and lock.take(SCHEDULER)):
             raise HeadraceError(f"a scheduler is running for {settings.home}; stop it first")
-        if not health.is_shared(replace(settings, database_url=url or settings.database_url)):
-            raise HeadraceError("name a PostgreSQL database: headrace db copy postgresql://USER:PASSWORD@HOST/NAME")
-        target = stack.enter_context(closing(Database(url or settings.database_url)))
-        stack.enter_context(explained(target))
         # It writes nothing, but keeps others from writing until the copy is whole.
         connection = stack.enter_context(source.writing())
-        for owner in leases.owners(connection):
-            if lock.is_held(owner):
-                raise HeadraceError(f'headrace run is at work on "{owner.removeprefix("run:")}"; wait until it ends')
+        for owner in filter(lock.is_held, leases.owners(connection)):
+            raise HeadraceError(f'headrace run is at work on "{owner.removeprefix("run:")}"; wait until it ends')
+        target = stack.enter_context(closing(Database(url or settings.database_url)))
+        stack.enter_context(explained(target))
         counts = copying.copy(connection, target)
     key = "its secret_key" if settings.secret_key else f"the text of {settings.path('keys', 'secrets.key')}"
     print(f"Copied and checked {sum(counts.values())} rows, with {counts['run']} runs, into {target.name}")

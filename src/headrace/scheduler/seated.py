@@ -36,8 +36,8 @@ class SeatedOwner(Owner):
             before, over_at = seat.strays
             strays = tuple(
                 attempt
-                for attempt, (_, record) in self.engine.attempts().items()
-                if leases.epoch_of(attempt) < before and attempt not in alive and not record.notes.executor
+                for attempt in self.local_attempts()
+                if leases.epoch_of(attempt) < before and attempt not in alive
             )
             report = Report(Interrupted() if forgive else Failed("the machine that ran it was lost"))
             for attempt in strays:

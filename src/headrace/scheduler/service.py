@@ -118,7 +118,8 @@ class Service:
         self._fault = fault
         self._seat.report(fault)
         if fault:
-            log.error("The scheduler cannot work, and keeps trying: %s", fault, exc_info=error)
+            trace = None if isinstance(error, OperationalError) else error
+            log.error("The scheduler cannot work, and keeps trying: %s", fault, exc_info=trace)
         else:
             log.info("The scheduler is working again")
 

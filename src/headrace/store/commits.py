@@ -54,7 +54,7 @@ _DIVISION_BY_ZERO = "22012"
 #: The changes that touch only the owner's own rows, and read nothing. They need not wait for other writers.
 _PLAIN = {
     *(InstanceRecord, RunRecord, ScheduleRecord, changes.InstanceDropped, changes.TryArchived, changes.RenderedSet),
-    *(changes.XComSet, changes.XComsCleared, changes.StateSet, changes.StateCleared),
+    *(changes.XComSet, changes.XComsCleared, changes.StateSet, changes.StateCleared, Notice, changes.NoticeDelivered),
 }
 _PUT_RUN = _upsert(tables.run)
 _PUT_INSTANCE = _upsert(tables.instance)
@@ -62,6 +62,8 @@ _PUT_TRY = _upsert(tables.earlier_try)
 _PUT_XCOM = _upsert(tables.xcom)
 _PUT_RENDERED = _upsert(tables.rendered)
 _PUT_STATE = _upsert(tables.task_state)
+_PUT_NOTICE = _upsert(tables.notice)
+_DROP_NOTICE = _delete(tables.notice, "id")
 _DROP_STATE = _delete(tables.task_state, *_KEY, "key")
 _DROP_INSTANCE = _delete(tables.instance, *_KEY)
 _DROP_XCOM = _delete(tables.xcom, *_KEY, "key")
@@ -166,10 +168,9 @@ class Committer:
                 case changes.PauseSet(dag_id, paused):
                     self._update(tables.dag.c.dag_id, dag_id, paused=paused)
                 case Notice():
-                    row = {"id": change.id, "owner": self.lease.owner, "body": as_json(change)}
-                    connection.execute(insert(tables.notice), row)
+                    _PUT_NOTICE.run(connection, change.id, self.lease.owner, as_json(change))
                 case changes.NoticeDelivered(notice_id):
-                    connection.execute(delete(tables.notice).where(tables.notice.c.id == notice_id))
+                    _DROP_NOTICE.run(connection, notice_id)
                 case changes.CommandAnswered(command_id, answer):
                     commands.set_answer(connection, command_id, answer)
                 case changes.DagStored(spec, version, source, at):
