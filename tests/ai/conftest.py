@@ -13,7 +13,8 @@ def own_home(home, monkeypatch):
     for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HEADRACE_HOME", str(home.path))
-    monkeypatch.setenv("no_proxy", home.env.setdefault("no_proxy", "127.0.0.1") + ",127.0.0.1")
+    home.env["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
+    monkeypatch.setenv("no_proxy", home.env["no_proxy"])
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from sqlalchemy.schema import CreateTable
 from headrace.kits.ai.extra import needs_extra
 from headrace.kits.ai.results import FLOAT, EmbeddingError, Outcomes, Vector
 from headrace.model.places import file_name
-from headrace.sdk import runtime
 from headrace.sdk.connections import Connection
+from headrace.settings import load_settings
 
 _TABLE = sql.Table(
     "headrace_embeddings",
@@ -46,7 +46,8 @@ class Cache:
             self._engine = _shared(place)
             self.description = f"the rows of {_TABLE.name} whose model is '{self._model}', in connection \"{place}\""
         elif place:
-            file = runtime.current.settings.path("embeddings", f"{self._model}.db")
+            # Not the task's settings: on a remote worker their home lasts only as long as a version of the code.
+            file = load_settings().path("embeddings", f"{self._model}.db")
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Not in WAL mode, which is unsafe in a home that machines share.
             url = sql.URL.create("sqlite", database=str(file))

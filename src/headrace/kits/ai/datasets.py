@@ -90,7 +90,7 @@ def record_dataset(
         raise HeadraceError(f'dataset "{name}" has no rows for {day}; if that is right, pass allow_empty=True')
     counted = [count_by] if isinstance(count_by, str) else count_by or []
     digest = tables.content_hash(table)
-    ti = context.running[-1]["ti"] if context.running else None
+    ti = _in_context("ti")
     made = DatasetVersion(
         name=name,
         version=f"{day}-{digest[:_HASH_DIGITS]}",
@@ -102,7 +102,9 @@ def record_dataset(
         counts={column: tables.value_counts(table, column) for column in counted},
         metadata=metadata or {},
         created_at=dt.datetime.now(dt.UTC).isoformat(timespec="microseconds"),
-        **{field: getattr(ti, field, None) for field in ("dag_id", "run_id", "task_id")},
+        dag_id=ti and ti.dag_id,
+        run_id=ti and ti.run_id,
+        task_id=ti and ti.task_id,
     )
     file = folder / f"{made.version}.parquet"
     if not file.exists():
@@ -132,9 +134,12 @@ def open_dataset(name: str | DatasetVersion, version: str | None = None, *, stor
 
         from headrace.kits.ai import tables
 
-    file, found = (
-        _find(name.name, name.version, store) if isinstance(name, DatasetVersion) else _find(name, version, store)
-    )
+    if isinstance(name, DatasetVersion):
+        kept_in, shared = name.url.rsplit("/", 2)[0], runtime.current.settings.storage_url
+        # The default store is left unnamed, so that it gets its options.
+        store = store or (None if shared and kept_in == str(_root(None)) else kept_in)
+        version, name = name.version, name.name
+    file, found = _find(name, version, store)
     with file.open("rb") as source:
         try:
             table = pq.ParquetFile(source).read()
@@ -167,6 +172,11 @@ def _root(store: Store) -> _Path:
         return store
     if store is None and settings.storage_url:
         return UPath(settings.storage_url, **json.loads(settings.storage_options)) / "datasets"
+    if store is None and (ti := _in_context("ti")) and ti.record.notes.executor:
+        raise HeadraceError(
+            f"this task runs on {ti.record.notes.executor}, where a dataset version would be lost with the worker; "
+            "set storage_url, or pass store= with a place that all machines reach"
+        )
     text = os.fspath(settings.path("datasets") if store is None else store)
     return UPath(text if "://" in text else os.path.abspath(os.path.expanduser(text)))
 
@@ -182,8 +192,12 @@ def _children(folder: _Path, pattern: str) -> list[_Path]:
     return [each for each in folder.iterdir() if re.fullmatch(pattern, each.name)] if folder.is_dir() else []
 
 
+def _in_context(key: str) -> Any:
+    return context.running[-1].get(key) if context.running else None
+
+
 def _day(date: dt.date | str | None) -> str:
-    if date is None and not (date := context.running and context.running[-1].get("ds")):
+    if not (date := date or _in_context("ds")):
         raise HeadraceError("a dataset version needs date=, since there is no run with a logical date")
     try:
         return dt.datetime.fromisoformat(str(date)).date().isoformat()

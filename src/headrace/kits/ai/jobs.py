@@ -90,7 +90,8 @@ class HttpJobOperator(BaseOperator):
         if (job := state.get(_JOB)) is None:
             if (key := state.get(_KEY)) is None:
                 state.set(_KEY, key := self.idempotency_key or os.urandom(16).hex())
-            reply = self._insist("POST", self.endpoint, self.payload or {}, {self.idempotency_header: str(key)})
+            body = {} if self.payload is None else self.payload
+            reply = self._insist("POST", self.endpoint, body, {self.idempotency_header: str(key)})
             state.set(_JOB, job := str(_field(reply, self.id_field, "id_field")))
             self.log.info("Submitted the job %s, with the idempotency key %s", job, key)
         else:
@@ -175,7 +176,8 @@ class HttpJobTrigger(BaseTrigger):
                 news, wait = f"unknown: {error}", max(wait, error.wait)
                 misses = misses + 1 if isinstance(error, _Missing) else 0
             if news != told:
-                task_log.info("The job at %s is %s", self.status_path, told := news)
+                task_log.info("The job at %s is %s", self.status_path, news)
+            told = news
             if status in self.final or misses == _MOST_MISSES:
                 yield TriggerEvent(status)
                 return

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -46,9 +47,8 @@ class LocalModel:
 
     def __init__(self, name: str, batch_size: int, pooling: str | None, max_tokens: int | None) -> None:
         folder = model_folder(name)
-        weights = next((folder / each for each in _WEIGHTS if (folder / each).is_file()), None)
         self._tokenizer_file, self._batch_size = folder / "tokenizer.json", batch_size
-        if weights is None or not self._tokenizer_file.is_file():
+        if (weights := _weights(folder)) is None:
             raise EmbeddingError(f'model "{name}" needs tokenizer.json, and {" or ".join(_WEIGHTS)}; see {folder}')
         stated = _recipe(name, folder)
         self._weights, self._pooling = weights, pooling or stated.pooling
@@ -101,24 +101,29 @@ def model_folder(name: str) -> Path:
         return path
     if name.startswith(("/", ".", "~")):
         raise EmbeddingError(f"there is no model folder {path.absolute()}")
-    from huggingface_hub import constants, errors, snapshot_download, utils
+    from huggingface_hub import constants, errors, snapshot_download
 
     # For a process that had imported it already.
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    utils.disable_progress_bars("huggingface_hub")
     repository, _, revision = name.partition("@")
     fetch = partial(snapshot_download, repository, revision=revision or None, allow_patterns=_FILES)
     try:
         # The copy that is here comes first, so that a model does not change between a try and its retry.
-        try:
-            return Path(str(fetch(local_files_only=True)))
-        except errors.LocalEntryNotFoundError:
-            return Path(str(fetch()))
+        with suppress(errors.LocalEntryNotFoundError):
+            if _weights(held := Path(str(fetch(local_files_only=True)))):
+                return held
+        return Path(str(fetch()))
     except (OSError, ValueError) as error:
         raise EmbeddingError(
             f'model "{name}" is not a folder, and the model hub did not give it: {error}; '
             "for a service's model, pass conn_id="
         ) from error
+
+
+def _weights(folder: Path) -> Path | None:
+    """The model's file, if the folder has that and the tokenizer."""
+    found = next((folder / each for each in _WEIGHTS if (folder / each).is_file()), None)
+    return found if (folder / "tokenizer.json").is_file() else None
 
 
 def _recipe(name: str, folder: Path) -> _Recipe:

@@ -10,6 +10,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
+import numpy
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -32,6 +33,8 @@ def as_stored(data: Any) -> pa.Table:
         if hasattr(data, "index") and hasattr(data, "iloc"):
             # An index without a name is what filtering left behind, not content.
             data = pa.Table.from_pandas(data, preserve_index=any(name is not None for name in data.index.names))
+        elif isinstance(data, dict):
+            data = {name: _column(values) for name, values in data.items()}
         table = pa.table(data)
         if len(set(table.column_names)) != table.num_columns or not table.num_columns:
             raise ValueError("it needs at least one column, and no two of one name")
@@ -67,6 +70,13 @@ def value_counts(table: pa.Table, column: str) -> dict[str, int]:
         raise HeadraceError(f'the column "{column}" holds lists or records, which cannot be counted')
     counted = pc.value_counts(table[column].drop_null()).to_pylist()
     return dict(sorted((str(each["values"]), each["counts"]) for each in counted))
+
+
+def _column(values: Any) -> Any:
+    """A matrix is a column of vectors."""
+    if isinstance(values, numpy.ndarray) and values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+    return values
 
 
 def _is_list(kind: pa.DataType) -> bool:
