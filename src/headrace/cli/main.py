@@ -19,6 +19,7 @@ COMMANDS = {
     "users": "users",
     "health": "health",
     "why": "why",
+    "checks": "checks",
     "dags": "dags",
     "tasks": "tasks",
     "backfill": "backfill",

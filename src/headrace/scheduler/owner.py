@@ -21,6 +21,7 @@ from headrace.scheduler import triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper, Known
+from headrace.scheduler.unused_files import delete_unused_files
 from headrace.store import Database, runs, task_state
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Owner(Keeper):
         self._triggers: dict[int, int] = {}
         self._chores: list[tuple[float, int, Callable[[], object]]] = []
         self._serials = count()
+        self.observers.append(partial(delete_unused_files, self))
 
     def later(self, delay: float, chore: Callable[[], object]) -> None:
         """Do something in a turn at least `delay` seconds from now."""

@@ -4,15 +4,17 @@ from typing import Any
 
 from headrace.model.records import TAG, XComValue
 from headrace.settings import Settings
+from headrace.value_files import json_in
 
 
 def encoded(settings: Settings, stored: XComValue) -> bytes:
-    """Its JSON, wherever that is kept."""
-    if stored.file is None:
+    """Its JSON, wherever that is kept. A table in it is a short description."""
+    if stored.data or stored.file is None:
         return stored.data
     from headrace.scheduler import elsewhere
 
-    return elsewhere.xcom_path(settings, stored.file).read_bytes()
+    with elsewhere.xcom_path(settings, stored.file).open("rb") as file:
+        return json_in(file)
 
 
 def untagged(value: Any) -> Any:
