@@ -32,6 +32,10 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
         case commands.Clear(selections):
             for run, keys in [(_changeable(keeper, each.dag_id, each.run_id), each.keys) for each in selections]:
                 keeper.clear(run, keys)
+        case commands.Wake(dag_id, run_id, key):
+            if (run := _changeable(keeper, dag_id, run_id)).state in ACTIVE_RUNS:
+                keeper.take_up(run)
+                keeper.handle(events.Woken(run.id, *key))
         case commands.MarkTasks():
             _mark_tasks(keeper, command)
         case commands.MarkRun():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, runtime_checkable
 
 from headrace.model.errors import HeadraceError
+from headrace.model.outcomes import Outcome
 from headrace.model.records import RunRecord
 from headrace.model.spec import LoadError
 from headrace.sdk import runtime
@@ -13,6 +14,7 @@ from headrace.sdk.runtime import LoggingMixin
 
 if TYPE_CHECKING:
     from headrace.sdk.dags import DAG
+    from headrace.sdk.instances import TaskInstance
 
 
 @runtime_checkable
@@ -33,6 +35,9 @@ class Bench(Protocol):
         variables: Any = None,
     ) -> RunRecord:
         """Run a DAG to its end. Tasks whose ids match `passed_over` succeed without running. The rest are files."""
+
+    def attempt(self, ti: "TaskInstance") -> Outcome:
+        """Run one task instance and its callbacks."""
 
     def run_command(self, dag: "DAG", arguments: Sequence[str]) -> NoReturn:
         """Carry out a `headrace` command for a DAG, and exit."""

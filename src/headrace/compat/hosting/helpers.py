@@ -44,6 +44,17 @@ def at_most_one(*args: object) -> bool:
     return sum(is_arg_set(each) and bool(each) for each in args) <= 1
 
 
+DEFAULT_FORMAT_PREFIX, ENV_VAR_FORMAT_PREFIX = "airflow.ctx.", "AIRFLOW_CTX_"
+#: The two names of each fact about the running task, which Hive, Presto and Trino pass on to their servers.
+AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
+    f"AIRFLOW_CONTEXT_{fact}": {
+        "default": DEFAULT_FORMAT_PREFIX + fact.lower(),
+        "env_var_format": ENV_VAR_FORMAT_PREFIX + fact,
+    }
+    for fact in ("DAG_ID", "TASK_ID", "LOGICAL_DATE", "EXECUTION_DATE", "TRY_NUMBER", "DAG_RUN_ID", "DAG_OWNER")
+}
+
+
 def prune_dict(val: Any, mode: str = "strict") -> Any:
     """Nested dicts and lists without their Nones, or in the mode "truthy", without anything that is false."""
     if mode not in ("strict", "truthy"):

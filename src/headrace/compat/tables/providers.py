@@ -46,6 +46,9 @@ _STATS = offer("compat.hosting.unwatched", "Stats")
 _DECORATING = offer("sdk.decorators", "get_unique_task_id") | offer(
     "sdk.callables", "determine_kwargs is_async_callable"
 )
+_CONTEXT_NAMES = offer("sdk.context", "context_to_airflow_vars") | _helpers(
+    "AIRFLOW_VAR_NAME_FORMAT_MAPPING DEFAULT_FORMAT_PREFIX ENV_VAR_FORMAT_PREFIX"
+)
 _REDACT = offer("sdk.runtime", "redact=redact_value")
 
 _CORE: Table = {
@@ -60,7 +63,8 @@ _CORE: Table = {
     "airflow.providers_manager": offer("sdk.providers", "ProvidersManager"),
     "airflow.sdk": offer("sdk.configuration", "conf") | offer("sdk.state", "NEVER_EXPIRE ResumableJobMixin"),
     "airflow.sdk.bases.resumablejobmixin": offer("sdk.state", "ResumableJobMixin"),
-    "airflow.sdk.execution_time.context": offer("sdk.state", "NEVER_EXPIRE TaskStateStoreAccessor=TaskStateStore"),
+    "airflow.sdk.execution_time.context": offer("sdk.state", "NEVER_EXPIRE TaskStateStoreAccessor=TaskStateStore")
+    | _CONTEXT_NAMES,
     "airflow.sdk.bases.decorator": _DECORATING,
     "airflow.sdk.bases.secrets_backend": _SECRETS,
     "airflow.sdk.configuration": _CONF,
@@ -91,6 +95,7 @@ _CORE: Table = {
     "airflow.utils.log.secrets_masker": _REDACT,
     "airflow.utils.module_loading": _IMPORTING,
     "airflow.utils.net": offer("compat.hosting.machine", "get_hostname=getfqdn getfqdn"),
+    "airflow.utils.operator_helpers": _CONTEXT_NAMES,
     "airflow.utils.platform": offer("compat.hosting.machine", "getuser"),
     "airflow.utils.process_utils": _helpers("patch_environ"),
     "airflow.utils.strings": _helpers("to_boolean"),
