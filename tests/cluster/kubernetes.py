@@ -42,25 +42,30 @@ NODE = "192.0.2.1"
 _RUN = PLACE / "run"
 _SOURCE = Path(headrace.__file__).parents[1]
 _CLONE_NEWNET = 0x40000000
+_JOINED = pytest.StashKey()
 
 
 @pytest.fixture
 def kubernetes(request, missing, tmp_path):
     """A `Namespace` of the test's own."""
-    if not (PLACE / "installed-by").exists():
-        missing("Kubernetes is not installed; run .ci/kubernetes")
+    return new_namespace(request, missing, tmp_path)
+
+
+def new_namespace(request, missing, folder):
+    """A `Namespace` that lasts as long as the test or the fixture of `request`."""
+    need_programs(missing)
     if os.geteuid() != 0 or subprocess.run(["unshare", "--user", "true"]).returncode:
         missing("the tests' Kubernetes needs root and user namespaces")
-    stash = request.config.stash
-    if _JOINED not in stash:
-        stack = ExitStack()
-        request.config.add_cleanup(stack.close)
-        stash[_JOINED] = stack.enter_context(cluster())
-    with ExitStack() as stack:
-        yield Namespace(stack, tmp_path)
+    if _JOINED not in request.config.stash:
+        request.config.add_cleanup((session := ExitStack()).close)
+        request.config.stash[_JOINED] = session.enter_context(cluster())
+    request.addfinalizer((stack := ExitStack()).close)
+    return Namespace(stack, folder)
 
 
-_JOINED = pytest.StashKey()
+def need_programs(missing):
+    if not (PLACE / "installed-by").exists():
+        missing("Kubernetes, Helm and Compose are not installed; run .ci/kubernetes")
 
 
 class Namespace:
@@ -68,7 +73,7 @@ class Namespace:
 
     def __init__(self, stack, folder):
         self.name = f"test-{secrets.token_hex(4)}"
-        self._stack, self._folder = stack, folder
+        self._stack, self.folder = stack, folder
         self._token = (_RUN / "token").read_text().strip()
         self._own_relay = self._relay_in(443)
         #: What the kubeconfig files lead through. Cutting it does not stop `call`.
@@ -140,7 +145,7 @@ class Namespace:
             "clusters": [{"name": "test", "cluster": server}],
             "users": [{"name": user, "user": {"token": token}}],
         }
-        path = self._folder / f"kubeconfig-{user}"
+        path = self.folder / f"kubeconfig-{user}"
         path.write_text(json.dumps(config))
         return path
 

@@ -1,0 +1,170 @@
+"""The calls to Kubernetes, through the official client. Each blocks.
+
+They pass plain JSON. The client's models would refuse `cpu: 1` in a template and fields newer than themselves, and are
+slow to build from a watch.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import urllib3
+import yaml
+from kubernetes import client, config
+
+from headrace.executors.kubernetes.status import Metadata, Pod
+from headrace.model.errors import HeadraceError
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_PAGE = 500
+#: In seconds. The server ends a watch after its time, so a longer silence means that the connection is dead.
+_CONNECT_TIME, _ANSWER_TIME, _WATCH_TIME = 10, 40, 30
+_NO_ANSWER = (urllib3.exceptions.HTTPError, client.ApiException, config.ConfigException, msgspec.DecodeError, OSError)
+
+
+class ApiError(Exception):
+    """A call failed. The code is HTTP's, or 0 if there was no answer."""
+
+    def __init__(self, code: int, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.code, self.retry_after = code, retry_after
+
+
+class _Page(msgspec.Struct):
+    metadata: Metadata
+    items: list[Pod]
+
+
+class _Change(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int
+    message: str = ""
+
+
+class Api:
+    """Logs in by the kubeconfig if there is one, or else as the service account of the pod that this runs in."""
+
+    def __init__(self, context: str, label_selector: str) -> None:
+        self._context, self._selector = context or None, label_selector
+        self._lock = threading.Lock()
+        self._client: Any = None
+        files = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        is_there = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
+        self._kubeconfig = files if is_there else None
+        #: The namespace of the context, or of the service account.
+        self.namespace = self._own_namespace(files)
+
+    def create(self, namespace: str, pod: dict[str, Any]) -> None:
+        """A field that Kubernetes does not know is an error."""
+        self._call("POST", namespace, "pods", pod, fieldValidation="Strict")
+
+    def delete(self, namespace: str, name: str) -> None:
+        """Begin a graceful deletion."""
+        self._call("DELETE", namespace, f"pods/{name}")
+
+    def list_pods(self, namespace: str) -> tuple[list[Pod], str]:
+        """The pods as they are now, and the version from which to watch them."""
+        pods, query = [], {"labelSelector": self._selector, "limit": _PAGE}
+        while True:
+            with self._answer("GET", namespace, "pods", None, query) as answer:
+                page = msgspec.json.decode(answer.data, type=_Page)
+            pods += page.items
+            if not page.metadata.next_page:
+                return pods, page.metadata.resource_version
+            query["continue"] = page.metadata.next_page
+
+    def watch(self, namespace: str, version: str) -> Iterator[tuple[str, Pod]]:
+        """Each change since the version, for a while. The code 410 means that the version is too old."""
+        query = {"labelSelector": self._selector, "resourceVersion": version, "timeoutSeconds": _WATCH_TIME}
+        with self._answer("GET", namespace, "pods", None, query | {"watch": 1, "allowWatchBookmarks": 1}) as answer:
+            for line in answer:
+                change = msgspec.json.decode(line, type=_Change)
+                if change.type == "ERROR":
+                    failure = msgspec.json.decode(change.object, type=_Failure)
+                    raise ApiError(failure.code, failure.message)
+                yield change.type, msgspec.json.decode(change.object, type=Pod)
+
+    def last_warning(self, namespace: str, name: str) -> str | None:
+        """Of a pod's events. Only they tell of a volume that cannot be mounted, or a network that cannot be set up."""
+        selector = f"involvedObject.name={name},type=Warning,reason!=FailedScheduling"
+        with self._answer("GET", namespace, "events", None, {"fieldSelector": selector}) as answer:
+            events = msgspec.json.decode(answer.data)["items"]
+        last = max(events, key=lambda each: each.get("lastTimestamp") or "", default=None)
+        return last and f"{last.get('reason')}: {last.get('message')}"
+
+    def _call(self, method: str, namespace: str, path: str, body: Any = None, **query: Any) -> None:
+        with self._answer(method, namespace, path, body, query) as answer:
+            answer.drain_conn()
+
+    @contextmanager
+    def _answer(
+        self, method: str, namespace: str, path: str, body: Any, query: dict[str, Any]
+    ) -> Iterator[urllib3.HTTPResponse]:
+        api = self._logged_in()
+        try:
+            # This also renews a token that is due.
+            request = api.param_serialize(
+                method,
+                f"/api/v1/namespaces/{quote(namespace, safe='')}/{path}",
+                query_params=list(query.items()),
+                header_params={"Accept": "application/json", "Content-Type": "application/json"},
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            with api.call_api(*request, _request_timeout=(_CONNECT_TIME, _ANSWER_TIME)).response as answer:
+                if answer.status == 401:
+                    # The kubeconfig may have been given a new token or certificate.
+                    self._client = None
+                if answer.status >= 300:
+                    raise _error(answer)
+                yield answer
+        except _NO_ANSWER as error:
+            raise ApiError(0, f"no answer from {api.configuration.host}: {getattr(error, 'reason', error)}") from None
+
+    def _logged_in(self) -> Any:
+        """A kubeconfig's credential plugin may use the network, so this is left until the first call."""
+        with self._lock:
+            if (api := self._client) is None:
+                made = client.Configuration(retries=False)
+                try:
+                    if self._kubeconfig:
+                        config.load_kube_config(self._kubeconfig, self._context, made, persist_config=False)
+                    else:
+                        config.load_incluster_config(made)
+                except (config.ConfigException, yaml.YAMLError, OSError) as error:
+                    raise ApiError(401, f"cannot log in: {error}") from None
+                api = self._client = client.ApiClient(made)
+            return api
+
+    def _own_namespace(self, files: str) -> str:
+        if not self._kubeconfig:
+            if not _OWN_NAMESPACE.exists():
+                raise HeadraceError(
+                    f"the executor kubernetes has no way to a cluster: there is no {files}, and no service account; "
+                    "set KUBECONFIG"
+                )
+            return _OWN_NAMESPACE.read_text().strip()
+        try:
+            merged = config.kube_config.KubeConfigMerger(files).config
+            context = config.kube_config.KubeConfigLoader(merged, self._context).current_context
+        except (config.ConfigException, yaml.YAMLError, OSError, UnicodeDecodeError, TypeError) as error:
+            raise HeadraceError(f"cannot use the kubeconfig {files}: {error}") from None
+        return str(context["context"].get("namespace") or "default")
+
+
+def _error(answer: urllib3.HTTPResponse) -> ApiError:
+    try:
+        message = msgspec.json.decode(answer.data, type=_Failure).message
+    except msgspec.DecodeError:
+        message = answer.data.decode(errors="replace").strip()[:500]
+    wait = answer.headers.get("Retry-After", "")
+    return ApiError(answer.status, message or f"HTTP {answer.status}", float(wait) if wait.isdecimal() else 0.0)
