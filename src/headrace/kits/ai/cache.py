@@ -9,13 +9,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.schema import CreateTable
 
 from headrace.kits.ai.extra import needs_extra
-from headrace.kits.ai.results import FLOAT, EmbeddingError, Outcomes, Vector
+from headrace.kits.ai.results import EmbeddingError, Outcomes, Vector
 from headrace.model.places import file_name
 from headrace.sdk.connections import Connection
 from headrace.settings import load_settings
@@ -71,8 +70,7 @@ class Cache:
             yield {by_hash[key]: Vector(data, truncated) for key, data, truncated in rows}
 
     def keep(self, outcomes: Outcomes) -> Outcomes:
-        """Store the sound vectors, and give the outcomes as they now stand. A failure is never stored."""
-        outcomes = {text: _sound(outcome) for text, outcome in outcomes.items()}
+        """Store the vectors, and give the outcomes as they now stand. A failure is never stored."""
         vectors = {text: outcome for text, outcome in outcomes.items() if isinstance(outcome, Vector)}
         if self._engine and vectors:
             # In one order, so that two transactions cannot each wait for the other.
@@ -104,15 +102,6 @@ class Cache:
 
 def _hash(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()
-
-
-def _sound(outcome: Vector | str) -> Vector | str:
-    """Some servers stand in for a failure with zeros or NaN."""
-    if isinstance(outcome, Vector):
-        numbers = numpy.frombuffer(outcome.data, FLOAT)
-        if not (numbers.any() and numpy.isfinite(numbers).all()):
-            return "the model's vector for it is empty, all zeros or not finite"
-    return outcome
 
 
 def _shared(conn_id: str) -> sql.Engine:

@@ -22,6 +22,8 @@ from headrace.sdk.runtime import task_log
 _REFUSALS = (400, 413, 422)
 #: The call fails if refusals for rate would leave it this many seconds without a success.
 _PATIENCE = 900
+#: A size that was refused is tried again after this many batches, since a few long texts may have been the cause.
+_BATCHES_BEFORE_GROWING = 100
 #: Sent to tell a service that takes no text at all from one that refuses a particular text.
 _PLAIN_TEXT = "test"
 _ADVICE = {
@@ -51,7 +53,8 @@ class Service:
         self._name = f'the service of connection "{conn_id}"'
         self._fields: dict[str, Any] = {"model": model} | ({} if dimensions is None else {"dimensions": dimensions})
         self._format = {"encoding_format": "base64"}
-        self._most_texts = min(batch_size, options.max_inputs_per_request)
+        self._most_texts = self._batch_size = min(batch_size, options.max_inputs_per_request)
+        self._batches_at_this_size = 0
         # A token is at least a byte, so bytes bound tokens under any tokenizer.
         self._most_bytes = min(options.max_tokens_per_request, (options.tokens_per_minute or float("inf")) / 10)
         self._pace = Pace(options.requests_per_minute, options.tokens_per_minute)
@@ -94,6 +97,9 @@ class Service:
         batch: list[str] = []
         size = 0
         with self._lock:
+            self._batches_at_this_size += 1
+            if self._batches_at_this_size > _BATCHES_BEFORE_GROWING:
+                self._most_texts, self._batches_at_this_size = min(2 * self._most_texts, self._batch_size), 0
             while self._waiting and len(batch) < self._most_texts:
                 size += len(self._waiting[0].encode())
                 if batch and size > self._most_bytes:
@@ -116,7 +122,7 @@ class Service:
         half = (len(batch) + 1) // 2
         taken = [self._settle(session, part) for part in (batch[:half], batch[half:])]
         if all(taken) and not may_be_outage and half < self._most_texts:
-            self._most_texts = half
+            self._most_texts, self._batches_at_this_size = half, 0
             task_log.info("Sending at most %d texts a request, since more were refused with %s", half, reason)
         return False
 
@@ -137,7 +143,7 @@ class Service:
                 reply = self._post(session, body)
                 if (status := reply.status_code) == 200:
                     return self._read(reply, len(batch), size, tokens)
-            except (requests.RequestException, msgspec.MsgspecError) as error:
+            except (requests.RequestException, msgspec.ValidationError) as error:
                 fault = f"its reply is not a list of embeddings: {error}" if status else str(error)
             else:
                 fault = complaint(reply)
@@ -167,7 +173,8 @@ class Service:
         )
 
     def _read(self, reply: requests.Response, count: int, size: int, tokens: float) -> list[Vector | str]:
-        answer = msgspec.json.decode(reply.content, type=Reply)
+        # Not decoded by msgspec, which refuses the NaN that some servers write.
+        answer = msgspec.convert(reply.json(), Reply)
         if (vectors := answer.vectors(count)) is None:
             raise _Refused(f"a reply whose {len(answer.data)} vectors cannot be matched to the {count} texts")
         with self._lock:
@@ -207,7 +214,9 @@ class Service:
                 with self._lock:
                     now = time.monotonic()
                     if (delay := self._pace.delay(now)) <= 0:
-                        self._pace.start(now, tokens := size * self._tokens_counted / self._bytes_counted)
+                        # One huge text, which will be refused, must not hold up the rest for minutes.
+                        tokens = min(size, self._most_bytes) * self._tokens_counted / self._bytes_counted
+                        self._pace.start(now, tokens)
                         return now, tokens
                 self._stop.wait(delay)
         raise _Stopped
