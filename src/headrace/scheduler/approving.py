@@ -22,7 +22,7 @@ from headrace.store.vault import Vault
 
 
 class Question(NamedTuple):
-    """What one task instance asks: its subject, body, options, defaults, multiple and params."""
+    """What one task instance asks: its subject, body, options, defaults, multiple, params and assigned_users."""
 
     run: RunRecord
     task_id: str
@@ -46,13 +46,15 @@ def open_questions(
 
 def answer(client: Client, question: Question, chosen: list[str], params: dict[str, Any], user: str) -> None:
     """Check an answer, store it for the task, and let the task go on."""
+    if (assigned := question.asked.get("assigned_users")) and user not in assigned:
+        raise HeadraceError(f'"{user}" may not answer this; it is assigned to: {", ".join(assigned)}')
     _check(question.asked, chosen, params)
     run, key = question.run, (question.task_id, question.position)
     reply = {"chosen_options": chosen, "params_input": params, "responded_at": iso(time.time())}
     text = json.dumps(reply | {"responded_by_user": {"id": user, "name": user}})
     with client.database.writing() as connection:
         Vault(client.settings.home, client.settings.secret_key).set_variable(connection, answer_key(run, *key), text)
-    client.clear([commands.Selection(run.dag_id, run.run_id, (key,))])
+    client.submit(commands.Wake(run.dag_id, run.run_id, key), client.owner_of(run.dag_id, run.run_id))
 
 
 def _check(asked: dict[str, Any], chosen: list[str], params: dict[str, Any]) -> None:
