@@ -78,6 +78,8 @@ class StartBackfill(Call[int], frozen=True):
     backwards: bool = False
     reprocess: Reprocess = Reprocess.NONE
     conf: str = "{}"
+    #: Its runs succeed at once, and no task runs.
+    mark_success: bool = False
 
 
 class CancelBackfill(Call[int], frozen=True):
