@@ -26,6 +26,7 @@ from headrace.sdk.mapping import Expansion
 from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.operators.flow import does_nothing
 from headrace.sdk.params import NOTSET, Param
+from headrace.sdk.pods import describe_pod
 from headrace.sdk.priorities import weights_by_try
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
 
@@ -110,6 +111,7 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         pool_slots=_whole(task, "pool_slots", least=1),
         queue=_name(task, "queue"),
         executor=_executor(task) if getattr(task, "executor", None) else None,
+        pod=describe_pod(task),
         priority_weight=_whole(task, "priority_weight", least=-(2**31)),
         weight_rule=WeightRule.ABSOLUTE if weights else _choice(task, "weight_rule", WeightRule),
         try_weights=weights,
