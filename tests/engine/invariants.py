@@ -136,6 +136,7 @@ def _check_slots(world, instances):
             if record.attempt is not None or (is_deferred and limit.includes_deferred):
                 used[limit] += slots
     assert {limit: limit.used for limit in limits if limit.used} == used
+    assert all(pace.limit.used == len(pace.starts) for pace in world.paces.values())
     if len(world.attempts) >= world.parallelism:
         return
     ready = [each for each in instances if each.ticket]
@@ -171,9 +172,12 @@ def _check_nothing_leaks(world, instances):
     runs, dags = world.runs.values(), world.dags.values()
     timers = [each.timer for each in (*instances, *dags)] + [timer for run in runs for timer in run.timers]
     timers += [dag.past_timer for dag in dags if dag.past_waiters]
+    timers += [dag.asset_timer for dag in dags] + [it.timer for it in (*world.paces.values(), *world.watching.values())]
     live = {timer for _, _, timer in world.timers._heap if timer.action}
     assert live == {timer for timer in timers if timer and timer.action}
-    questions = [each.question for each in (*instances, *dags)]
+    questions = [each.question for each in (*instances, *dags, *world.watching.values())] + [
+        dag.routing for dag in dags
+    ]
     questions += [each for run in runs for each in (*run.measuring.values(), *(t.past for t in run.tasks.values()))]
     assert set(world.questions) == {each for each in questions if type(each) is int}
     watching = {each for each in instances if each.record.notes.wait and each.record.notes.wait.watch}

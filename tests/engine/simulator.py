@@ -6,6 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from headrace.engine import Engine
+from headrace.engine.gathering import part_of
 from headrace.model import changes, effects, events
 from headrace.model.assets import AssetEvent, asset_keys
 from headrace.model.moments import parse_moment
@@ -30,7 +31,7 @@ class Memory:
     def __init__(self):
         self.runs, self.instances, self.tries = {}, defaultdict(dict), {}
         self.last_ticks, self.paused, self.notices = {}, set(), []
-        self.asset_events, self.consumed = [], {}
+        self.asset_events, self.consumed, self.routes, self.starts = [], {}, {}, defaultdict(list)
 
     def commit(self, batch):
         for change in batch:
@@ -53,9 +54,13 @@ class Memory:
                     self.notices.append(change)
                 case AssetEvent():
                     self.asset_events.append(change)
-                case changes.AssetEventsConsumed(dag_id, run, taken):
+                case changes.AssetEventsConsumed(dag_id, run, taken, part):
                     for event in taken:
-                        assert self.consumed.setdefault((dag_id, event), run) == run, "consumed twice"
+                        assert self.consumed.setdefault((dag_id, event, part), run) == run, "consumed twice"
+                case changes.AssetEventRouted(dag_id, event, routes):
+                    assert self.routes.setdefault((dag_id, event), routes) == routes, "routed twice"
+                case changes.PoolStarted(_, pool, moment):
+                    self.starts[pool].append(moment)
 
     def past_obstacle(self, run, task_ids):
         earlier = [each for each in self.runs.values() if each.dag_id == run.dag_id and each.date < run.date]
@@ -102,7 +107,7 @@ class Simulator:
                     self.stopped.append(attempt)
                 case effects.DropTrigger(question):
                     del self.asked[question]
-                case effects.MeasureScope() | effects.CheckPast() | effects.FindTick() | effects.HostTrigger():
+                case _ if hasattr(order, "question"):
                     self.asked[order.question] = order
         if self._is_restored:
             if any(isinstance(change, AssetEvent) for change in step.changes):
@@ -114,7 +119,7 @@ class Simulator:
         """Make a new engine from the database alone. Attempts stay alive."""
         database = self.database
         self.engine, self.asked, self._is_restored = Engine(self.ids, **self.options), {}, False
-        self.send(self.pools)
+        self.send(replace(self.pools, starts=database.starts))
         stored = [*self.backfills, *(events.PauseChanged(dag_id, True) for dag_id in sorted(database.paused))]
         stored += [self._loading(*each) for each in self.loaded.values()]
         stored += [self._restoring(run) for run in database.runs.values() if run.state in ACTIVE_RUNS]
@@ -140,8 +145,9 @@ class Simulator:
         self.backfills.append(events.BackfillOpened(dag_id, backfill, most, backwards))
         self.send(self.backfills[-1])
 
-    def set_pools(self, include_deferred=False, **slots):
-        self.pools = events.PoolsChanged(tuple(PoolRecord(name, n, "", include_deferred) for name, n in slots.items()))
+    def set_pools(self, include_deferred=False, rate=None, **slots):
+        pools = (PoolRecord(name, n, "", include_deferred, rate) for name, n in slots.items())
+        self.pools = events.PoolsChanged(tuple(pools))
         self.send(self.pools)
 
     def set_capacity(self, parallelism, executors=None, **queues):
@@ -240,7 +246,9 @@ class Simulator:
         for dag_id, (spec, _) in self.loaded.items():
             keys = list(asset_keys(spec.assets)) if spec.assets else []
             heard = [each for each in self.database.asset_events if any(map(each.update.matches, keys))]
-            if queued := tuple(each for each in heard if (dag_id, each.id) not in self.database.consumed):
+            routes, consumed = self.database.routes, self.database.consumed
+            routed = [replace(each, route=route) for each in heard for route in routes.get((dag_id, each.id), [None])]
+            if queued := tuple(each for each in routed if (dag_id, each.id, part_of(each)) not in consumed):
                 self.send(events.AssetEventsQueued(dag_id, queued))
 
     def _answer_at_once(self):

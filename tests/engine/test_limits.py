@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from headrace.model.outcomes import Interrupted, Waiting
-from headrace.model.records import Resume, TriggerSpec, Wait
+from headrace.model.records import Rate, Resume, TriggerSpec, Wait
 from headrace.model.spec import GroupSpec
 from headrace.model.states import WeightRule
 from tests.engine.building import dag, task
@@ -224,3 +224,19 @@ def test_only_tasks_that_are_ready_together_are_peers():
     sim.trigger(dag("d", task("a", "c"), task("b"), task("c")))
     sim.finish("a")
     assert [order.peers for order in sim.started] == [1, 1, 0]
+
+
+def test_a_pool_keeps_to_its_rate_over_restarts_and_uses_all_of_it():
+    sim = Simulator()
+    sim.set_pools(rate=Rate(3, 10), api=-1)
+    sim.trigger(dag("d", task("call", pool="api"), task("free"), over={"call": 11}))
+    assert sim.running() == ["call[0]", "call[1]", "call[2]", "free"]
+    expected = 'pool "api" has used its rate of 3/10s, and allows another start at 2024-03-01T00:00:10+00:00'
+    assert expected in sim.why("d", "r", "call")
+    for _ in range(25):
+        sim.drain()
+        sim.restart()
+        sim.advance(1)
+    assert [moment - START for moment in sim.database.starts["api"]] == [0] * 3 + [10] * 3 + [20] * 3
+    sim.set_pools(api=-1)
+    assert sim.running() == ["call[10]", "call[9]"]

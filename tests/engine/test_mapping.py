@@ -167,3 +167,43 @@ def test_a_group_that_runs_as_a_whole_cannot_wait_for_a_task_that_waits_for_it(g
     check_groups(dag("d", *tasks, groups=[GroupSpec("g")]))
     with pytest.raises(HeadraceError, match=r'group "g" .* task "x" lies outside it'):
         check_groups(dag("d", *tasks, groups=[group]))
+
+
+def failing_expansion(**fields):
+    sim = Simulator()
+    sim.sizes["each"] = "it is not a list"
+    group = "g" if "groups" in fields else None
+    tasks = task("list", "each", group=group), task("each", group=group, callbacks=("failure",)), task("other")
+    sim.trigger(dag("d", *tasks, over={"each": "list"}, **fields))
+    sim.finish("list")
+    return sim
+
+
+def test_a_failed_expansion_calls_back_and_fails_fast():
+    sim = failing_expansion(fail_fast=True)
+    assert sim.notices() == [("callback", "failure", "each")]
+    assert sim.states() == {"list": "success", "each": "failed", "other": "failed"}
+
+
+def test_a_failed_expansion_has_its_group_retried():
+    sim = failing_expansion(groups=[GroupSpec("g", retries=1)], fail_fast=True)
+    sim.sizes["each"] = 1
+    sim.drain()
+    assert sim.states() == {"list": "success", "each[0]": "success", "other": "success"}
+
+
+@pytest.mark.parametrize("first", ["list", "before"])
+@pytest.mark.parametrize(("version", "failed"), [(2, ["a[0]", "a[1]"]), (3, ["a"])])
+def test_in_airflow_3_a_task_of_a_mapped_group_that_never_could_run_stays_one_instance(first, version, failed):
+    sim = Simulator()
+    sim.sizes["g"] = 2
+    inside = task("a", "b", group="g"), task("b", group="g", trigger_rule=TriggerRule.ALL_DONE), task("c", group="g")
+    tasks = task("list", "a c"), task("before", "a"), *inside
+    sim.trigger(dag("d", *tasks, over={"g": "list"}, groups=[GroupSpec("g")], airflow_version=version))
+    outcomes = {"before": Failed("it raised")}
+    sim.finish(first, outcomes.get(first))
+    sim.drain(lambda order: outcomes.get(order.task.task_id, Succeeded()))
+    assert [name for name, state in sim.states().items() if state == "upstream_failed"] == failed
+    sim.clear("before", "a")
+    sim.drain()
+    assert {sim.states()[f"{name}[{copy}]"] for name in "abc" for copy in (0, 1)} == {"success"}

@@ -9,7 +9,7 @@ import pytest
 
 from headrace.model import events
 from headrace.model.outcomes import Failed, Interrupted, Removed, Skipped, Succeeded, Waiting
-from headrace.model.records import SCHEDULER, Resume, TriggerSpec, Wait, Watch
+from headrace.model.records import SCHEDULER, Rate, Resume, TriggerSpec, Wait, Watch
 from headrace.model.schedules import Cron, Custom, Every, Firings, Intervals, Span, Tick, Window
 from headrace.model.spec import EXECUTORS
 from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, RunType, TaskState
@@ -18,6 +18,7 @@ from tests.engine.building import dag, descendants, random_dag, task
 from tests.engine.simulator import DAY, HOUR, START, Memory, Simulator, name_of
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "120").split(":")))
+RATES = (None, None, Rate(1, 2), Rate(3, 10))
 
 
 class Sizes:
@@ -38,7 +39,7 @@ class Storm(Simulator):
         super().__init__(self.rng.choice([1, 2, 3, 32]), **options)
         self.set_executors(self.capacity.parallelism)
         self.sizes, self.prompt = Sizes(seed), False
-        self.set_pools(drawn.random() < 0.5, small=2, large=3)
+        self.set_pools(drawn.random() < 0.5, self.rng.choice(RATES), small=2, large=3)
         self.dags = [random_dag(drawn, name, racy) for name in "ab"[: drawn.randint(1, 2)]]
         for spec in self.dags:
             self.load(spec)
@@ -121,7 +122,8 @@ class Storm(Simulator):
                 self.pause(spec.dag_id, rng.random() < 0.5)
             case 7:
                 names = rng.sample(["small", "large", "default_pool"], 2)
-                self.set_pools(rng.random() < 0.5, **{name: rng.randint(-1, 3) for name in names})
+                slots = {name: rng.randint(-1, 3) for name in names}
+                self.set_pools(rng.random() < 0.5, rng.choice(RATES), **slots)
                 self.set_executors(rng.choice([0, 1, 3, 32]))
             case 8:
                 version = str(next(self.ids))

@@ -1,13 +1,13 @@
 """`headrace assets`."""
 
+import json
 from typing import Annotated
 
 import typer
-from msgspec import json
 
 from headrace.cli import inputs, lookup
 from headrace.cli.output import Format, Output, print_rows
-from headrace.model.assets import AssetEvent, AssetUpdate
+from headrace.model.assets import AssetEvent, AssetUpdate, Partition, checked_key
 from headrace.model.calls import TriggerRun
 from headrace.model.commands import EmitAssetEvent
 from headrace.model.errors import HeadraceError
@@ -51,11 +51,13 @@ def events(asset: Asset, output: Output = Format.TABLE) -> None:
 def emit(
     asset: Asset,
     extra: Annotated[str | None, typer.Option(metavar="JSON", help="The event's metadata.")] = None,
+    partition_key: Annotated[str | None, typer.Option(metavar="KEY", help="The partition that changed.")] = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Record that an asset has changed, which starts the DAGs that are scheduled on it."""
     with lookup.connect() as client:
-        update = AssetUpdate(_known(client).find(asset), inputs.conf_json(extra, "--extra"))
+        partition = None if partition_key is None else Partition(checked_key(partition_key))
+        update = AssetUpdate(_known(client).find(asset), inputs.conf_json(extra, "--extra"), partition=partition)
         print_rows([_event_row(client.submit(EmitAssetEvent(update)))], output)
 
 
@@ -85,7 +87,8 @@ def _event_row(event: AssetEvent) -> dict[str, object]:
         "name": event.update.asset.name,
         "uri": event.update.asset.uri,
         "timestamp": iso(event.at),
-        "extra": json.decode(event.update.extra),
+        "extra": json.loads(event.update.extra),
+        "partition_key": event.update.partition and event.update.partition.key,
         "source_dag_id": event.dag_id,
         "source_run_id": event.run_id,
         "source_task_id": event.task_id,

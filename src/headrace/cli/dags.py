@@ -91,12 +91,13 @@ def trigger(
     logical_date: Annotated[
         str | None, typer.Option("--logical-date", "-l", "--exec-date", "-e", metavar="DATE", help="The run's date.")
     ] = None,
+    partition_key: Annotated[str | None, typer.Option(metavar="KEY", help="The partition that it is for.")] = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Start a run."""
     with lookup.connect() as client:
         date = inputs.moment(logical_date, client.settings.default_timezone)
-        run = client.trigger(TriggerRun(dag_id, run_id, date, inputs.conf_json(conf)))
+        run = client.trigger(TriggerRun(dag_id, run_id, date, inputs.conf_json(conf), partition_key=partition_key))
         print_rows([lookup.new_run_row(run)], output)
         lookup.note_obstacles(client, dag_id)
 

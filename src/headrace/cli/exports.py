@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 
 from headrace.model.errors import HeadraceError
-from headrace.model.records import ConnectionRecord, PoolRecord
+from headrace.model.records import ConnectionRecord, PoolRecord, Rate
 
 T = TypeVar("T")
 
@@ -37,13 +37,17 @@ class _Pool(msgspec.Struct, forbid_unknown_fields=True):
     slots: Annotated[int, msgspec.Meta(ge=-1, le=MOST_SLOTS)]
     description: str | None = None
     include_deferred: bool = False
+    rate: str | None = None
     team_name: str | None = None
 
 
 def read_pools(path: Path) -> list[PoolRecord]:
     """The pools in a file."""
     pools = {name: _convert(fields, _Pool, f'{path}: pool "{name}"') for name, fields in _read(path).items()}
-    return [PoolRecord(name, it.slots, it.description or "", it.include_deferred) for name, it in pools.items()]
+    return [
+        PoolRecord(name, it.slots, it.description or "", it.include_deferred, Rate.parse(it.rate) if it.rate else None)
+        for name, it in pools.items()
+    ]
 
 
 def read_variables(path: Path) -> list[VariableRow]:

@@ -9,7 +9,7 @@ from headrace.cli import exports
 from headrace.cli.output import Format, Output, print_rows
 from headrace.cli.stored import changing, opened
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
-from headrace.model.records import PoolRecord
+from headrace.model.records import PoolRecord, Rate
 from headrace.model.spec import DEFAULT_POOL
 from headrace.scheduler.client import pools_changed
 from headrace.settings import load_settings
@@ -21,13 +21,13 @@ app = typer.Typer(help="Limits on how many tasks use something at once.", no_arg
 @app.command("list")
 def list_(output: Output = Format.TABLE) -> None:
     """List the pools. -1 slots means no limit."""
-    print_rows([{"pool": pool.name} | _fields(pool) for pool in _all().values()], output)
+    print_rows([_row(pool) for pool in _all().values()], output)
 
 
 @app.command()
 def get(name: str, output: Output = Format.TABLE) -> None:
     """Show one pool."""
-    print_rows([{"pool": name} | _fields(_need(name))], output)
+    print_rows([_row(_need(name))], output)
 
 
 # Unknown options are let through so that -1 can be an argument.
@@ -37,15 +37,21 @@ def set_(
     slots: Annotated[int, typer.Argument(min=-1, max=exports.MOST_SLOTS, help="-1 means no limit.")],
     description: Annotated[str | None, typer.Argument(help="[default: the one that it has]")] = None,
     include_deferred: Annotated[bool, typer.Option("--include-deferred", help="Deferred tasks hold slots.")] = False,
+    rate: Annotated[
+        str | None,
+        typer.Option(metavar="N/PERIOD", help='The most starts, as in 10/s or 100/5m, or "none". [default: as it is]'),
+    ] = None,
 ) -> None:
     """Make or change a pool. A running scheduler applies it at once."""
     if not name.strip():
         raise HeadraceError("a pool's name cannot be empty")
     if unknown := [text for text in (name, description) if text and text.startswith("--")]:
-        raise HeadraceError(f"there is no option {unknown[0]}{nearest(unknown[0], ['--include-deferred'])}")
-    if description is None:
-        description = _all().get(name, PoolRecord(name, slots)).description
-    _store([PoolRecord(name, slots, description, include_deferred)])
+        raise HeadraceError(f"there is no option {unknown[0]}{nearest(unknown[0], ['--include-deferred', '--rate'])}")
+    old = _all().get(name, PoolRecord(name, slots))
+    new_rate = old.rate if rate is None else None if rate == "none" else Rate.parse(rate)
+    _store(
+        [PoolRecord(name, slots, old.description if description is None else description, include_deferred, new_rate)]
+    )
     print(f"Pool {name} set")
 
 
@@ -94,5 +100,11 @@ def _store(records: list[PoolRecord]) -> None:
     pools_changed(load_settings())
 
 
+def _row(pool: PoolRecord) -> dict[str, Any]:
+    return {"pool": pool.name} | _fields(pool) | {"rate": pool.rate and str(pool.rate)}
+
+
 def _fields(pool: PoolRecord) -> dict[str, Any]:
-    return {"slots": pool.slots, "description": pool.description, "include_deferred": pool.include_deferred}
+    fields = {"slots": pool.slots, "description": pool.description, "include_deferred": pool.include_deferred}
+    # A pool without a rate stays in the form that Airflow reads.
+    return fields | {"rate": str(pool.rate)} if pool.rate else fields

@@ -4,13 +4,13 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from headrace.engine import ledger, loops, repair, waiting
+from headrace.engine import ledger, loops, rates, repair, waiting
 from headrace.engine.world import Instance, Run, World
 from headrace.model.assets import AssetEvent
 from headrace.model.changes import TryArchived, XComsCleared, XComSet
 from headrace.model.effects import StartAttempt
 from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
-from headrace.model.records import NO_NOTES, InstanceNotes, Wait, instance_name, map_index
+from headrace.model.records import NO_NOTES, InstanceNotes, Wait, map_index
 from headrace.model.spec import LOCAL, TaskSpec
 from headrace.model.states import DISPATCHED, TaskState
 
@@ -22,14 +22,18 @@ def start_all(world: World) -> None:
     peers: dict[Run, int] = {}
     for instance, taken in world.admission.admit():
         instance.ticket = None
+        attempt = next(world.ids)
+        if pace := world.paces.get(instance.task.plan.spec.pool):
+            rates.count_start(world, pace, attempt)
+            taken = tuple(need for need in taken if need[0] is not pace.limit)
         instance.held += taken
-        _start(world, instance, peers.setdefault(instance.run, instance.run.ready - 1))
+        _start(world, instance, attempt, peers.setdefault(instance.run, instance.run.ready - 1))
         if len(world.attempts) >= world.parallelism:
             return
 
 
-def _start(world: World, instance: Instance, peers: int) -> None:
-    record, attempt = instance.record, next(world.ids)
+def _start(world: World, instance: Instance, attempt: int, peers: int) -> None:
+    record = instance.record
     if (record.try_number > 1 or record.started_at is not None) and not waiting.is_deferred(record):
         world.step.changes.append(XComsCleared(record.run, record.task_id, record.index))
     world.attempts[attempt] = instance
@@ -171,10 +175,7 @@ def _fail(world: World, instance: Instance, report: Report, outcome: Failed) -> 
         return
     group_id = repair.group_to_retry(instance) if outcome.may_retry else None
     _conclude(world, instance, report, TaskState.FAILED, outcome.reason, retries_group=group_id)
-    repair.notify(world, instance, "failure", report.called_back)
-    if instance.run.plan.spec.fail_fast and spec.decides_run and group_id is None:
-        reason = f'task "{instance_name(record.task_id, record.index)}" failed, and the DAG has fail_fast'
-        repair.abort(world, instance.run, reason, spare_teardowns=True)
+    repair.follow_failure(world, instance, report.called_back)
 
 
 def _wait(world: World, instance: Instance, wait: Wait) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import assert_never
 
-from headrace.engine import attempts, deadlines, judging, repair, runs, starting, waiting, why
+from headrace.engine import asset_runs, attempts, deadlines, judging, rates, repair, runs, starting, waiting, why
 from headrace.engine.world import Run, Step, World
 from headrace.model import events
 from headrace.model.effects import StartAttempt
@@ -103,7 +103,9 @@ class Engine:
             case events.TriggerEnded(question):
                 self._answer(question, event)
             case events.AssetEventsQueued(dag_id, queued):
-                starting.queue_events(world, world.dag(dag_id), queued)
+                asset_runs.queue(world, world.dag(dag_id), queued)
+            case events.EventsRouted(question, routes):
+                self._answer(question, routes)
             case events.DagLoaded():
                 starting.load(world, event)
             case events.DagWithdrawn(dag_id):
@@ -112,8 +114,8 @@ class Engine:
                 self._set_paused(dag_id, paused)
             case events.BackfillOpened(dag_id, backfill, most, backwards):
                 runs.open_backfill(world, world.dag(dag_id), backfill, most, backwards)
-            case events.PoolsChanged(pools):
-                self._set_pools({pool.name: pool for pool in pools})
+            case events.PoolsChanged(pools, starts):
+                self._set_pools({pool.name: pool for pool in pools}, starts)
             case events.CapacityChanged(parallelism, executors, queues):
                 world.parallelism = parallelism
                 waiting.set_executors(world, executors, queues)
@@ -173,7 +175,7 @@ class Engine:
                 starting.find_tick(self.world, dag)
             self.world.to_feed[dag] = None
 
-    def _set_pools(self, pools: dict[str, PoolRecord]) -> None:
+    def _set_pools(self, pools: dict[str, PoolRecord], starts: dict[str, list[float]]) -> None:
         world = self.world
         counted_deferred = {name for name, limit in world.pools.items() if limit.includes_deferred}
         for name in {*pools, *world.pools}:
@@ -184,6 +186,10 @@ class Engine:
             world.admission.resize(limit, inf if unlimited else pool.slots if pool else 0)
         if counted_deferred != {name for name, pool in pools.items() if pool.include_deferred}:
             waiting.recount_deferred(world)
+        paced = set(world.paces)
+        rates.set_rates(world, {name: pool.rate for name, pool in pools.items() if pool.rate}, starts)
+        if paced != set(world.paces):
+            waiting.line_up_all_again(world)
 
     def _mark_run(self, run: Run, state: RunState, reason: str) -> None:
         world = self.world

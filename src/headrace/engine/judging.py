@@ -2,7 +2,9 @@
 
 from functools import partial
 
-from headrace.engine import ledger, mapping, rules, waiting
+from msgspec.structs import replace
+
+from headrace.engine import ledger, mapping, repair, rules, waiting
 from headrace.engine.rules import Act
 from headrace.engine.world import Dag, Instance, Run, TaskRun, World
 from headrace.model.effects import CheckPast
@@ -38,10 +40,10 @@ def judge(world: World, instance: Instance) -> None:
         _begin(world, instance)
 
 
-def settle(world: World, instance: Instance, state: TaskState, reason: str | None) -> None:
+def settle(world: World, instance: Instance, state: TaskState, reason: str | None, **fields: object) -> None:
     """Finish an instance that did not run."""
     world.timers.cancel(instance.timer)
-    ledger.update(world, instance, state=state, reason=reason, ended_at=world.now, not_before=None)
+    ledger.update(world, instance, state=state, reason=reason, ended_at=world.now, not_before=None, **fields)
 
 
 def recheck_past(world: World, run: Run, task_ids: list[str] | None) -> None:
@@ -93,9 +95,11 @@ def _expand(world: World, instance: Instance) -> None:
     if run.sizes.get(key, run.plan.scopes[key[0]].size) == 0:
         settle(world, instance, TaskState.SKIPPED, "there was nothing to map over")
     elif isinstance(fault, str):
-        settle(world, instance, TaskState.FAILED, fault)
+        notes = replace(instance.record.notes, retries_group=repair.group_to_retry(instance))
+        settle(world, instance, TaskState.FAILED, fault, notes=notes)
+        repair.follow_failure(world, instance)
     else:
-        mapping.measure(world, run, key)
+        mapping.measure(world, run, key, instance.task.plan)
 
 
 def _is_due(world: World, instance: Instance) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from headrace.engine import ledger
+from headrace.engine.plan import TaskPlan
 from headrace.engine.world import Instance, Run, TaskRun, World
 from headrace.model.effects import MeasureScope
 from headrace.model.records import Index, InstanceRecord
@@ -33,13 +34,12 @@ def populate(world: World, run: Run, task: TaskRun, like: InstanceRecord) -> Non
         ledger.add(world, run, like)
 
 
-def measure(world: World, run: Run, key: tuple[str, Index]) -> None:
-    """Ask for the size of a mapping, unless that has been done."""
+def measure(world: World, run: Run, key: tuple[str, Index], task: TaskPlan) -> None:
+    """Give a task its copies, once the size of the mapping is known."""
     if key in run.sizes:
-        # In a run that was imported, some tasks of a mapped group may have copies and others not.
-        _expand(world, run, key)
+        _expand(world, run, key, task)
     elif key not in run.measuring:
-        question = run.measuring[key] = world.ask(partial(_measured, world, run, key))
+        question = run.measuring[key] = world.ask(partial(_measured, world, run, key, task))
         world.step.effects.append(MeasureScope(question, run.plan.spec, run.record, *key))
 
 
@@ -70,7 +70,7 @@ def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
     stale = [each for scope in inner for each in keys_within(run, scope, prefix)]
     for plan in members:
         copies = list(run.within(run.tasks[plan.id], prefix))
-        if not copies:
+        if not copies or copies[0].record.index == prefix:
             continue
         # The next copies number their tries on from the highest, so that no log is written over.
         tries = max(copy.record.try_number for copy in copies)
@@ -83,25 +83,23 @@ def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
         run.gates.pop(each, None)
 
 
-def _stand_ins(run: Run, key: tuple[str, Index]) -> list[Instance]:
-    scope_id, prefix = key
-    return [each for plan in run.plan.members[scope_id] if (each := run.tasks[plan.id].instances.get(prefix))]
+def _stand_ins(run: Run, prefix: Index, tasks: list[TaskPlan]) -> list[Instance]:
+    return [each for plan in tasks if (each := run.tasks[plan.id].instances.get(prefix))]
 
 
-def _measured(world: World, run: Run, key: tuple[str, Index], size: int | str) -> None:
+def _measured(world: World, run: Run, key: tuple[str, Index], task: TaskPlan, size: int | str) -> None:
     if isinstance(size, str):
         run.measuring[key] = size
     else:
         del run.measuring[key]
         run.sizes[key] = size
-    if isinstance(size, str) or size == 0:
-        world.to_judge.extend(_stand_ins(run, key))
-    else:
-        _expand(world, run, key)
+        if size:
+            _expand(world, run, key, task)
+    world.to_judge.extend(_stand_ins(run, key[1], run.plan.members[key[0]]))
 
 
-def _expand(world: World, run: Run, key: tuple[str, Index]) -> None:
-    stand_ins = _stand_ins(run, key)
+def _expand(world: World, run: Run, key: tuple[str, Index], task: TaskPlan) -> None:
+    stand_ins = _stand_ins(run, key[1], run.plan.expanded_with(key[0], task))
     for stand_in in stand_ins:
         _add_copies(world, run, stand_in.task, stand_in.record, run.sizes[key])
     for stand_in in stand_ins:

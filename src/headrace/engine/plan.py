@@ -9,6 +9,7 @@ from headrace.engine import rules
 from headrace.model.groups import groups_from
 from headrace.model.spec import DagSpec, GroupSpec, TaskSpec
 from headrace.model.states import TriggerRule, WeightRule
+from headrace.model.versions import MEANINGS
 
 
 class Dependant(NamedTuple):
@@ -73,6 +74,21 @@ class Plan:
         for group in spec.groups:
             if group.retries:
                 self._tie_group(self.members[group.group_id])
+
+    def expanded_with(self, scope_id: str, task: TaskPlan) -> list[TaskPlan]:
+        """The tasks of a mapping that get their copies when this one of them does."""
+        members = self.members[scope_id]
+        # What counts over a whole copy needs all its tasks there.
+        if MEANINGS[self.spec.airflow_version].groups_expand_whole or any(
+            each.gates or each.retry_groups or len(each.spec.scopes) > 1 for each in members
+        ):
+            return members
+        found, edge = {task}, [task]
+        while edge:
+            following = {each.task for each in edge.pop().dependants if each.depth} - found
+            found |= following
+            edge += following
+        return [each for each in members if each in found]
 
     def _place(self, task: TaskPlan) -> None:
         downstream = [self.tasks[task_id] for task_id in task.spec.downstream]

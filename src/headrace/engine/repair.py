@@ -9,7 +9,7 @@ from headrace.engine.world import Instance, Run, World
 from headrace.model.changes import TryArchived, XComsCleared
 from headrace.model.effects import StopAttempt
 from headrace.model.groups import groups_from
-from headrace.model.records import NO_NOTES, Index, InstanceNotes
+from headrace.model.records import NO_NOTES, Index, InstanceNotes, instance_name
 from headrace.model.states import ACTIVE_RUNS, DISPATCHED, FINISHED, TaskState
 
 _NOT_BEGUN = (TaskState.SCHEDULED, TaskState.QUEUED)
@@ -22,6 +22,15 @@ def notify(world: World, instance: Instance, occasion: str, called_back: bool = 
         world.owe("callback", occasion, instance.run, record, record.reason)
     if occasion in spec.mails:
         world.owe("mail", occasion, instance.run, record, record.reason)
+
+
+def follow_failure(world: World, instance: Instance, called_back: bool = False) -> None:
+    """An instance has failed with no try left: say so, and with `fail_fast` stop the run unless a group is retried."""
+    notify(world, instance, "failure", called_back)
+    record, run = instance.record, instance.run
+    if run.plan.spec.fail_fast and instance.task.plan.spec.decides_run and record.notes.retries_group is None:
+        reason = f'task "{instance_name(record.task_id, record.index)}" failed, and the DAG has fail_fast'
+        abort(world, run, reason, spare_teardowns=True)
 
 
 def select(run: Run, keys: Iterable[tuple[str, Index]]) -> list[Instance]:

@@ -8,13 +8,17 @@ from headrace.engine.plan import Plan
 from headrace.engine.world import Dag, Instance, Run, RunLine, TaskRun, World
 from headrace.model.events import RunRequested, RunRestored
 from headrace.model.records import InstanceRecord, RunRecord, instance_name
+from headrace.model.schedules import partition_at
 from headrace.model.spec import DagSpec
-from headrace.model.states import ACTIVE_RUNS, FAILURES, RunState, TaskState
+from headrace.model.states import ACTIVE_RUNS, FAILURES, RunState, RunType, TaskState
 
 
 def create(world: World, request: RunRequested) -> Run:
     """Queue a new run."""
     start, end = request.interval or (None, None)
+    partition = request.partition
+    if request.run_type in (RunType.SCHEDULED, RunType.BACKFILL_JOB) and request.logical_date is not None:
+        partition = partition_at(request.spec.schedule, request.logical_date)
     record = RunRecord(
         id=next(world.ids),
         dag_id=request.spec.dag_id,
@@ -29,6 +33,7 @@ def create(world: World, request: RunRequested) -> Run:
         conf=request.conf,
         triggered_by=request.triggered_by,
         backfill=request.backfill,
+        partition=partition,
     )
     world.step.changes.append(record)
     run = _enter(world, request.spec, record)

@@ -2,11 +2,9 @@
 
 from functools import partial
 
-from headrace.engine import runs
+from headrace.engine import asset_runs, runs, watchers
 from headrace.engine.world import Dag, World
 from headrace.model import schedules
-from headrace.model.assets import AssetEvent, asset_keys, is_met
-from headrace.model.changes import AssetEventsConsumed
 from headrace.model.effects import FindTick
 from headrace.model.events import DagLoaded, RunRequested
 from headrace.model.records import ScheduleRecord, default_run_id
@@ -27,8 +25,7 @@ def load(world: World, event: DagLoaded) -> None:
         dag.last_tick, dag.covered, dag.failures = event.last_tick, set(event.covered), event.failures
     _set_version(dag, spec, event.version)
     runs.set_limits(world, dag, event.spec)
-    waiting, dag.asset_events, dag.updated_assets = dag.asset_events, {}, set()
-    queue_events(world, dag, tuple(waiting.values()))
+    asset_runs.requeue(world, dag)
     # Loading an unchanged schedule again must not lose a first run that has just come due.
     if old is None or isinstance(spec.schedule, Custom) or _timing(old) != _timing(spec):
         find_tick(world, dag)
@@ -37,30 +34,24 @@ def load(world: World, event: DagLoaded) -> None:
 def withdraw(world: World, dag: Dag) -> None:
     """Start no more runs of a DAG."""
     _set_version(dag, None, "")
+    asset_runs.requeue(world, dag)
     find_tick(world, dag)
-
-
-def queue_events(world: World, dag: Dag, events: tuple[AssetEvent, ...]) -> None:
-    """Note asset events that wait for the DAG."""
-    keys = set(asset_keys(dag.spec.assets)) if dag.spec and dag.spec.assets else set()
-    for event in events:
-        if matched := {key for key in keys if event.update.matches(key)}:
-            dag.asset_events[event.id] = event
-            dag.updated_assets |= matched
-    world.to_feed[dag] = None
 
 
 def feed(world: World, dag: Dag) -> None:
     """Start what is queued, then make the runs that are due, as far as `max_active_runs` allows."""
     runs.start_queued(world, dag)
+    watchers.tend(world, dag)
     spec = dag.spec
     if spec is None or dag.paused:
         return
-    if spec.assets and dag.asset_events and _has_room(dag) and is_met(spec.assets, dag.updated_assets):
-        _run_for_assets(world, dag)
+    if not spec.assets_gate and _has_room(dag) and asset_runs.is_met(world, dag):
+        asset_runs.make_run(world, dag)
     tick = dag.next_tick
-    if tick and tick.run_after <= world.now and _has_room(dag):
+    is_held = spec.assets_gate and not asset_runs.is_met(world, dag)
+    if tick and tick.run_after <= world.now and _has_room(dag) and not is_held:
         _run_for_tick(world, dag, tick)
+    asset_runs.tend(world, dag)
 
 
 def find_tick(world: World, dag: Dag) -> None:
@@ -132,22 +123,8 @@ def _run_for_tick(world: World, dag: Dag, tick: Tick) -> None:
     else:
         run_id = default_run_id(RunType.SCHEDULED, _named_for(spec, tick))
         interval = (tick.start, tick.end)
-        runs.create(
-            world, RunRequested(spec, dag.version, run_id, RunType.SCHEDULED, tick.start, interval, tick.run_after)
-        )
+        request = RunRequested(spec, dag.version, run_id, RunType.SCHEDULED, tick.start, interval, tick.run_after)
+        run = runs.create(world, request)
+        if spec.assets_gate and dag.queue:
+            asset_runs.consume(world, run, dag.queue.take(world.now))
     find_tick(world, dag)
-
-
-def _run_for_assets(world: World, dag: Dag) -> None:
-    spec = dag.spec
-    assert spec is not None
-    events, dag.asset_events, dag.updated_assets = list(dag.asset_events.values()), {}, set()
-    date = interval = None
-    if MEANINGS[spec.airflow_version].always_dated:
-        date = max(event.at for event in events)
-        spans = [event.interval or (event.at, event.at) for event in events]
-        interval = (min(start for start, _ in spans), max(end for _, end in spans))
-    # The last event's id keeps apart two runs that are made in one instant.
-    run_id = f"{default_run_id(RunType.ASSET_TRIGGERED, world.now)}_{events[-1].id:x}"
-    run = runs.create(world, RunRequested(spec, dag.version, run_id, RunType.ASSET_TRIGGERED, date, interval))
-    world.step.changes.append(AssetEventsConsumed(dag.id, run.record.id, tuple(event.id for event in events)))

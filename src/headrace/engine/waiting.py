@@ -85,6 +85,13 @@ def set_executors(world: World, executors: tuple[str, ...] | None, queues: dict[
                 _line_up_again(world, instance)
 
 
+def line_up_all_again(world: World) -> None:
+    """A pool has gained or lost a rate."""
+    for run in world.runs.values():
+        for instance in run.instances():
+            _line_up_again(world, instance)
+
+
 def _line_up_again(world: World, instance: Instance) -> None:
     if instance.ticket:
         world.admission.withdraw(instance.ticket)
@@ -110,6 +117,8 @@ def line_up(world: World, instance: Instance) -> None:
     wanted = needs(world, instance)
     if instance.held:
         wanted = tuple(need for need in wanted if need not in instance.held)
+    if pace := world.paces.get(instance.task.plan.spec.pool):
+        wanted = (*wanted[:-1], (pace.limit, 1), wanted[-1])
     instance.ticket = world.admission.add(instance, rank(instance), wanted)
 
 

@@ -1,11 +1,15 @@
 """What a DAG, a run or a task is waiting for, in plain words, and what would free it."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from headrace.engine import judging, ledger, mapping, runs, waiting
 from headrace.engine.admission import Limit
+from headrace.engine.gathering import Gathering
 from headrace.engine.rules import Act
 from headrace.engine.world import Dag, Instance, Run, World
-from headrace.model.assets import asset_keys
-from headrace.model.moments import iso
+from headrace.model.assets import Threshold
+from headrace.model.moments import Zone, iso
 from headrace.model.records import InstanceRecord, instance_name
 from headrace.model.states import RunState, TaskState
 
@@ -34,12 +38,7 @@ def of_dag(world: World, dag: Dag | None) -> list[str]:
         reasons.append(f"its next run {due} {iso(dag.next_tick.run_after, spec.zone)}")
     elif spec.schedule and not (spec.version_assumed or dag.timetable_fault or dag.question):
         reasons.append("its schedule has no more runs")
-    if spec.assets:
-        missing = sorted({str(key) for key in asset_keys(spec.assets) if key not in dag.updated_assets})
-        if dag.asset_events:
-            reasons.append(f"{len(dag.asset_events)} asset events are waiting for its next run")
-        if missing:
-            reasons.append(f"it waits for an update to the assets {_some(missing)}")
+    reasons += _of_assets(world, dag)
     if not spec.schedule and not spec.assets:
         reasons.append(f"it has no schedule; run: headrace dags trigger {dag.id}")
     return reasons
@@ -101,6 +100,43 @@ def of_finished(record: InstanceRecord) -> str:
     return f'{ended}; group "{group_id}" is retried once its other tasks have finished' if group_id else ended
 
 
+def _of_assets(world: World, dag: Dag) -> Iterator[str]:
+    spec, queue = dag.spec, dag.queue
+    if not (spec and spec.assets and queue):
+        return
+    if count := len({*(event_id for event_id, _ in queue.events), *dag.unrouted}):
+        yield f"{count:,} asset events are waiting for its next run"
+    for part, gathering in islice((queue.open or {"": Gathering(spec.assets)}).items(), _INSTANCES_SHOWN):
+        yield from _shortfalls(f'partition "{part}"' if part else "it", gathering, world.now, spec.zone)
+    if dag.routing_fault:
+        yield f"its partition mappers cannot be asked: {dag.routing_fault}"
+    if dag.last_refusal:
+        yield f"its partition mapper passed over an event: {dag.last_refusal}"
+    for watcher in dag.watchers:
+        if fault := world.watching[watcher].fault:
+            yield f'the watcher "{watcher.name}" last failed at {iso(fault[0], spec.zone)}: {fault[1]}'
+
+
+def _shortfalls(who: str, gathering: Gathering, now: float, zone: Zone) -> Iterator[str]:
+    missing, met = set(), gathering.met(now)
+    for leaf, total in gathering.totals.items():
+        if leaf in met:
+            continue
+        if isinstance(leaf, Threshold):
+            amount = f"{'more than ' * leaf.strict}{leaf.amount:,.15g} {leaf.field or 'events'}"
+            text = f"{who} has {total:,.15g} of {amount} from {leaf.asset}"
+            if due := gathering.due(leaf):
+                text += f", and waits for the rest until {iso(due, zone)}"
+            lacking = gathering.unnumbered[leaf]
+            yield text + f'; {lacking:,} of the events have no number "{leaf.field}" in their extra' * bool(lacking)
+        elif leaf in gathering.needed:
+            yield f"{who} has {total:,} of {gathering.needed[leaf]:,} partitions of {leaf}"
+        else:
+            missing.add(str(leaf))
+    if missing:
+        yield f"{who} waits for an update to the assets {_some(sorted(missing))}"
+
+
 def _paused(dag_id: str) -> str:
     return f"the DAG is paused; run: headrace dags unpause {dag_id}"
 
@@ -142,13 +178,13 @@ def _unadmitted(world: World, instance: Instance) -> str:
         return f'it asks for the executor "{executor}"; add that to the setting executor'
     limit = world.admission.blocker(instance.ticket.needs, waiting.rank(instance))
     if limit is not None:
-        return _limited(limit, instance)
+        return _limited(world, limit, instance)
     if world.parallelism == 0:
         return f"it is ready, but {_NO_SCHEDULER}"
     return f"all {world.parallelism} slots of the setting parallelism are in use"
 
 
-def _limited(limit: Limit, instance: Instance) -> str:
+def _limited(world: World, limit: Limit, instance: Instance) -> str:
     spec, name = instance.task.plan.spec, limit.name
     mend = f"run: headrace pools set {name} {spec.pool_slots}"
     match limit.kind:
@@ -158,6 +194,10 @@ def _limited(limit: Limit, instance: Instance) -> str:
             return f'no worker serves queue "{name}"; run: headrace celery worker -q {name}'
         case "queue":
             return f'all {limit.capacity:g} slots that workers offer on queue "{name}" are in use'
+        case "rate":
+            pace = world.paces[name]
+            free_at = iso(pace.starts[-pace.rate.starts] + pace.rate.seconds, instance.run.plan.spec.zone)
+            return f'pool "{name}" has used its rate of {pace.rate}, and allows another start at {free_at}'
         case "unknown pool":
             return f'pool "{name}" does not exist; {mend}'
         case "pool" if spec.pool_slots > limit.capacity:

@@ -1,7 +1,7 @@
 """The engine's memory. The other modules of the package are functions over it."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heappop, heappush
 from math import inf
 from typing import Any, Literal, NamedTuple
@@ -9,16 +9,17 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from headrace.engine.admission import Admission, Limit, Needs, Ticket
+from headrace.engine.gathering import AssetQueue
 from headrace.engine.placement import Placement
 from headrace.engine.plan import Plan, TaskPlan
 from headrace.engine.rules import Fact
 from headrace.engine.timers import Timer, Timers
-from headrace.model.assets import AssetEvent, AssetKey
+from headrace.model.assets import AssetEvent
 from headrace.model.changes import Change, PauseSet
 from headrace.model.effects import Deliver, Effect
-from headrace.model.records import Index, InstanceRecord, Notice, RunRecord
+from headrace.model.records import Index, InstanceRecord, Notice, Rate, RunRecord
 from headrace.model.schedules import Tick
-from headrace.model.spec import DEFAULT_POOL, DagSpec
+from headrace.model.spec import DEFAULT_POOL, DagSpec, WatcherSpec
 from headrace.model.states import FINISHED, TaskState
 
 _FACTS = len(Fact)
@@ -190,8 +191,16 @@ class Dag:
         self.timer: Timer | None = None
         self.question: int | None = None
         self.timetable_fault: str | None = None
-        self.asset_events: dict[int, AssetEvent] = {}
-        self.updated_assets: set[AssetKey] = set()
+        self.queue: AssetQueue | None = None
+        self.asset_timer: Timer | None = None
+        #: The events whose partitions are not yet known, the question about them, and why it last had no answer.
+        self.unrouted: dict[int, AssetEvent] = {}
+        self.routing: int | None = None
+        self.routing_fault: str | None = None
+        #: Why its mappers last passed over an event.
+        self.last_refusal: str | None = None
+        #: The watchers that run for it.
+        self.watchers: tuple[WatcherSpec, ...] = ()
         self.failures = 0
         #: The runs in which each task waits for the run before.
         self.past_waiters: dict[str, dict[Run, None]] = defaultdict(dict)
@@ -201,6 +210,28 @@ class Dag:
     def paused(self) -> bool:
         """Whether it is paused."""
         return self.gate.capacity == 0
+
+
+class Watching:
+    """An asset's watcher, and the DAGs that it runs for. The first of them lends its file."""
+
+    def __init__(self) -> None:
+        self.dags: list[Dag] = []
+        self.question: int | None = None
+        self.timer: Timer | None = None
+        #: When and why it failed, if that is how it last ended.
+        self.fault: tuple[float, str] | None = None
+
+
+class Pace:
+    """A pool's rate, and the starts that count against it, oldest first."""
+
+    def __init__(self, pool: str, rate: Rate, starts: Iterable[float]) -> None:
+        self.rate = rate
+        self.starts = deque(starts)
+        self.limit = Limit("rate", pool, rate.starts)
+        self.limit.used = len(self.starts)
+        self.timer: Timer | None = None
 
 
 #: A DAG, a logical date or run id, and a task or None for the run itself.
@@ -221,6 +252,8 @@ class World:
         self.runs: dict[int, Run] = {}
         self.attempts: dict[int, Instance] = {}
         self.pools = {DEFAULT_POOL: Limit("pool", DEFAULT_POOL, inf)}
+        self.paces: dict[str, Pace] = {}
+        self.watching: dict[WatcherSpec, Watching] = {}
         self.admission: Admission[Instance] = Admission()
         self.timers = Timers()
         self.watchers: dict[WatchKey, dict[Instance, None]] = {}

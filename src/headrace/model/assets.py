@@ -4,8 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
+from headrace.model.errors import HeadraceError
 from headrace.model.keys import check_key
+
+LONGEST_KEY = 250
 
 
 class AssetKey(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -97,6 +101,10 @@ class AssetEvent(Struct, frozen=True):
     #: Where it waits in the queue of a partitioned DAG, once that is known.
     route: Route | None = None
 
+    def __post_init__(self) -> None:
+        # As exact as a datetime, so that a search from an event's timestamp begins with that event.
+        force_setattr(self, "at", round(self.at, 6))
+
 
 class EventFilter(Struct, frozen=True, omit_defaults=True):
     """Which of an asset's events. Both moments are inclusive."""
@@ -105,6 +113,13 @@ class EventFilter(Struct, frozen=True, omit_defaults=True):
     until: float | None = None
     newest_first: bool = False
     limit: int | None = None
+
+
+def checked_key(key: object) -> str:
+    """The key of a partition, or the reason that it cannot be one raised."""
+    if not isinstance(key, str) or not key.strip() or len(key) > LONGEST_KEY or not key.isprintable():
+        raise HeadraceError(f"a partition key must be 1 to {LONGEST_KEY} printable characters, not {key!r:.300}")
+    return key
 
 
 def leaves(condition: Condition) -> Iterator[AssetKey | Threshold]:

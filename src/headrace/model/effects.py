@@ -6,9 +6,10 @@ rebuilt engine asks again, and an answer that nobody awaits is ignored.
 
 from msgspec import Struct
 
+from headrace.model.assets import AssetUpdate
 from headrace.model.records import Index, InstanceRecord, Notice, RunRecord, TriggerSpec
 from headrace.model.schedules import Tick
-from headrace.model.spec import DagSpec, TaskSpec
+from headrace.model.spec import DagSpec, TaskSpec, WatcherSpec
 
 
 class StartAttempt(Struct, frozen=True):
@@ -69,6 +70,22 @@ class HostTrigger(Struct, frozen=True):
     trigger: TriggerSpec
 
 
+class HostWatcher(Struct, frozen=True):
+    """Run an asset's watcher until it ends, which `TriggerEnded` reports. `spec` is a DAG whose file names it."""
+
+    question: int
+    spec: DagSpec
+    watcher: WatcherSpec
+
+
+class RouteEvents(Struct, frozen=True):
+    """Ask a DAG's partition mappers where each of these updates goes."""
+
+    question: int
+    spec: DagSpec
+    updates: tuple[AssetUpdate, ...]
+
+
 class DropTrigger(Struct, frozen=True):
     """Nothing waits for this trigger any more."""
 
@@ -81,4 +98,15 @@ class Deliver(Struct, frozen=True):
     notice: Notice
 
 
-Effect = StartAttempt | StopAttempt | MeasureScope | CheckPast | FindTick | HostTrigger | DropTrigger | Deliver
+Effect = (
+    StartAttempt
+    | StopAttempt
+    | MeasureScope
+    | CheckPast
+    | FindTick
+    | HostTrigger
+    | HostWatcher
+    | RouteEvents
+    | DropTrigger
+    | Deliver
+)

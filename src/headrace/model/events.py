@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from headrace.model.assets import AssetEvent
+from headrace.model.assets import AssetEvent, Partition, Route
 from headrace.model.outcomes import Report
 from headrace.model.records import Index, InstanceRecord, PoolRecord, RunRecord
 from headrace.model.schedules import Tick
@@ -72,6 +72,8 @@ class RunRequested(Struct, frozen=True):
     conf: str = "{}"
     triggered_by: str | None = None
     backfill: int | None = None
+    #: A scheduled or backfilled run has that of its date instead.
+    partition: Partition | None = None
 
 
 class BackfillOpened(Struct, frozen=True):
@@ -148,6 +150,13 @@ class AssetEventsQueued(Struct, frozen=True):
     events: tuple[AssetEvent, ...]
 
 
+class EventsRouted(Struct, frozen=True):
+    """The answer to `RouteEvents`: for each update its routes or why it has none, or why nothing is known."""
+
+    question: int
+    routes: tuple[tuple[Route, ...] | str, ...] | str
+
+
 class Cleared(Struct, frozen=True):
     """These task instances are to run again."""
 
@@ -200,6 +209,7 @@ Event = (
     | TickFound
     | TriggerEnded
     | AssetEventsQueued
+    | EventsRouted
     | Cleared
     | Woken
     | Marked

@@ -9,7 +9,9 @@ from dateutil.relativedelta import relativedelta
 from msgspec import Struct
 
 from headrace.model import cron
-from headrace.model.moments import Zone
+from headrace.model.assets import Partition, checked_key
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import Zone, zone_info
 
 #: The least time between the starts of continuous runs. With none, a DAG that takes no time would never yield.
 _CONTINUOUS_GAP = 1.0
@@ -103,6 +105,13 @@ class Intervals(Struct, frozen=True, tag=True):
     beat: Cron | Every
 
 
+class Partitioning(Struct, frozen=True):
+    """Each run is for the partition of the firing that is `offset` firings after its own."""
+
+    offset: int
+    key_format: str
+
+
 class Firings(Struct, frozen=True, tag=True):
     """A run at each firing, covering `look_back` before it: Airflow 3's reading."""
 
@@ -111,6 +120,7 @@ class Firings(Struct, frozen=True, tag=True):
     #: With no start date, how late a first run may start for the firing just gone. None is no limit, and "short" is a
     #: tenth of the time between firings, or five minutes if that is more.
     first_run_grace: float | Literal["short"] | None = None
+    partitioning: Partitioning | None = None
 
 
 class Once(Struct, frozen=True, tag=True):
@@ -183,6 +193,28 @@ def manual_interval(schedule: BuiltIn | None, moment: float) -> tuple[float, flo
                 latest = max((each for each in moments if each <= moment), default=moments[0])
                 return latest, latest
     return moment, moment
+
+
+def partition_at(schedule: Schedule | None, firing: float) -> Partition | None:
+    """The partition of a scheduled run, if the schedule has partitions."""
+    match schedule:
+        case Firings(Cron() as beat, partitioning=Partitioning(offset, key_format)):
+            for _ in range(abs(offset)):
+                firing = beat.after(firing) if offset > 0 else beat.before(firing)
+            return Partition(datetime.fromtimestamp(firing, zone_info(beat.zone)).strftime(key_format), firing)
+    return None
+
+
+def partition_named(schedule: Schedule | None, key: str) -> Partition:
+    """The partition of a run that someone asks for by its key."""
+    match schedule:
+        case Firings(Cron(zone=zone), partitioning=Partitioning(key_format=key_format)):
+            try:
+                date = datetime.strptime(key, key_format)
+            except ValueError:
+                raise HeadraceError(f'the partition key "{key}" is not in the format {key_format}') from None
+            return Partition(key, date.replace(tzinfo=date.tzinfo or zone_info(zone)).timestamp())
+    return Partition(checked_key(key))
 
 
 def summary(schedule: Schedule | None) -> str | None:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from headrace.model.assets import AssetCondition, AssetKey
 from headrace.model.moments import Zone
+from headrace.model.records import TriggerSpec
 from headrace.model.schedules import Schedule, Window
 from headrace.model.states import TriggerRule, WeightRule
 
@@ -118,6 +119,14 @@ class DeadlineSpec(Struct, frozen=True):
     interval: float
 
 
+class WatcherSpec(Struct, frozen=True):
+    """A trigger each of whose events is an update of an asset."""
+
+    name: str
+    asset: AssetKey
+    trigger: TriggerSpec
+
+
 class DagSpec(Struct, frozen=True, omit_defaults=True):
     """One DAG. Its tasks are in order of id."""
 
@@ -131,6 +140,13 @@ class DagSpec(Struct, frozen=True, omit_defaults=True):
     version_assumed: bool = False
     schedule: Schedule | None = None
     assets: AssetCondition | None = None
+    #: Its assets start no runs of their own, and a run of its schedule waits until they are met.
+    assets_gate: bool = False
+    #: Its assets start a run for each partition, and it hears only of updates to partitions.
+    partitioned: bool = False
+    #: A run takes all the events that wait, not only as many as meet the condition.
+    batches_events: bool = True
+    watchers: tuple[WatcherSpec, ...] = ()
     window: Window = Window()
     zone: Zone = "UTC"
     params: dict[str, ParamSpec] = {}

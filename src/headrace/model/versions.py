@@ -25,6 +25,8 @@ class Meaning(Struct, frozen=True):
     always_dated: bool
     #: The output of a mapped task none of whose copies has a value is None, not an empty list.
     no_copies_give_none: bool
+    #: The tasks of a mapped group get their copies together, even one that has been skipped or has failed upstream.
+    groups_expand_whole: bool
 
 
 MEANINGS = {

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from headrace.model.assets import asset_keys, is_met
+from headrace.engine.gathering import AssetQueue
 from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError
 from headrace.model.schedules import Continuous, Tick, Window
@@ -30,7 +30,9 @@ def due(client: Client, dag: dags.StoredDag) -> int:
     covered = runs.covered_dates(client.connection, dag.spec.dag_id, dag.last_tick)
     ticks = _until_now(client, dag.spec, dag.last_tick, dag.spec.window) if dag.in_folder else []
     by_time = sum(tick.start not in covered for tick in ticks)
-    return sum(run.backfill is None for run in queued) + by_time + (dag.in_folder and _has_its_assets(client, dag.spec))
+    by_assets = dag.in_folder and _has_its_assets(client, dag.spec)
+    made = min(by_time, by_assets) if dag.spec.assets_gate else by_time + by_assets
+    return sum(run.backfill is None for run in queued) + made
 
 
 def between(client: Client, spec: DagSpec, since: float, until: float) -> list[Tick]:
@@ -48,10 +50,10 @@ def between(client: Client, spec: DagSpec, since: float, until: float) -> list[T
 def _has_its_assets(client: Client, spec: DagSpec) -> bool:
     if spec.assets is None:
         return False
-    waiting = assets.queued_events(client.connection, [spec.dag_id])[spec.dag_id]
-    return is_met(
-        spec.assets, {key for key in asset_keys(spec.assets) if any(it.update.matches(key) for it in waiting)}
-    )
+    queue, now = AssetQueue(spec.assets, batched=True), time.time()
+    for event in assets.queued_events(client.connection, [spec.dag_id])[spec.dag_id]:
+        queue.add(event, now)
+    return queue.is_met(now)
 
 
 def _until_now(client: Client, spec: DagSpec, last: Tick | None, window: Window) -> list[Tick]:

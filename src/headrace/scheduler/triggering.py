@@ -100,9 +100,19 @@ def make(keeper: Keeper, call: TriggerRun, by: str, dag: Known) -> RunRecord:
     existing = keeper.find_run(call.dag_id, run_id)
     if existing is None:
         check_run_id(run_id)
+        partition = None if call.partition_key is None else schedules.partition_named(spec.schedule, call.partition_key)
         return keeper.make_run(
             events.RunRequested(
-                spec, dag.version, run_id, RunType.MANUAL, date, interval, call.run_after, call.conf, by
+                spec,
+                dag.version,
+                run_id,
+                RunType.MANUAL,
+                date,
+                interval,
+                call.run_after,
+                call.conf,
+                by,
+                partition=partition,
             )
         )
     if existing.triggered_by == by and by != call.by and by.startswith("attempt "):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
+from headrace.model.assets import EventFilter
 from headrace.model.calls import FindAssetEvents
 from headrace.sdk import runtime
 from headrace.sdk.asset_events import AssetEvent
@@ -15,6 +16,7 @@ from headrace.sdk.decorators import TaskDecorator, task
 
 #: The parameters that are not the names of other assets.
 _SPECIAL = ("self", "context", "outlet_events")
+_OF_THE_ASSET = ("name", "uri", "group", "extra", "watchers", "access_control")
 #: The assets that this process has defined, by name.
 _defined: dict[str, Asset] = {}
 
@@ -22,7 +24,9 @@ _defined: dict[str, Asset] = {}
 def _resolve(name: str) -> Asset:
     if name in _defined:
         return _defined[name]
-    events = runtime.current.call(FindAssetEvents(asset=AssetRef(name).key))
+    events = runtime.current.call(
+        FindAssetEvents(asset=AssetRef(name).key, only=EventFilter(newest_first=True, limit=1))
+    )
     return AssetEvent(events[-1]).asset if events else Asset(name)
 
 
@@ -51,7 +55,7 @@ class _AssetDecorator:
     """
 
     def __call__(self, *, schedule: Any, dag_id: str | None = None, **options: Any) -> Callable[[Any], Asset]:
-        own = {name: options.pop(name) for name in ("name", "uri", "group", "extra", "watchers") if name in options}
+        own = {name: options.pop(name) for name in _OF_THE_ASSET if name in options}
 
         def decorate(function: Any) -> Asset:
             made = Asset(**own | {"name": own.get("name") or function.__name__})

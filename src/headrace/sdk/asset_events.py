@@ -1,10 +1,13 @@
 """Asset events as a task sees them: those that it sends, those of its inlets, and those that started its run."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from headrace.model import assets as model
 from headrace.model.calls import FindAssetEvents, FindRuns, GetXComs
@@ -42,6 +45,7 @@ class AssetEvent:
         self.asset = Asset(update.asset.name or None, update.asset.uri or None)
         self.name, self.uri = self.asset.name, self.asset.uri
         self.extra: dict[str, Any] = json.loads(update.extra)
+        self.partition_key = update.partition.key if update.partition else None
         self.source_aliases = [AssetAlias(name) for name in update.aliases]
         self.source_dag_id, self.source_run_id = record.dag_id, record.run_id
         self.source_task_id, self.source_map_index = record.task_id, record.map_index
@@ -60,6 +64,12 @@ class AssetEvent:
         if run is None or self.source_task_id is None:
             return None
         return SourceTaskInstance(run, run.dag_id, run.run_id, self.source_task_id, self.source_map_index)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AssetEvent) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return self.id
 
     def __repr__(self) -> str:
         return f"<AssetEvent {self.name} at {self.timestamp.isoformat()} {self.extra}>"
@@ -89,7 +99,7 @@ class TriggeringEvents(Mapping[Any, list[AssetEvent]]):
     @cached_property
     def events(self) -> list[AssetEvent]:
         """All of them."""
-        if self._run.run_type is not RunType.ASSET_TRIGGERED:
+        if self._run.run_type not in (RunType.ASSET_TRIGGERED, RunType.SCHEDULED):
             return []
         return [AssetEvent(each) for each in runtime.current.call(FindAssetEvents(self._run.id))]
 
@@ -113,26 +123,82 @@ class TriggeringEvents(Mapping[Any, list[AssetEvent]]):
         return repr(dict(self))
 
 
-class EventHistory(list[AssetEvent]):
-    """An asset's events, oldest first. The methods narrow it, and can be chained."""
+class EventHistory(Sequence[AssetEvent]):
+    """An asset's events, oldest first. The methods narrow it, and can be chained. It reads only what is asked for."""
+
+    def __init__(
+        self, asset: model.AssetKey, only: model.EventFilter, tests: tuple[Callable[[AssetEvent], object], ...] = ()
+    ) -> None:
+        self._asset, self._only, self._tests = asset, only, tests
+        self._all: list[AssetEvent] | None = None
 
     def after(self, moment: datetime | str) -> "EventHistory":
         """Those from this moment on."""
-        first = coerce_datetime(moment)
-        return EventHistory(event for event in self if event.timestamp >= first)
+        return self._with(since=coerce_datetime(moment).timestamp())
 
     def before(self, moment: datetime | str) -> "EventHistory":
         """Those up to this moment."""
-        last = coerce_datetime(moment)
-        return EventHistory(event for event in self if event.timestamp <= last)
+        return self._with(until=coerce_datetime(moment).timestamp())
 
     def ascending(self, ascending: bool = True) -> "EventHistory":
         """The oldest first, or the newest."""
-        return EventHistory(sorted(self, key=lambda event: (event.timestamp, event.id), reverse=not ascending))
+        return self._with(newest_first=not ascending)
 
     def limit(self, count: int) -> "EventHistory":
         """The first few."""
-        return EventHistory(self[:count])
+        return self._with(limit=max(count, 0))
+
+    def partition_key(self, key: str) -> "EventHistory":
+        """Those of this partition."""
+        return self._where(lambda event: event.partition_key == key)
+
+    def partition_key_regexp_pattern(self, pattern: str) -> "EventHistory":
+        """Those in whose partition key this is found."""
+        return self._where(lambda event: event.partition_key is not None and re.search(pattern, event.partition_key))
+
+    def extra(self, key: str, value: Any) -> "EventHistory":
+        """Those with this in their metadata."""
+        return self._where(lambda event: key in event.extra and value in (event.extra[key], str(event.extra[key])))
+
+    def __getitem__(self, wanted: Any) -> Any:
+        if self._all is None and self._only.limit is None and not self._tests:
+            start, stop, step = (wanted.start, wanted.stop, wanted.step) if type(wanted) is slice else (wanted, 0, None)
+            if step is None and start is not None and start < 0 and (stop or 0) <= 0:
+                return self._read(newest_first=not self._only.newest_first, limit=-start)[::-1][wanted]
+            if type(wanted) is int:
+                return self._read(limit=wanted + 1)[wanted]
+        return self._events()[wanted]
+
+    def __bool__(self) -> bool:
+        return bool(self[-1:])
+
+    def __iter__(self) -> Iterator[AssetEvent]:
+        return iter(self._events())
+
+    def __len__(self) -> int:
+        return len(self._events())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._events() == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self._events())
+
+    def _with(self, **narrowing: Any) -> "EventHistory":
+        return EventHistory(self._asset, replace(self._only, **narrowing), self._tests)
+
+    def _where(self, test: Callable[[AssetEvent], object]) -> "EventHistory":
+        return EventHistory(self._asset, self._only, (*self._tests, test))
+
+    def _events(self) -> list[AssetEvent]:
+        if self._all is None:
+            found = self._read(limit=None) if self._tests else self._read()
+            self._all = [event for event in found if all(test(event) for test in self._tests)][: self._only.limit]
+        return self._all
+
+    def _read(self, **narrowing: Any) -> list[AssetEvent]:
+        wanted = FindAssetEvents(asset=self._asset, only=replace(self._only, **narrowing))
+        return list(map(AssetEvent, runtime.current.call(wanted)))
 
 
 class InletEvents(Mapping[Any, EventHistory]):
@@ -145,7 +211,7 @@ class InletEvents(Mapping[Any, EventHistory]):
         inlet = self._inlets[wanted] if isinstance(wanted, int) else _find(wanted, self._inlets)
         if inlet is None:
             raise KeyError(f"{wanted!r} is not among the task's inlets")
-        return EventHistory(map(AssetEvent, runtime.current.call(FindAssetEvents(asset=inlet.key))))
+        return EventHistory(inlet.key, model.EventFilter())
 
     def __iter__(self) -> Iterator[NamedAsset]:
         return iter(self._inlets)
@@ -164,6 +230,18 @@ class OutletEvent:
         self.outlet = outlet
         self.extra: dict[str, Any] = {}
         self.added: list[tuple[NamedAsset, dict[str, Any]]] = []
+        self.partition_keys: set[str] = set()
+        self.is_skipped = False
+
+    def skip(self) -> None:
+        """Send no event for this outlet, though the task succeeds."""
+        self.is_skipped = True
+
+    def add_partitions(self, keys: str | Iterable[str]) -> None:
+        """Send an event for each of these partitions of the asset, in place of one for the run's own."""
+        if isinstance(self.outlet, AssetAlias):
+            raise TypeError(f'"{self.outlet.name}" is an alias, and only an asset has partitions')
+        self.partition_keys.update(map(model.checked_key, [keys] if isinstance(keys, str) else keys))
 
     def add(self, asset: NamedAsset | str, extra: dict[str, Any] | None = None) -> None:
         """Send an update of this asset through the alias."""
@@ -201,20 +279,26 @@ class OutletEvents(Mapping[Any, OutletEvent]):
         if metadata.alias is None or metadata.asset in self:
             self[metadata.asset].extra.update(metadata.extra)
 
-    def updates(self) -> list[model.AssetUpdate]:
-        """One for each asset among the outlets, and one for each different thing that was sent through aliases."""
+    def updates(self, own: model.Partition | None = None) -> list[model.AssetUpdate]:
+        """One for each partition of each outlet, or for the run's `own`, and for each thing sent through aliases."""
         outlets = self._outlets()
         for stray in self._events.keys() - set(outlets):
             runtime.task_log.warning("%r is not among the task's outlets, so no event is sent for it", stray)
         direct, aliased = [], dict[tuple[model.AssetKey, str], list[str]]()
         for outlet in outlets:
             event = self._events.get(outlet) or OutletEvent(outlet)
-            if outlet.key.alias:
-                for asset, extra in event.added:
-                    aliased.setdefault((asset.key, _as_json(asset, extra)), []).append(outlet.key.name)
+            if event.is_skipped:
+                runtime.task_log.info('No event is sent for "%s"', outlet.key)
+            elif outlet.key.alias:
+                for asset, said in event.added:
+                    aliased.setdefault((asset.key, _as_json(asset, said)), []).append(outlet.key.name)
             else:
-                direct.append(model.AssetUpdate(outlet.key, _as_json(outlet, event.extra)))
-        return direct + [model.AssetUpdate(*sent, tuple(sorted(set(names)))) for sent, names in aliased.items()]
+                named = [
+                    own if own and own.key == key else model.Partition(key) for key in sorted(event.partition_keys)
+                ]
+                extra = _as_json(outlet, event.extra)
+                direct += [model.AssetUpdate(outlet.key, extra, (), each) for each in named or [own]]
+        return direct + [model.AssetUpdate(*sent, tuple(sorted(set(names))), own) for sent, names in aliased.items()]
 
 
 def _as_json(asset: NamedAsset, extra: dict[str, Any]) -> str:

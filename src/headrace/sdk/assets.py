@@ -1,10 +1,19 @@
 """Assets: data that tasks say they have updated, and on which DAGs can be scheduled."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from datetime import timedelta
+from math import inf
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
-from headrace.model.assets import AssetCondition, AssetKey
+from headrace.model.assets import AssetCondition, AssetKey, Condition, Threshold
+from headrace.sdk.timezone import seconds
+
+if TYPE_CHECKING:
+    from headrace.sdk.triggers import BaseTrigger
+
+_LONGEST_WAIT = 100 * 365 * 86400
 
 
 def normal_uri(uri: str) -> str:
@@ -27,8 +36,12 @@ def _text(value: object, what: str) -> str:
 class BaseAsset:
     """An asset, or a condition on several. Combine them with `&` and `|`."""
 
-    def as_condition(self) -> AssetKey | AssetCondition:
+    def as_condition(self) -> Condition:
         """It as the engine sees it."""
+        raise NotImplementedError
+
+    def named(self) -> list["NamedAsset"]:
+        """The assets, references and aliases in it."""
         raise NotImplementedError
 
     def __and__(self, other: "BaseAsset") -> "AssetAll":
@@ -50,11 +63,46 @@ class NamedAsset(BaseAsset):
         """See `BaseAsset`."""
         return self.key
 
+    def named(self) -> list["NamedAsset"]:
+        """See `BaseAsset`."""
+        return [self]
+
+    def accumulated(
+        self,
+        field: str | None = None,
+        *,
+        at_least: float | None = None,
+        more_than: float | None = None,
+        max_wait: timedelta | float | None = None,
+    ) -> "Accumulated":
+        """A condition that is met once `field`, summed over the `extra` of the waiting events, is large enough.
+
+        Without a field, the events are counted. With `max_wait`, it is also met once one has waited that long:
+        `schedule=orders.accumulated("rows", more_than=5000, max_wait=timedelta(hours=6))`.
+        """
+        amount = more_than if at_least is None else at_least
+        if (at_least is None) == (more_than is None) or not isinstance(amount, int | float) or not 0 <= amount < inf:
+            raise TypeError("accumulated() takes either at_least or more_than, a number that is not negative")
+        if field is not None:
+            _text(field, "the field to add up")
+        wait = None if max_wait is None else seconds(max_wait)
+        if wait is not None and not 0 <= wait < _LONGEST_WAIT:
+            raise ValueError(f"max_wait must be between nothing and a hundred years, not {max_wait}")
+        return Accumulated(self, Threshold(self.key, field, float(amount), at_least is None, wait))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NamedAsset) and self.key == other.key
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+
+@dataclass
+class AssetWatcher:
+    """A trigger each of whose events is an update of the asset. It runs while a DAG is scheduled on that."""
+
+    name: str
+    trigger: "BaseTrigger"
 
 
 @dataclass(init=False, eq=False)
@@ -73,10 +121,10 @@ class Asset(NamedAsset):
         *,
         group: str | None = None,
         extra: dict[str, Any] | None = None,
-        watchers: Any = None,
+        watchers: Iterable[AssetWatcher] | None = None,
+        access_control: Any = None,
     ) -> None:
-        if watchers:
-            raise TypeError("Headrace has no asset watchers; update the asset from a deferrable sensor's outlets")
+        self.watchers, self.access_control = list(watchers or ()), access_control
         self.name = _text(uri if name is None else name, "an asset's name or URI")
         self.uri = normal_uri(self.name if uri is None else _text(uri, "an asset's URI"))
         self.group, self.extra = group or "asset", extra or {}
@@ -127,6 +175,22 @@ class AssetAlias(NamedAsset):
         return AssetKey(self.name, alias=True)
 
 
+@dataclass(eq=False)
+class Accumulated(BaseAsset):
+    """What `accumulated` gives."""
+
+    asset: NamedAsset
+    threshold: Threshold
+
+    def as_condition(self) -> Threshold:
+        """See `BaseAsset`."""
+        return self.threshold
+
+    def named(self) -> list[NamedAsset]:
+        """See `BaseAsset`."""
+        return [self.asset]
+
+
 class _Several(BaseAsset):
     needs: ClassVar[Literal["all", "any"]]
 
@@ -142,6 +206,10 @@ class _Several(BaseAsset):
     def as_condition(self) -> AssetCondition:
         """See `BaseAsset`. The parts are in a fixed order, so that a set of assets gives one version of its DAG."""
         return AssetCondition(self.needs, tuple(sorted({each.as_condition() for each in self.objects}, key=repr)))
+
+    def named(self) -> list[NamedAsset]:
+        """See `BaseAsset`."""
+        return [asset for each in self.objects for asset in each.named()]
 
 
 class AssetAll(_Several):

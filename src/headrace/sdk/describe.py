@@ -13,12 +13,13 @@ from headrace.model.assets import AssetKey
 from headrace.model.errors import nearest
 from headrace.model.groups import check_groups
 from headrace.model.params import schema_fault
+from headrace.model.records import TriggerSpec
 from headrace.model.schedules import Window
-from headrace.model.spec import EXECUTORS, DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec
+from headrace.model.spec import EXECUTORS, DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec, WatcherSpec
 from headrace.model.states import TriggerRule, WeightRule
-from headrace.sdk import runtime
+from headrace.sdk import runtime, values
 from headrace.sdk.alerts import DeadlineAlert
-from headrace.sdk.assets import named_assets
+from headrace.sdk.assets import BaseAsset, named_assets
 from headrace.sdk.dags import DAG
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
@@ -28,7 +29,9 @@ from headrace.sdk.operators.flow import does_nothing
 from headrace.sdk.params import NOTSET, Param
 from headrace.sdk.pods import describe_pod
 from headrace.sdk.priorities import weights_by_try
+from headrace.sdk.timetables import PartitionedAssetTimetable
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
+from headrace.sdk.triggers import BaseEventTrigger
 
 E = TypeVar("E", bound=StrEnum)
 #: Tasks whose start dates are this close to the DAG's were all dated from the clock, as the file loaded.
@@ -50,7 +53,7 @@ def _describe_dag(dag: DAG) -> DagSpec:
         task.set_xcomargs_dependencies()
     _refuse_cycles(dag)
     timetable, window = dag.timetable, _window(dag)
-    schedule = timetable.as_schedule()
+    schedule, assets = timetable.as_schedule(), timetable.asset_condition
     if schedule and window.catchup and window.earliest is None and dag.shown_version():
         raise AirflowException(f'DAG "{dag.dag_id}" has a schedule and catchup, so it needs a start_date')
     mapped = [each for each in (*dag.tasks, *dag.task_group_dict.values()) if getattr(each, "expansion", None)]
@@ -63,7 +66,11 @@ def _describe_dag(dag: DAG) -> DagSpec:
         airflow_version=dag.airflow_version,
         version_assumed=dag.shown_version() is None,
         schedule=schedule,
-        assets=timetable.as_asset_condition(),
+        assets=assets.as_condition() if assets else None,
+        assets_gate=bool(assets and timetable.asset_gated),
+        partitioned=isinstance(timetable, PartitionedAssetTimetable),
+        batches_events=bool(timetable.batch_asset_events),
+        watchers=_watchers(assets) if assets else (),
         window=window,
         zone=zone_of(dag.timezone),
         params={name: _param(name, dag.params.get_param(name)) for name in dag.params},
@@ -144,6 +151,18 @@ def _deadlines(dag: DAG) -> tuple[DeadlineSpec, ...]:
     if not all(isinstance(alert, DeadlineAlert) for alert in as_list(dag.deadline)):
         raise _wrong(dag, "deadline", "a DeadlineAlert or a list of them")
     return tuple(alert.spec for alert in as_list(dag.deadline))
+
+
+def _watchers(assets: BaseAsset) -> tuple[WatcherSpec, ...]:
+    found = set()
+    for asset in assets.named():
+        for watcher in getattr(asset, "watchers", ()):
+            if not isinstance(getattr(watcher, "trigger", None), BaseEventTrigger):
+                # Any other kind fires for as long as something is so, and would start runs without end.
+                raise TypeError(f'a watcher of asset "{asset.key}" must be an AssetWatcher with a BaseEventTrigger')
+            classpath, kwargs = watcher.trigger.serialize()
+            found.add(WatcherSpec(str(watcher.name), asset.key, TriggerSpec(classpath, values.encode(kwargs))))
+    return tuple(sorted(found, key=repr))
 
 
 def _asset_keys(given: Any) -> tuple[AssetKey, ...]:

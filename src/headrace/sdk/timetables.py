@@ -9,17 +9,19 @@ from dateutil.relativedelta import relativedelta
 from pendulum import DateTime
 
 from headrace.model import cron, schedules
-from headrace.model.assets import AssetCondition
+from headrace.model.assets import AssetUpdate, Route, Threshold, leaves
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import zone_info
-from headrace.model.schedules import Cron, Every, Firings, Intervals, Span, Tick, Window
+from headrace.model.schedules import Cron, Every, Firings, Intervals, Partitioning, Span, Tick, Window
 from headrace.model.versions import Meaning
-from headrace.sdk.assets import AssetAll, BaseAsset
+from headrace.sdk.assets import AssetAll, BaseAsset, NamedAsset
 from headrace.sdk.exceptions import AirflowTimetableInvalid
 from headrace.sdk.params import NOTSET
+from headrace.sdk.partitions import KEY_FORMAT, IdentityMapper, PartitionMapper
 from headrace.sdk.timezone import coerce_datetime, from_timestamp, zone_of
 
 Delta = timedelta | relativedelta
+_FARTHEST_OFFSET = 1000
 
 
 class DataInterval(NamedTuple):
@@ -70,6 +72,11 @@ class Timetable:
     description = ""
     periodic = True
     can_be_scheduled = True
+    #: The assets that start its runs or, if `asset_gated`, that its runs wait for.
+    asset_condition: AssetAll | None = None
+    asset_gated = False
+    #: Whether a run takes all the events that wait, not only as many as meet the condition.
+    batch_asset_events = True
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -96,10 +103,6 @@ class Timetable:
     def as_schedule(self) -> schedules.Schedule | None:
         """It as the engine sees it."""
         return schedules.Custom(self.summary)
-
-    def as_asset_condition(self) -> AssetCondition | None:
-        """The assets whose updates also start runs."""
-        return None
 
     def _goes_its_own_way(self, base: "type[Timetable]") -> bool:
         methods = ("next_dagrun_info", "infer_manual_data_interval")
@@ -233,6 +236,28 @@ class CronTriggerTimetable(MultipleCronTriggerTimetable):
         super().__init__(cron, **options)
 
 
+class CronPartitionTimetable(BuiltInTimetable):
+    """A run at each firing, for the partition of the firing that is `run_offset` firings later."""
+
+    def __init__(
+        self,
+        cron: str,
+        *,
+        timezone: str | tzinfo,
+        run_offset: int | None = None,
+        run_immediately: bool | timedelta = False,
+        key_format: str = KEY_FORMAT,
+    ) -> None:
+        if not isinstance(run_offset, int | None) or abs(run_offset or 0) > _FARTHEST_OFFSET:
+            raise AirflowTimetableInvalid(f"run_offset counts up to {_FARTHEST_OFFSET} firings, not {run_offset!r}")
+        partitioning = Partitioning(run_offset or 0, key_format)
+        self.value = Firings(Cron((cron,), zone_of(timezone)), Span(), _grace(run_immediately), partitioning)
+
+
+class PartitionedAtRuntime(NullTimetable):
+    """No schedule. Whoever triggers a run, or its tasks, name the partitions."""
+
+
 class DeltaTriggerTimetable(BuiltInTimetable):
     """A run every `delta`, covering `interval` before it."""
 
@@ -258,15 +283,14 @@ class EventsTimetable(BuiltInTimetable):
 class AssetOrTimeSchedule(Timetable):
     """The runs of a timetable, and also a run whenever the assets have been updated. A list means all of them."""
 
-    def __init__(self, *, timetable: Timetable, assets: BaseAsset | Iterable[BaseAsset]) -> None:
+    def __init__(
+        self, *, timetable: Timetable, assets: BaseAsset | Iterable[BaseAsset], batch_asset_events: bool = True
+    ) -> None:
         if not isinstance(timetable, Timetable):
             raise AirflowTimetableInvalid(f"{timetable!r} is not a timetable; wrap a cron in CronTriggerTimetable")
         self.timetable = timetable
-        self.asset_condition = AssetAll(assets) if isinstance(assets, BaseAsset) else AssetAll(*assets)
-
-    def as_asset_condition(self) -> AssetCondition | None:
-        """See `Timetable`."""
-        return self.asset_condition.as_condition() if self.asset_condition.objects else None
+        condition = AssetAll(assets) if isinstance(assets, BaseAsset) else AssetAll(*assets)
+        self.asset_condition, self.batch_asset_events = condition if condition.objects else None, batch_asset_events
 
     def next_dagrun_info(self, **arguments: Any) -> DagRunInfo | None:
         """See `Timetable`."""
@@ -288,8 +312,48 @@ class AssetOrTimeSchedule(Timetable):
 class AssetTriggeredTimetable(AssetOrTimeSchedule):
     """A run whenever the assets have been updated."""
 
-    def __init__(self, assets: BaseAsset | Iterable[BaseAsset]) -> None:
-        super().__init__(timetable=NullTimetable(), assets=assets)
+    def __init__(self, assets: BaseAsset | Iterable[BaseAsset], *, batch_asset_events: bool = True) -> None:
+        super().__init__(timetable=NullTimetable(), assets=assets, batch_asset_events=batch_asset_events)
+
+
+class AssetAndTimeSchedule(AssetOrTimeSchedule):
+    """The runs of a timetable, each of which waits until the assets have been updated since the last."""
+
+    asset_gated = True
+
+
+class PartitionedAssetTimetable(AssetTriggeredTimetable):
+    """A run for each partition, once the assets have been updated for it. Mappers say which updates are for which."""
+
+    def __init__(
+        self,
+        assets: BaseAsset | Iterable[BaseAsset],
+        partition_mapper_config: dict[NamedAsset, PartitionMapper] | None = None,
+        default_partition_mapper: PartitionMapper | None = None,
+        *,
+        batch_asset_events: bool | None = None,
+    ) -> None:
+        super().__init__(assets)
+        self.partition_mapper_config = partition_mapper_config or {}
+        self.default_partition_mapper = default_partition_mapper or IdentityMapper()
+        mappers = [self.default_partition_mapper, *self.partition_mapper_config.values()]
+        for each in mappers:
+            if not isinstance(each, PartitionMapper):
+                raise AirflowTimetableInvalid(f"{each!r} is not a partition mapper; give one such as IdentityMapper()")
+        condition = self.asset_condition or AssetAll()
+        if any(isinstance(leaf, Threshold) for leaf in leaves(condition.as_condition())):
+            raise AirflowTimetableInvalid("a partitioned schedule cannot use accumulated(); use a RollupMapper")
+        needs_several = len(condition.objects) > 1 or any(each.is_rollup for each in mappers)
+        self.batch_asset_events = needs_several if batch_asset_events is None else batch_asset_events
+
+    def routes(self, update: AssetUpdate) -> tuple[Route, ...] | str:
+        """The partitions that an update goes to, or why it goes to none."""
+        assert update.partition is not None
+        chosen = (mapper for asset, mapper in self.partition_mapper_config.items() if update.matches(asset.key))
+        try:
+            return next(chosen, self.default_partition_mapper).routes(update.partition)
+        except Exception as error:
+            return f'partition "{update.partition.key}" of {update.asset}: {error}'
 
 
 def from_schedule(schedule: Any, zone: tzinfo, meaning: Meaning) -> Timetable:

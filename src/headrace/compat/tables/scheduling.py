@@ -2,14 +2,34 @@
 
 from headrace.compat.tables import Table, offer, standard
 
-_ASSETS = offer("sdk.assets", "Asset AssetAlias AssetAll AssetAny AssetRef BaseAsset Metadata")
+_ASSETS = offer("sdk.assets", "Asset AssetAlias AssetAll AssetAny AssetRef AssetWatcher BaseAsset Metadata")
 _DATASET = offer("compat.old_scheduling", "Dataset")
 _DATASETS = _DATASET | offer(
     "sdk.assets", "DatasetAlias=AssetAlias DatasetAll=AssetAll DatasetAny=AssetAny BaseDataset=BaseAsset"
 )
 _METADATA = offer("sdk.assets", "Metadata")
 _ASSET_DECORATOR = offer("sdk.asset_decorator", "asset")
-_ASSET_TIMETABLES = offer("sdk.timetables", "AssetOrTimeSchedule AssetTriggeredTimetable")
+_ASSET_TIMETABLES = offer(
+    "sdk.timetables",
+    "AssetAndTimeSchedule AssetOrTimeSchedule AssetTriggeredTimetable PartitionedAssetTimetable PartitionedAtRuntime",
+)
+_CRON_PARTITIONS = offer("sdk.timetables", "CronPartitionTimetable")
+_MAPPERS = {
+    module: offer("sdk.partitions", names)
+    for module, names in {
+        "allowed_key": "AllowedKeyMapper",
+        "base": "PartitionMapper RollupMapper",
+        "chain": "ChainMapper",
+        "fixed_key": "FixedKeyMapper",
+        "identity": "IdentityMapper",
+        "product": "ProductMapper",
+        "temporal": """FanOutMapper StartOfHourMapper StartOfDayMapper StartOfWeekMapper StartOfMonthMapper
+            StartOfQuarterMapper StartOfYearMapper""",
+        "wait_policy": "MinimumCount WaitForAll",
+        "window": "Window HourWindow DayWindow WeekWindow MonthWindow QuarterWindow YearWindow SegmentWindow",
+    }.items()
+}
+_PARTITIONS = {name: row for rows in _MAPPERS.values() for name, row in rows.items()}
 _NOTIFIER = offer("sdk.alerts", "BaseNotifier")
 _CALLBACKS = offer("sdk.alerts", "AsyncCallback SyncCallback")
 _DEADLINES = _CALLBACKS | offer("sdk.alerts", "DeadlineAlert DeadlineReference")
@@ -33,7 +53,8 @@ _STANDARD = {
     "sensors.filesystem": offer("sdk.sensors.local", "FileSensor"),
     "sensors.time_delta": offer("sdk.sensors.clock", "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"),
     "sensors.weekday": _WEEKDAY | offer("sdk.sensors.clock", "DayOfWeekSensor"),
-    "triggers.file": offer("sdk.sensors.local", "FileTrigger"),
+    "triggers.file": offer("sdk.sensors.local", "FileTrigger")
+    | offer("sdk.watchers", "FileDeleteTrigger DirectoryFileDeleteTrigger"),
     "triggers.temporal": offer("sdk.triggers", "DateTimeTrigger TimeDeltaTrigger"),
     "utils.weekday": _WEEKDAY,
 }
@@ -52,6 +73,7 @@ MODULES: Table = {
     "airflow.notifications.basenotifier": _NOTIFIER,
     "airflow.operators": _EMAIL | _ORDERED,
     "airflow.operators.email": _EMAIL,
+    "airflow.partition_mappers": _PARTITIONS,
     "airflow.providers.standard.exceptions": offer(
         "sdk.sensors.external",
         """DuplicateStateError ExternalDagNotFoundError ExternalTaskFailedError
@@ -59,7 +81,13 @@ MODULES: Table = {
         ExternalTaskNotFoundError=ExternalDagNotFoundError ExternalTaskGroupNotFoundError=ExternalDagNotFoundError""",
     ),
     "airflow.providers.standard.sensors.time": _TIME,
-    "airflow.sdk": _ASSETS | _ASSET_DECORATOR | _ASSET_TIMETABLES | _NOTIFIER | _DEADLINES,
+    "airflow.sdk": _ASSETS
+    | _ASSET_DECORATOR
+    | _ASSET_TIMETABLES
+    | _CRON_PARTITIONS
+    | _PARTITIONS
+    | _NOTIFIER
+    | _DEADLINES,
     "airflow.sdk.bases.notifier": _NOTIFIER,
     "airflow.sdk.bases.sensor": _POKE_ONLY,
     "airflow.sdk.definitions.asset": _ASSETS | _DATASET,
@@ -68,6 +96,7 @@ MODULES: Table = {
     "airflow.sdk.definitions.callback": _CALLBACKS,
     "airflow.sdk.definitions.deadline": _DEADLINES,
     "airflow.sdk.definitions.timetables.assets": _ASSET_TIMETABLES,
+    "airflow.sdk.definitions.timetables.trigger": _CRON_PARTITIONS,
     "airflow.sdk.execution_time.comms": offer(
         "sdk.asset_events", "AssetEventResult=AssetEvent AssetEventDagRunReferenceResult=AssetEvent"
     ),
@@ -82,8 +111,11 @@ MODULES: Table = {
     "airflow.timetables.assets": _ASSET_TIMETABLES,
     "airflow.timetables.datasets": offer("compat.old_scheduling", "DatasetOrTimeSchedule"),
     "airflow.timetables.simple": offer(
-        "sdk.timetables", "AssetTriggeredTimetable DatasetTriggeredTimetable=AssetTriggeredTimetable"
+        "sdk.timetables",
+        """AssetTriggeredTimetable DatasetTriggeredTimetable=AssetTriggeredTimetable PartitionedAssetTimetable
+        PartitionedAtRuntime""",
     ),
+    "airflow.timetables.trigger": _CRON_PARTITIONS,
     "airflow.triggers.base": offer(
         "sdk.triggers",
         "BaseEventTrigger StartTriggerArgs BaseTaskEndEvent TaskSuccessEvent TaskFailedEvent TaskSkippedEvent",
@@ -92,6 +124,11 @@ MODULES: Table = {
         "sdk.mail", "send_email send_email_smtp=send_email send_mime_email build_mime_message get_email_address_list"
     ),
     **standard(_STANDARD),
+    **{
+        f"{root}.partition_mappers.{module}": rows
+        for root in ("airflow", "airflow.sdk.definitions")
+        for module, rows in _MAPPERS.items()
+    },
 }
 OLD_PATHS: Table = {
     "airflow.api.common.experimental.trigger_dag": _TRIGGER_DAG,
@@ -109,34 +146,16 @@ OLD_PATHS: Table = {
     "airflow.sensors.time_delta_sensor": _STANDARD["sensors.time_delta"],
 }
 
-_NO_WATCHERS = (
-    'Headrace has no asset watchers; run a deferrable sensor in a DAG with schedule="@continuous", '
-    "and give it the asset as an outlet"
-)
-_NO_PARTITIONS = "Headrace has no asset partitions; put the partition in the event's extra, and read it in the consumer"
-_NO_AND_TIME = "Headrace has no such schedule; use a time schedule whose first task is a sensor, or AssetOrTimeSchedule"
 _NO_OWN_DEADLINES = "Headrace works deadlines out as the file loads; use a DeadlineReference and a timedelta"
 _NO_DAG_TRIGGERS = "use ExternalTaskSensor or TriggerDagRunOperator, which wait without a trigger or a slot"
-_PARTITIONS = """AllowedKeyMapper ChainMapper CronPartitionTimetable DayWindow FanOutMapper FixedKeyMapper HourWindow
-    IdentityMapper MinimumCount MonthWindow PartitionMapper PartitionedAssetTimetable PartitionedAtRuntime ProductMapper
-    QuarterWindow RollupMapper SegmentWindow StartOfDayMapper StartOfHourMapper StartOfMonthMapper StartOfQuarterMapper
-    StartOfWeekMapper StartOfYearMapper WaitForAll WeekWindow Window YearWindow"""
 UNSUPPORTED: dict[str, str] = {
-    "airflow.sdk.AssetWatcher": _NO_WATCHERS,
-    "airflow.sdk.definitions.asset.AssetWatcher": _NO_WATCHERS,
-    "airflow.providers.standard.triggers.file.FileDeleteTrigger": _NO_WATCHERS,
-    "airflow.providers.standard.triggers.file.DirectoryFileDeleteTrigger": _NO_WATCHERS,
     "airflow.providers.standard.sensors.asset": "use @task.sensor with the asset in inlets, and read inlet_events",
-    "airflow.partition_mappers": _NO_PARTITIONS,
     "airflow.triggers.external_task": _NO_DAG_TRIGGERS,
     "airflow.providers.standard.triggers.external_task": _NO_DAG_TRIGGERS,
-    "airflow.sdk.AssetAndTimeSchedule": _NO_AND_TIME,
-    "airflow.timetables.assets.AssetAndTimeSchedule": _NO_AND_TIME,
     "airflow.sdk.AssetAccessControl": "Headrace has no teams, so every DAG sees every asset; remove it",
     **{
         f"{module}.{name}": _NO_OWN_DEADLINES
         for module in ("airflow.sdk", "airflow.sdk.definitions.deadline")
         for name in ("BaseDeadlineReference", "deadline_reference", "VariableInterval")
     },
-    **{f"airflow.sdk.{name}": _NO_PARTITIONS for name in _PARTITIONS.split()},
 }
