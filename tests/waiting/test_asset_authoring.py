@@ -4,8 +4,10 @@ import pytest
 
 from headrace.compat.old_scheduling import Dataset
 from headrace.model.assets import AssetKey, is_met
-from headrace.sdk import DAG, Asset, AssetAlias, AssetOrTimeSchedule, CronTriggerTimetable, EmptyOperator
+from headrace.sdk import DAG, Asset, AssetAlias, AssetOrTimeSchedule, AssetWatcher, CronTriggerTimetable, EmptyOperator
 from headrace.sdk.describe import describe_dag
+from headrace.sdk.sensors.local import FileTrigger
+from headrace.sdk.timetables import PartitionedAssetTimetable
 
 A, B, C = Asset("a"), Asset("b"), Asset("c")
 
@@ -55,13 +57,20 @@ def test_bare_outlets_count_and_other_lineage_objects_are_passed_over():
     assert (task.outlets, task.inlets, task.empty) == ((A.key,), (AssetKey("x", alias=True),), False)
 
 
-def test_what_is_not_built_or_not_an_asset_fails_at_load_with_the_way_out(home):
-    home.write("from airflow.sdk import AssetWatcher", "watcher_dag.py")
-    home.write("from airflow.sdk import PartitionedAssetTimetable", "partition_dag.py")
-    home.write("from airflow.sdk import DAG\nDAG('d', schedule=['s3://x'])", "text_dag.py")
-    messages = [error["message"] for error in sorted(home.inspect(home.dags)["errors"], key=lambda each: each["file"])]
-    for message, advice in zip(messages, ["event's extra", "wrap a name or a URI", "deferrable sensor"], strict=True):
-        assert advice in message
+@pytest.mark.parametrize(
+    ("schedule", "advice"),
+    [
+        (lambda: ["s3://x"], "wrap a name or a URI"),
+        (lambda: A.accumulated("rows"), "either at_least or more_than"),
+        (lambda: A.accumulated("rows", at_least="5000"), "a number"),
+        (lambda: A.accumulated(at_least=1, max_wait=-1), "max_wait must be"),
+        (lambda: PartitionedAssetTimetable(A.accumulated(at_least=2)), "use a RollupMapper"),
+        (lambda: Asset("w", watchers=[AssetWatcher("w", FileTrigger("/x"))]), "BaseEventTrigger"),
+    ],
+)
+def test_a_wrong_schedule_fails_at_load_with_the_way_out(schedule, advice):
+    with pytest.raises(Exception, match=advice):
+        describe_dag(DAG("d", schedule=schedule()))
 
 
 def test_events_carry_metadata_and_only_a_success_sends_them(home):
