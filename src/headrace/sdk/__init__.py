@@ -10,7 +10,7 @@ from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import exceptions, macros, timezone
 from headrace.sdk.alerts import AsyncCallback, BaseNotifier, DeadlineAlert, DeadlineReference, SyncCallback
 from headrace.sdk.asset_decorator import asset
-from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, Metadata
+from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, AssetWatcher, Metadata
 from headrace.sdk.checks import CheckFailed, check, check_rows, check_score, record_checks
 from headrace.sdk.connections import BaseHook, Connection
 from headrace.sdk.context import Context, get_current_context
@@ -54,6 +54,7 @@ from headrace.sdk.timetables import (
 )
 from headrace.sdk.triggers import BaseTrigger, TriggerEvent
 from headrace.sdk.variables import Variable
+from headrace.sdk.watchers import FolderAsset
 from headrace.sdk.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
 from headrace.sdk.xcom_args import XComArg
 
@@ -64,6 +65,7 @@ __all__ = [
     "AssetAll",
     "AssetAny",
     "AssetOrTimeSchedule",
+    "AssetWatcher",
     "AsyncCallback",
     "BaseBranchOperator",
     "BaseHook",
@@ -99,6 +101,7 @@ __all__ = [
     "ExternalTaskMarker",
     "ExternalTaskSensor",
     "FileSensor",
+    "FolderAsset",
     "Label",
     "LatestOnlyOperator",
     "LoopDecision",

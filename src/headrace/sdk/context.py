@@ -138,6 +138,8 @@ KEYS: Keys = {
     "inlet_events": lambda context: InletEvents(context.ti.task.inlets),
     "outlet_events": lambda context: OutletEvents(lambda: context.ti.task.outlets),
     "triggering_asset_events": lambda context: TriggeringEvents(context.ti.run),
+    "partition_key": lambda context: context.ti.dag_run.partition_key,
+    "partition_date": lambda context: context.ti.dag_run.partition_date,
     "map_index_template": lambda context: context.ti.task.map_index_template,
     "task_instance_key_str": _key_text,
     "task_reschedule_count": lambda context: context.ti.record.notes.reschedules,

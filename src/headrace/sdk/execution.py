@@ -180,7 +180,7 @@ def _execute(ti: TaskInstance) -> Outcome:
     _run(ti, task.post_execute, context, result)
     xcoms = _xcoms(ti, result) if task.do_xcom_push else {}
     if task.outlets:
-        ti.asset_updates += context["outlet_events"].updates()
+        ti.asset_updates += context["outlet_events"].updates(ti.run.partition)
     return Succeeded(xcoms, ti.skips, tuple(ti.asset_updates), ti.watched, ti.loops_again)
 
 

@@ -177,6 +177,8 @@ def _perform(channel: Channel, work: Work) -> jobs.Result:
             return errands.measure(job, dag)
         case jobs.AskTimetable():
             return errands.ask_timetable(job, dag)
+        case jobs.AskMappers():
+            return errands.ask_mappers(job, dag)
         case jobs.Notify():
             return errands.notify(job, dag)
         case _:

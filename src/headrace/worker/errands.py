@@ -6,7 +6,18 @@ from importlib.util import decode_source
 
 from headrace.compat.hook import watching_for_old_paths
 from headrace.model.errors import HeadraceError
-from headrace.model.jobs import AskTimetable, Describe, Described, Measure, Measured, Notified, Notify, Ticks
+from headrace.model.jobs import (
+    AskMappers,
+    AskTimetable,
+    Describe,
+    Described,
+    Measure,
+    Measured,
+    Notified,
+    Notify,
+    Routes,
+    Ticks,
+)
 from headrace.model.records import InstanceRecord
 from headrace.model.schedules import Tick
 from headrace.model.spec import LoadError
@@ -14,6 +25,7 @@ from headrace.sdk import DAG, loading, timezone
 from headrace.sdk.describe import check_map_length, describe_dag
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.mapping import MappedOperator
+from headrace.sdk.timetables import PartitionedAssetTimetable
 from headrace.worker import loader, notices
 from headrace.worker.channel import Channel
 
@@ -61,6 +73,13 @@ def ask_timetable(job: AskTimetable, dag: DAG) -> Ticks:
     while len(found) < job.count and (last := timetable.next_tick(last, job.window)):
         found.append(last)
     return Ticks(tuple(found))
+
+
+def ask_mappers(job: AskMappers, dag: DAG) -> Routes:
+    """Ask the DAG's partition mappers."""
+    if not isinstance(timetable := dag.timetable, PartitionedAssetTimetable):
+        raise HeadraceError(f'DAG "{dag.dag_id}" is no longer scheduled on partitions')
+    return Routes(tuple(map(timetable.routes, job.updates)))
 
 
 def notify(job: Notify, dag: DAG | None) -> Notified:

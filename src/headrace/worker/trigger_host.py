@@ -1,6 +1,7 @@
 """A process that runs the triggers of one DAG file's deferred tasks, all on one event loop."""
 
 import asyncio
+import json
 import os
 import sys
 import threading
@@ -11,8 +12,11 @@ from queue import SimpleQueue
 from typing import Any, NoReturn
 
 from headrace.model import jobs
+from headrace.model.assets import AssetKey, AssetUpdate
+from headrace.model.calls import RecordSighting
 from headrace.sdk import execution, runtime, values
 from headrace.sdk.instances import TaskInstance
+from headrace.sdk.triggers import BaseEventTrigger, Sighting
 from headrace.worker import loader
 from headrace.worker.channel import Channel
 from headrace.worker.link import CHUNK, unframe
@@ -65,18 +69,35 @@ class _Host(Channel):
         if module.startswith("dag_") and module not in sys.modules:
             self._load_file()
         trigger = getattr(import_module(module), name)(**values.decode(job.trigger.kwargs))
-        trigger.trigger_id, trigger.task_instance = job.id, TaskInstance(job.run, job.instance, None)
+        trigger.trigger_id = job.id
+        if job.run and job.instance:
+            trigger.task_instance = TaskInstance(job.run, job.instance, None)
         try:
+            if job.asset:
+                return await self._watch(trigger, job.asset)
             async for event in trigger.run():
                 return jobs.Fired(values.encode(event.payload))
             return jobs.Broke("its trigger ended without an event")
         except asyncio.CancelledError as cancelled:
-            if any(getattr(order, "for_good", False) for order in cancelled.args):
+            if job.run and any(getattr(order, "for_good", False) for order in cancelled.args):
                 await trigger.on_kill()
             raise
         finally:
             with suppress(Exception):
                 await trigger.cleanup()
+
+    async def _watch(self, trigger: BaseEventTrigger, asset: AssetKey) -> jobs.Fired:
+        """Each event is committed before the trigger goes on, so what it acknowledges after a yield is never lost."""
+        trigger.asset = asset
+        async for event in trigger.run():
+            if isinstance(event, Sighting):
+                extra, remember = event.payload, event.remember
+            else:
+                extra, remember = {"from_trigger": True, "payload": event.payload}, None
+            update = None if extra is None else AssetUpdate(asset, json.dumps(extra, default=str, allow_nan=False))
+            self.call(RecordSighting(asset.name, update, remember))
+            await asyncio.sleep(0)
+        return jobs.Fired(b"null")
 
 
 def serve(channel: Channel, file: str) -> NoReturn:
