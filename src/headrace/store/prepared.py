@@ -54,6 +54,7 @@ def translated(connection: Connection, error: Any) -> Exception:
     dialect = connection.dialect
     if not connection.invalidated and dialect.is_disconnect(error, connection.connection, None):
         connection.invalidate(error)
-    return DBAPIError.instance(
+    made: Exception = DBAPIError.instance(
         None, None, error, dialect.loaded_dbapi.Error, connection_invalidated=connection.invalidated
     )
+    return made

@@ -4,7 +4,7 @@ A seat is the right to take an owner's lease. Its holder renews it, and one that
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Double, cast, column, delete, extract, func, select, table, update
 
@@ -58,7 +58,8 @@ def leader_epoch(connection: Connection) -> int | None:
     query = select(lease.c.epoch).filter_by(owner=SCHEDULER)
     if connection.dialect.name != "sqlite":
         query = query.where(seat.c.owner == lease.c.owner, seat.c.holder == scheduler.c.holder, ~_IS_LAPSED)
-    return connection.scalar(query)
+    epoch: int | None = connection.scalar(query)
+    return epoch
 
 
 def interrupt(connection: Connection, holder: Holder) -> None:
@@ -80,7 +81,8 @@ def take(
         return None
     now = connection.execute(select(_NOW)).scalar_one()
     epoch = Lease.take(connection, owner, now).epoch
-    row = old._asdict() if old else {"workplace": "", "workplace_since": 0, "busy_until": 0.0, "strays_until": 0.0}
+    row: dict[str, Any] = {"workplace": "", "workplace_since": 0, "busy_until": 0.0, "strays_until": 0.0}
+    row |= old._asdict() if old else {}
     if reach is not None:
         if row["workplace"] not in ("", me.place):
             row |= {"workplace_since": epoch, "strays_until": max(row["strays_until"], row["busy_until"])}
