@@ -102,7 +102,7 @@ def test_changing_a_pool_reaches_a_running_scheduler(home):
     printed(home, "pools", "set", "gpu", "-1")
     assert service.wait_for_run("d", run_id).state == "success"
     assert service.cli("pools", "get", "gpu") == [
-        {"pool": "gpu", "slots": -1, "description": "显卡", "include_deferred": False}
+        {"pool": "gpu", "slots": -1, "description": "显卡", "include_deferred": False, "rate": None}
     ]
     file = home.scratch / "pools.json"
     printed(home, "pools", "export", file)
