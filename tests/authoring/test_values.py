@@ -99,7 +99,7 @@ def test_a_data_frame_comes_back_equal():
     [
         (object(), "cannot be an XCom"),
         ({1: "a", "1": "b"}, "same once they are text"),
-        (pd.DataFrame({"a": [(1, 2), (3, 4)]}), "would not come back equal"),
+        (pd.DataFrame({"a": [object()]}), "would not come back equal"),
     ],
 )
 def test_what_would_not_come_back_is_refused(value, message):

@@ -11,6 +11,7 @@ from headrace.sdk import exceptions, macros, timezone
 from headrace.sdk.alerts import AsyncCallback, BaseNotifier, DeadlineAlert, DeadlineReference, SyncCallback
 from headrace.sdk.asset_decorator import asset
 from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, AssetWatcher, Metadata
+from headrace.sdk.caching import Cache
 from headrace.sdk.checks import CheckFailed, check, check_rows, check_score, record_checks
 from headrace.sdk.connections import BaseHook, Connection
 from headrace.sdk.context import Context, get_current_context
@@ -78,6 +79,7 @@ __all__ = [
     "BashSensor",
     "BranchMixIn",
     "BranchPythonOperator",
+    "Cache",
     "ChainRetryPolicy",
     "Check",
     "CheckFailed",

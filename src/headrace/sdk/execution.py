@@ -14,7 +14,7 @@ from headrace.model.calls import SetRendered
 from headrace.model.outcomes import Failed, Outcome, Removed, Skipped, Succeeded, Waiting
 from headrace.model.records import RETURN_KEY, Resume, Wait, XComValue
 from headrace.model.states import TaskState
-from headrace.sdk import callables, exceptions, loading, outputs, retries, runtime, values
+from headrace.sdk import caching, callables, exceptions, loading, outputs, retries, runtime, values
 from headrace.sdk.assets import Metadata
 from headrace.sdk.context import context_to_airflow_vars, running
 from headrace.sdk.instances import TaskInstance
@@ -157,6 +157,7 @@ def _execute(ti: TaskInstance) -> Outcome:
     if task.used_jinja:
         runtime.current.call(SetRendered(_rendered_fields(ti)))
     os.environ.update(context_to_airflow_vars(context, in_env_var_format=True))
+    marks: dict[str, Any] = {}
     try:
         if wait and wait.resume:
             result = _resume(ti, wait.resume)
@@ -164,7 +165,10 @@ def _execute(ti: TaskInstance) -> Outcome:
             _before(ti)
             if getattr(task, "start_from_trigger", False):
                 _start_from_trigger(task)
-            result = _run(ti, task.execute, context)
+            if task._given_cache:
+                result, marks = caching.reuse_or_compute(ti, lambda: _run(ti, task.execute, context))
+            else:
+                result = _run(ti, task.execute, context)
     except exceptions.TaskDeferred as deferral:
         limits = [_out_of_time_at(ti), None if deferral.timeout is None else time.time() + seconds(deferral.timeout)]
         deadline = min((limit for limit in limits if limit is not None), default=None)
@@ -179,6 +183,8 @@ def _execute(ti: TaskInstance) -> Outcome:
         _run(ti, task._given_post_execute, context, result)
     _run(ti, task.post_execute, context, result)
     xcoms = _xcoms(ti, result) if task.do_xcom_push else {}
+    for key, mark in marks.items():
+        xcoms[key] = ti.store(mark)
     if task.outlets:
         ti.asset_updates += context["outlet_events"].updates(ti.run.partition)
     return Succeeded(xcoms, ti.skips, tuple(ti.asset_updates), ti.watched, ti.loops_again)

@@ -101,6 +101,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     _given_pre_execute: Any = None
     _given_post_execute: Any = None
     _given_params: Any = None
+    _given_cache: Any = None
     _merged_params: Any = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -133,7 +134,8 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
         old = loading.old_arguments[BaseOperator]
         if not old.keys().isdisjoint(defaults):
             loading.translate(defaults := dict(defaults), old)
-        self._take({name: value for name, value in defaults.items() if name in STORED_AS})
+        # In Airflow, `cache` among the default arguments is meant for some operator's own parameter.
+        self._take({name: value for name, value in defaults.items() if name in STORED_AS and name != "cache"})
 
     def _take(self, options: dict[str, Any]) -> None:
         stored = self.__dict__
@@ -164,6 +166,10 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
                 from headrace.sdk.describe import describe_task
 
                 describe_task(self)
+                if self._given_cache and not self.is_mapped:
+                    from headrace.sdk.caching import cache_of
+
+                    cache_of(self)
 
     def set_xcomargs_dependencies(self) -> None:
         """Put the task after each task whose output is in its template fields."""

@@ -80,7 +80,7 @@ TIDIED: dict[str, Callable[[Any], Any]] = {
     "outlets": as_list,
 }
 STORED_AS = {name: name for name in TaskOptions.__annotations__} | {
-    name: f"_given_{name}" for name in ("start_date", "end_date", "pre_execute", "post_execute", "params")
+    name: f"_given_{name}" for name in ("start_date", "end_date", "pre_execute", "post_execute", "params", "cache")
 }
 #: Every argument of `BaseOperator`.
 OPTIONS = frozenset({*STORED_AS, "task_id", "dag", "task_group", "default_args"})

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from headrace.model.calls import Call, GetConnection, GetVariable
+from headrace.model.calls import Call, FetchFile, GetConnection, GetVariable, KeepFile
 from headrace.model.errors import HeadraceError
 from headrace.settings import Settings, load_settings
 
@@ -40,7 +40,7 @@ class _Detached:
         return load_settings()
 
     def call(self, request: Call[T]) -> T:
-        if isinstance(request, GetVariable | GetConnection):
+        if isinstance(request, GetVariable | GetConnection | KeepFile | FetchFile):
             return None  # type: ignore[return-value]
         raise HeadraceError("this works only inside a task, or under `headrace python`")
 

@@ -49,9 +49,13 @@ class Channel:
         """Keep these out of the log."""
         self._exchange(Mask(0, secrets), True)
 
+    def is_in_exchange(self) -> bool:
+        """Whether this thread was interrupted in the middle of one."""
+        return self._user == threading.get_ident()
+
     def when_free(self, action: Callable[[], object]) -> None:
         """For a signal handler: act now, or if it has interrupted an exchange, as soon as that is over."""
-        if self._user == threading.get_ident():
+        if self.is_in_exchange():
             self._postponed = action
         else:
             action()

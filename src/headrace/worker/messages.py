@@ -63,6 +63,13 @@ class Began(Struct, frozen=True, tag=True):
     """The file has loaded, so the task's time limit starts."""
 
 
+class Printed(Struct, frozen=True, tag=True):
+    """Whole lines that a trigger has printed, and the name of its task's log."""
+
+    log: str
+    data: bytes
+
+
 class Concluded(Struct, frozen=True, tag=True):
     """The task has ended thus. Its callbacks run next, or if `report.called_back`, have just run."""
 
@@ -80,6 +87,6 @@ class Done(Struct, frozen=True, tag=True, omit_defaults=True):
 
 
 ToChild = Work | ShareLoad | Preload | HostTriggers | Stop | Reply
-FromChild = Compiled | Serving | Asking | Mask | Began | Concluded | Done | Ended
+FromChild = Compiled | Serving | Asking | Mask | Began | Printed | Concluded | Done | Ended
 TO_CHILD = msgpack.Decoder(ToChild)
 FROM_CHILD = msgpack.Decoder(FromChild)

@@ -1,17 +1,20 @@
 """A process that runs the triggers of one DAG file's deferred tasks, all on one event loop."""
 
 import asyncio
+import io
 import json
+import logging
 import os
 import sys
 import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
-from headrace.model import jobs
+from headrace.model import jobs, places
 from headrace.model.assets import AssetKey, AssetUpdate
 from headrace.model.calls import RecordSighting
 from headrace.sdk import execution, runtime, values
@@ -20,7 +23,47 @@ from headrace.sdk.triggers import BaseEventTrigger, Sighting
 from headrace.worker import loader
 from headrace.worker.channel import Channel
 from headrace.worker.link import CHUNK, unframe
-from headrace.worker.messages import TO_CHILD, Began, Work
+from headrace.worker.messages import TO_CHILD, Began, Printed, Work
+
+#: The task whose trigger is running. Coroutines and `asyncio.to_thread` inherit it.
+_job: ContextVar[jobs.AwaitTrigger] = ContextVar("job")
+
+
+def _log_of(job: jobs.AwaitTrigger) -> str:
+    if job.run and job.instance:
+        return places.log_of(job.run, job.instance)
+    return f"{places.file_name(job.dag.dag_id)}/~watchers.log"
+
+
+class _Output(io.RawIOBase):
+    """Standard output and error: each trigger's lines go to its own task's log."""
+
+    def __init__(self, host: "_Host") -> None:
+        self._host = host
+        self._unended: dict[int, bytes] = {}
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def write(self, data: Any) -> int:
+        # A finalizer may print in the middle of an exchange, which cannot be entered twice.
+        if (job := _job.get(None)) is None or self._host.is_in_exchange():
+            return os.write(1, data)
+        text = self._unended.pop(job.id, b"") + bytes(data)
+        end = len(text) if len(text) > CHUNK else text.rfind(b"\n") + 1
+        if text[end:]:
+            self._unended[job.id] = text[end:]
+        if end:
+            self._host.send(Printed(_log_of(job), text[:end]))
+        return len(data)
+
+    def end_line(self) -> None:
+        """Send what the running trigger has printed since its last full line."""
+        if _job.get().id in self._unended:
+            self.write(b"\n")
 
 
 class _Host(Channel):
@@ -32,6 +75,7 @@ class _Host(Channel):
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._load_file = cache(partial(loader.load, self, file, None))
         self.loop = asyncio.new_event_loop()
+        self.output = _Output(self)
 
     def receive(self) -> Any:
         return self._replies.get()
@@ -57,10 +101,14 @@ class _Host(Channel):
 
     async def _host(self, job: jobs.AwaitTrigger) -> None:
         result: jobs.Result
+        _job.set(job)
         try:
             result = await self._first_event(job)
         except BaseException as error:
+            if not isinstance(error, asyncio.CancelledError):
+                execution.print_traceback(error)
             result = jobs.Broke(f"its trigger failed: {execution.reason_for(error)}")
+        self.output.end_line()
         del self._tasks[job.id]
         self.send(jobs.Ended(job.id, result))
 
@@ -104,6 +152,11 @@ def serve(channel: Channel, file: str) -> NoReturn:
     """Host what the supervisor sends, until it ends this process."""
     sys.path.append(os.path.dirname(file))
     host = runtime.current = _Host(channel, file)
+    stream = io.TextIOWrapper(host.output, "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
+    for handler in logging.root.handlers:
+        if isinstance(handler, logging.StreamHandler):
+            handler.setStream(stream)
+    sys.stdout = sys.stderr = stream
     threading.Thread(target=host.listen, daemon=True).start()
     host.send(Began())
     host.loop.run_forever()

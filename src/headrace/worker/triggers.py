@@ -1,11 +1,13 @@
 """The supervisor's side of hosting triggers: a process for each DAG file that has deferred tasks waiting."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from headrace.model import jobs
-from headrace.worker.messages import Began, FromChild, HostTriggers, Work
+from headrace.worker.logs import Log
+from headrace.worker.messages import Began, FromChild, HostTriggers, Printed, Work
 from headrace.worker.nursery import Child, Warm
 from headrace.worker.supervised import Ending, Supervised
 
@@ -28,8 +30,19 @@ class _Host(Supervised):
             self.on_ended(message)
         elif isinstance(message, Began):
             self.on_listening()
+        elif isinstance(message, Printed):
+            self._append(message)
         else:
             super()._hear(message)
+
+    def _append(self, printed: Printed) -> None:
+        # The file is not held open, since ten thousand triggers may wait at once.
+        log = Log()
+        log.hide(self._child.log.secrets)
+        with suppress(OSError):
+            log.open(f"{self._settings.home}/logs/{printed.log}", "")
+        log.write(printed.data)
+        log.close()
 
 
 class FileTriggers:

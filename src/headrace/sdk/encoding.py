@@ -1,0 +1,247 @@
+"""Values as JSON, with tags for the types that JSON lacks, and never pickle. Tables are binary parts beside it."""
+
+import base64
+import dataclasses
+import datetime as dt
+import enum
+import io
+import sys
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from importlib import import_module
+from math import isfinite
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
+
+import pendulum
+from msgspec import Raw, json
+
+from headrace.model.records import TAG
+from headrace.sdk import tables, timezone
+
+#: The most bytes that are kept in the database.
+INLINE_LIMIT = 16 * 1024
+#: The most bytes of parts that `encode` takes, since they too end up in the database.
+_PACKED_LIMIT = 256 * 1024
+_PLAIN = frozenset({str, int, bool, type(None)})
+_TAG_BYTES = json.encode(TAG)
+
+
+class Writer:
+    """Encodes a value. Its parts go to a file, which is opened when the first is met."""
+
+    def __init__(self, open_file: Callable[[], BinaryIO]) -> None:
+        self._open = open_file
+        self.file: BinaryIO | None = None
+
+    def encode(self, value: Any) -> bytes:
+        """The value's JSON. Raises TypeError for what could not come back."""
+        return json.encode(_tagged(value, self))
+
+    def add(self, write: Callable[[BinaryIO], object]) -> tables.Place:
+        """See `tables.Sink`."""
+        file = self.file = self.file or self._open()
+        start = file.tell()
+        write(file)
+        return start, file.tell() - start
+
+    def add_value(self, value: Any) -> tables.Place:
+        """See `tables.Sink`."""
+        data = self.encode(value)
+        return self.add(lambda file: file.write(data))
+
+
+class Reader:
+    """Decodes what a `Writer` encoded."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def at(self, place: tables.Place) -> BinaryIO:
+        """See `tables.Source`."""
+        self._file.seek(place[0])
+        return self._file
+
+    def value_at(self, place: tables.Place) -> Any:
+        """See `tables.Source`."""
+        return decode(self.at(place).read(place[1]), self)
+
+
+def encode(value: Any) -> bytes:
+    """The value as one piece of JSON, for a trigger's arguments and events. Only small tables fit."""
+    parts = io.BytesIO()
+    data = Writer(lambda: parts).encode(value)
+    if not (size := parts.tell()):
+        return data
+    if size > _PACKED_LIMIT:
+        raise TypeError(
+            f"{size:,} bytes of tables cannot go to or from a trigger, where the limit is {_PACKED_LIMIT:,}; "
+            "push them as an XCom, or pass a path"
+        )
+    return json.encode(_tag("packed", Raw(data), parts=base64.b64encode(parts.getbuffer()).decode()))
+
+
+def decode(data: bytes | Raw, parts: Reader | None = None) -> Any:
+    """The inverse of `encode`, or with `parts`, of `Writer.encode`."""
+    value = json.decode(data)
+    return _untagged(value, parts) if _TAG_BYTES in bytes(data) else value
+
+
+def _tag(kind: str, data: Any, **more: Any) -> dict[str, Any]:
+    return {TAG: kind, "value": data, **more}
+
+
+def _class_name(value: Any) -> str:
+    kind = type(value)
+    if "<locals>" in kind.__qualname__:
+        raise TypeError(f"{kind.__name__} is defined inside a function, so no other task could rebuild it")
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _tagged(value: Any, parts: Writer) -> Any:
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        return value if _PLAIN.issuperset(map(type, value)) else [_tagged(item, parts) for item in value]
+    if isinstance(value, Mapping):
+        # As in Airflow, keys become text.
+        fields = {key if type(key) is str else str(key): _tagged(item, parts) for key, item in value.items()}
+        if len(fields) != len(value):
+            raise TypeError("two keys of a dict are the same once they are text")
+        return _tag("dict", list(fields.items())) if TAG in fields else fields
+    if isinstance(value, enum.Enum):
+        return _tagged(value.value, parts)
+    if isinstance(value, float):
+        return float(value) if isfinite(value) else _tag("float", str(value))
+    if kind.__module__.startswith(("numpy", "pandas")) and (scalar := _tagged_scalar(value)):
+        return scalar
+    if isinstance(value, bytes | bytearray) and len(value) > INLINE_LIMIT:
+        return _tag("table", f"{len(value):,} bytes", format="bytes", at=parts.add(lambda file: file.write(value)))
+    for types, write in _WRITERS:
+        if isinstance(value, types):
+            return write(value)
+    for types, name in ((tuple, "tuple"), (frozenset, "frozenset"), (set, "set")):
+        if isinstance(value, types):
+            return _tag(name, _tagged(list(value), parts))
+    if isinstance(value, Sequence):
+        return _tagged(list(value), parts)
+    return _tagged_object(value, parts)
+
+
+def _tagged_scalar(value: Any) -> dict[str, Any] | None:
+    """A single value of NumPy's or pandas', if Python has none that equals it."""
+    name = type(value).__name__
+    if name in ("NAType", "NaTType"):
+        return _tag("missing", name.removesuffix("Type"))
+    if name == "Timestamp" and value.nanosecond:
+        return _tag("timestamp", value.isoformat())
+    if name == "Timedelta" and value.nanoseconds:
+        return _tag("nanoseconds", value.value)
+    if name in ("datetime64", "timedelta64") and isinstance(value.item(), int | None):
+        return _tag("time64", [int(value.view("i8")), value.dtype.name])
+    return None
+
+
+def _tagged_object(value: Any, parts: Writer) -> Any:
+    is_numpy_scalar = "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].generic)
+    if is_numpy_scalar and type(value.item()) is not type(value):
+        return _tagged(value.item(), parts)
+    if table := tables.write(value, parts):
+        return _tag("table", table[1], format=table[0], at=table[2])
+    if callable(getattr(value, "serialize", None)) and hasattr(value, "deserialize"):
+        version = getattr(value, "__version__", 0)
+        return _tag("serialized", _tagged(value.serialize(), parts), type=_class_name(value), version=version)
+    if hasattr(type(value), "model_fields"):
+        return _tag("model", _tagged(value.model_dump(mode="json", by_alias=True), parts), type=_class_name(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = {field.name: field.name for field in dataclasses.fields(value) if field.init}
+    elif hasattr(type(value), "__attrs_attrs__"):
+        names = {field.alias: field.name for field in value.__attrs_attrs__ if field.init}
+    else:
+        raise TypeError(
+            f"a {type(value).__module__}.{type(value).__qualname__} cannot be an XCom; "
+            "return plain data, or write it to a file and return the path"
+        )
+    fields = {argument: _tagged(getattr(value, name), parts) for argument, name in names.items()}
+    return _tag("object", fields, type=_class_name(value))
+
+
+def _write_datetime(value: dt.datetime) -> dict[str, Any]:
+    zone = None if value.tzinfo is None else timezone.zone_of(value.tzinfo)
+    return _tag("datetime", dt.datetime.isoformat(value), zone=zone)
+
+
+def _read_datetime(tagged: dict[str, Any]) -> dt.datetime:
+    value = dt.datetime.fromisoformat(tagged["value"])
+    if tagged["zone"] is None:
+        return value
+    # A timestamp would round far dates, such as the 9999-12-31 that warehouses use for "still current".
+    zone = timezone.parse_timezone(tagged["zone"])
+    fold = int(value.replace(tzinfo=zone).utcoffset() != value.utcoffset())
+    return pendulum.DateTime(*value.timetuple()[:6], value.microsecond, zone, fold=fold)
+
+
+_WRITERS: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [
+    (str, str.__str__),
+    (int, int),
+    ((bytes, bytearray, memoryview), lambda value: _tag("bytes", base64.b64encode(value).decode())),
+    (dt.datetime, _write_datetime),
+    (dt.date, lambda value: _tag("date", value.isoformat())),
+    (dt.time, lambda value: _tag("time", value.isoformat())),
+    (dt.timedelta, lambda value: _tag("timedelta", value.total_seconds())),
+    (Decimal, lambda value: _tag("decimal", str(value))),
+    (uuid.UUID, lambda value: _tag("uuid", str(value))),
+    (PurePath, lambda value: _tag("path", str(value))),
+]
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "dict": dict,
+    "float": float,
+    "tuple": tuple,
+    "frozenset": frozenset,
+    "set": set,
+    "bytes": base64.b64decode,
+    "date": dt.date.fromisoformat,
+    "time": dt.time.fromisoformat,
+    "timedelta": lambda seconds: dt.timedelta(seconds=seconds),
+    "decimal": Decimal,
+    "uuid": uuid.UUID,
+    "path": Path,
+    "missing": lambda name: import_module("pandas").NA if name == "NA" else import_module("pandas").NaT,
+    "timestamp": lambda text: import_module("pandas").Timestamp(text),
+    "nanoseconds": lambda count: import_module("pandas").Timedelta(count),
+    "time64": lambda pair: import_module("numpy").int64(pair[0]).view(pair[1]),
+}
+
+
+def _untagged(value: Any, parts: Reader | None) -> Any:
+    if type(value) is list:
+        return [_untagged(item, parts) for item in value]
+    if type(value) is not dict:
+        return value
+    if TAG not in value:
+        return {key: _untagged(item, parts) for key, item in value.items()}
+    kind = value[TAG]
+    if kind == "packed":
+        return _untagged(value["value"], Reader(io.BytesIO(base64.b64decode(value["parts"]))))
+    if kind == "table" and parts:
+        return tables.read(value["format"], value["at"], parts)
+    data = _untagged(value["value"], parts)
+    if kind == "datetime":
+        return _read_datetime(value)
+    return _READERS[kind](data) if kind in _READERS else _rebuild(kind, value, data)
+
+
+def _rebuild(kind: str, tagged: dict[str, Any], data: Any) -> Any:
+    module, _, path = tagged["type"].partition(":")
+    cls: Any = import_module(module)
+    for name in path.split("."):
+        cls = getattr(cls, name)
+    if kind == "serialized":
+        return cls.deserialize(data, tagged["version"])
+    if kind == "model":
+        return cls.model_validate(data)
+    if not (dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")):
+        raise TypeError(f"{tagged['type']} is no longer a dataclass")
+    return cls(**data)
