@@ -34,6 +34,9 @@ class Listener(Protocol):
     def held_up(self, attempt: int, reason: str) -> None:
         """Why the attempt has not begun yet."""
 
+    def stopping(self, attempt: int, reason: str) -> None:
+        """Something outside is stopping an attempt that was claimed. If it now fails, this is why."""
+
     def gone(self, attempt: int, reason: str, *, is_its_fault: bool) -> None:
         """No process of the attempt is left, or will come. While that is unsure, say nothing: its lease settles it.
 

@@ -43,6 +43,8 @@ class _Holding:
         #: The connection that it has been granted to.
         self.line: int | None = None
         self.stop: str | None = None
+        #: What its carrier says is stopping it.
+        self.cause: str | None = None
         #: For how long its worker could have been heard, and has not.
         self.silence = 0.0
 
@@ -105,6 +107,11 @@ class Remote:
     def held_up(self, attempt: int, reason: str) -> None:
         """See `Listener`."""
         self._mailbox.post(lambda: self._owner.handle(events.AttemptHeldUp(attempt, self.line.fault or reason)))
+
+    def stopping(self, attempt: int, reason: str) -> None:
+        """See `Listener`."""
+        if holding := self._held.get(attempt):
+            holding.cause = reason
 
     def gone(self, attempt: int, reason: str, *, is_its_fault: bool) -> None:
         """See `Listener`."""
@@ -226,6 +233,8 @@ class Remote:
     def _end(self, attempt: int, report: Report) -> None:
         holding = self._held.pop(attempt)
         self._unbind(attempt, holding)
+        if holding.cause and isinstance(report.outcome, Failed):
+            report = replace(report, outcome=replace(report.outcome, reason=holding.cause))
         self._owner.handle(events.AttemptEnded(attempt, report))
         if holding.carrier:
             has_failed = isinstance(report.outcome, Failed)
