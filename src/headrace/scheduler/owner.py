@@ -17,7 +17,7 @@ from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.model.records import InstanceRecord, Notice, RunRecord
 from headrace.model.spec import LOCAL
 from headrace.model.states import ACTIVE_RUNS, TaskState
-from headrace.scheduler import triggering
+from headrace.scheduler import sightings, triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper, Known
@@ -191,6 +191,9 @@ class Owner(Keeper):
                 send(calls.Answer.of(None))
             case calls.KeepFile() | calls.FetchFile() if self.exports:
                 self.exports.serve(call, send)
+            case calls.RecordSighting() if asked.id < 0:
+                sightings.record(self, call)
+                reply(None)
             case calls.TriggerRun():
                 triggering.trigger(self, call, f"attempt {asked.id:x}.{asked.serial}", reply)
             case calls.FindTasks(dag_id):
@@ -232,6 +235,18 @@ class Owner(Keeper):
                     lambda job_id: jobs.AwaitTrigger(job_id, jobs.DagRef.of(spec), run, record, trigger),
                     partial(self._trigger_ended, question),
                 )
+            case effects.HostWatcher(question, spec, watcher):
+                self._triggers[question] = self.errands.add(
+                    lambda job_id: jobs.AwaitTrigger(
+                        job_id, jobs.DagRef.of(spec), None, None, watcher.trigger, watcher.asset
+                    ),
+                    partial(self._trigger_ended, question),
+                )
+            case effects.RouteEvents(question, spec, updates):
+                self.errands.add(
+                    lambda job_id: jobs.AskMappers(job_id, jobs.DagRef.of(spec), updates),
+                    partial(self._routed, question, spec.dag_id),
+                )
             case effects.DropTrigger(question):
                 self.errands.cancel(self._triggers.pop(question, 0))
             case effects.Deliver(notice):
@@ -242,6 +257,12 @@ class Owner(Keeper):
     def _trigger_ended(self, question: int, result: jobs.Fired | jobs.Broke) -> None:
         del self._triggers[question]
         self.handle(events.TriggerEnded(question, getattr(result, "event", None), getattr(result, "reason", None)))
+
+    def _routed(self, question: int, dag_id: str, result: jobs.Routes | jobs.Broke) -> None:
+        routes = result.reason if isinstance(result, jobs.Broke) else result.routes
+        for fault in [routes] if isinstance(routes, str) else [each for each in routes if isinstance(each, str)]:
+            log.warning('The partition mapper of DAG "%s" failed: %s', dag_id, fault)
+        self.handle(events.EventsRouted(question, routes))
 
     def _deliver(self, notice: Notice, retries: tuple[float, ...]) -> None:
         def ended(result: jobs.Notified | jobs.Broke) -> None:
