@@ -115,7 +115,7 @@ class DbtTaskGroup(TaskGroup):
         return task_id.removeprefix(prefix) not in (START, END, DONE, *(step.label for step in self.steps))
 
     def _build(self, pod: Mapping[str, Any] | None, overrides: list[Mapping[str, Any]]) -> None:
-        start = DbtStartOperator(task_id=START, group=self) if pod is None else None
+        start = DbtStartOperator(task_id=START, task_group=self) if pod is None else None
         operator = DbtNodeOperator if pod is None else DbtPodOperator
         tasks: list[BaseOperator] = []
         for step in self.steps:
@@ -123,14 +123,14 @@ class DbtTaskGroup(TaskGroup):
             for place in step.overrides:
                 own = overrides[place]
                 options |= {**own, "pod": {**options["pod"], **own.get("pod", {})}} if pod is not None else own
-            task = operator(step=step, group=self, **options)
+            task = operator(step=step, task_group=self, **options)
             for place in step.after:
                 add_edge(tasks[place], task)
             if start and not step.after:
                 add_edge(start, task)
             tasks.append(task)
         if start:
-            end = DbtEndOperator(task_id=END, group=self, trigger_rule=TriggerRule.ALL_DONE)
+            end = DbtEndOperator(task_id=END, task_group=self, trigger_rule=TriggerRule.ALL_DONE)
             # The end comes whatever has failed, so it cannot speak for the group.
             done = EmptyOperator(task_id=DONE, task_group=self, trigger_rule=TriggerRule.ALL_SUCCESS)
             for task in [task for task in tasks if not task.downstream_task_ids]:

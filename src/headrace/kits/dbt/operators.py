@@ -27,10 +27,10 @@ class _DbtOperator(BaseOperator):
     template_fields = ("vars", "target", "full_refresh", "env", "flags")
     ui_color = "#ffd9cf"
 
-    def __init__(self, *, group: "DbtTaskGroup", **options: Any) -> None:
-        super().__init__(task_group=group, **options)
-        self.group = group
-        self.vars, self.target, self.full_refresh, self.env, self.flags = group.templates
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.group: DbtTaskGroup = options["task_group"]
+        self.vars, self.target, self.full_refresh, self.env, self.flags = self.group.templates
 
     def set_xcomargs_dependencies(self) -> None:
         """The group does this once for all its tasks."""

@@ -18,7 +18,7 @@ from headrace.sdk import runtime
 
 #: dbt would report its use to its makers, and ask them for the newest version when it fails.
 QUIET = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1", "DBT_USE_COLORS": "false"}
-#: Seconds after which an unused folder of the cache is deleted. On a remote worker, each code version has one.
+#: Seconds after which an unused folder of the cache is deleted.
 _KEPT_FOR = 7 * 86400
 
 

@@ -31,6 +31,8 @@ from .desk import Caller, Desk
 from .relations import refresh_relations
 
 _OLDEST = (1, 10)
+#: What `dbt build` selects and does nothing for.
+_IDLE = ("exposure", "saved_query")
 _desk: Desk
 _started_at = time.time()
 #: The nodes that are running, and those of them whose tasks have been stopped.
@@ -77,7 +79,8 @@ class _Build(dbt.task.build.BuildTask):  # type: ignore[misc]
         self._adapter = get_adapter(self.config)
         tests = {key for node in self._flattened_nodes for key in self.model_to_unit_test_map.get(node.unique_id, ())}
         nodes = [*self._flattened_nodes, *map(self.manifest.unit_tests.get, tests), *self.manifest.sources.values()]
-        self._nodes = {node.unique_id: node for node in nodes if not node.is_ephemeral_model}
+        working = [node for node in nodes if not (node.is_ephemeral_model or node.resource_type in _IDLE)]
+        self._nodes = {node.unique_id: node for node in working}
         self.num_nodes += len(tests)
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._results: dict[str, Any] = {}
