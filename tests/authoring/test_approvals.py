@@ -48,3 +48,35 @@ def test_answers_steer_a_waiting_run_and_wrong_ones_are_refused(home):
     assert run.values["use"] == 7
     assert run.values["gate"]["chosen_options"] == ["Reject"]
     assert home.lines("told") == ["Ship r?"]
+    assert run.tasks["gate"]["try_number"] == 1
+
+
+def test_a_task_asks_twice_in_one_try_keeps_its_state_and_takes_answers_only_from_those_assigned(home):
+    file = home.write("""
+        from airflow.sdk import DAG, task
+        from airflow.providers.standard.operators.hitl import request_input
+
+        with DAG("d"):
+            @task
+            def refund(task_state_store):
+                task_state_store.set("starts", task_state_store.get("starts", 0) + 1)
+                try:
+                    first = request_input(subject="Refund?", options=["yes"], assigned_users={"id": "1", "name": "ana"})
+                except Exception:
+                    return "the pause was caught"
+                second = request_input(subject="How?", options=["cash", "card"], params={"note": "none"})
+                return [first["responded_by_user"]["name"], *second["chosen_options"], second["params_input"],
+                        task_state_store.get("starts")]
+
+            refund()
+    """)
+    process = home.start("run", file, "--run-id", "r")
+
+    def answer(subject, option, user):
+        wait_until(lambda: subject in home.command("approvals", "list").stdout)
+        return home.command("approvals", "answer", "d", "refund", "r", option, LOGNAME=user).stderr
+
+    assert "it is assigned to: ana" in answer("Refund?", "yes", "bob")
+    assert not answer("Refund?", "yes", "ana") + answer("How?", "card", "bob")
+    wait_until(lambda: process.poll() is not None)
+    assert home.run(file, "--run-id", "r").values == {"refund": ["ana", "card", {"note": "none"}, 3]}

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from headrace.cli import inputs, lookup
 from headrace.cli.inputs import Conf, DagId, DryRun, EndDate, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
+from headrace.cli.subdirs import Subdir
 from headrace.model import commands
 from headrace.model.changes import BackfillRecord
 from headrace.model.commands import Reprocess
@@ -23,6 +24,9 @@ from headrace.store import backfills
 app = typer.Typer(help="Run a DAG for past dates.", no_args_is_help=True)
 
 Backwards = Annotated[bool, typer.Option("--run-backwards", "-B", help="Run the latest date first.")]
+MarkSuccess = Annotated[
+    bool, typer.Option("--mark-success", "-m", help="Record the runs and their tasks as successes, and run nothing.")
+]
 MostRuns = Annotated[
     int | None, typer.Option("--max-active-runs", min=1, metavar="N", help="Runs at once. [default: the DAG's limit]")
 ]
@@ -40,6 +44,7 @@ def create(
     backwards: Backwards = False,
     conf: Conf = None,
     dry_run: DryRun = False,
+    mark_success: MarkSuccess = False,
     wait: Annotated[bool, typer.Option("--wait", help="Show progress to the end. Exit 1 if a run fails.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
@@ -48,7 +53,9 @@ def create(
 
     if start_date is None or end_date is None:
         raise HeadraceError("a backfill needs both --from-date and --to-date")
-    command = commands.StartBackfill(dag_id, (), most, backwards, reprocess, inputs.conf_json(conf))
+    if mark_success and reprocess is Reprocess.NONE:
+        reprocess = Reprocess.FAILED_TASKS
+    command = commands.StartBackfill(dag_id, (), most, backwards, reprocess, inputs.conf_json(conf), mark_success)
     with lookup.connect() as client:
         spec = client.dag(dag_id).spec
         catalog.check_version_is_known(spec)
@@ -85,7 +92,12 @@ def create_and_wait(
     backwards: Backwards = False,
     conf: Conf = None,
     dry_run: DryRun = False,
+    mark_success: MarkSuccess = False,
     yes: Yes = False,
+    subdir: Subdir = None,
+    always: Annotated[
+        bool, inputs.always_so("--local -l --donot-pickle -x --ignore-first-depends-on-past -I --continue-on-failures")
+    ] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Run a DAG for each scheduled date in a range, and wait: `backfill create --wait` with Airflow 2's flags."""
@@ -93,7 +105,7 @@ def create_and_wait(
         inputs.confirm("Clear the runs in this range, and run them again?", yes)
     reprocess = Reprocess.COMPLETED if reset else Reprocess.FAILED_TASKS if rerun_failed else Reprocess.NONE
     since, until = start_date or end_date, end_date or start_date
-    create(dag_id, since, until, reprocess, most, backwards, conf, dry_run, True, output)
+    create(dag_id, since, until, reprocess, most, backwards, conf, dry_run, mark_success, True, output)
 
 
 @app.command("list")

@@ -3,8 +3,9 @@
 import json
 import re
 import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,11 +27,25 @@ EndDate = Annotated[
 ]
 
 
+def always_so(flags: str) -> Any:
+    """An option for those of Airflow's flags that ask for what Headrace does anyway."""
+    return typer.Option(*flags.split(), hidden=True)
+
+
 def existing(path: Path) -> Path:
     """The absolute form of a path that must exist."""
     if not path.exists():
         raise NotFoundError(f"there is no {path}")
     return path.absolute()
+
+
+def only_columns(rows: Iterable[Mapping[str, Any]], names: str | None) -> Iterator[Mapping[str, Any]]:
+    """The rows, with just the columns that `--columns` names, in its order."""
+    wanted = [name.strip() for name in (names or "").split(",") if name.strip()]
+    for row in rows:
+        if unknown := [name for name in wanted if name not in row]:
+            raise HeadraceError(f'there is no column "{unknown[0]}"; choose among: {",".join(row)}')
+        yield {name: row[name] for name in wanted or row}
 
 
 def conf_json(text: str | None, option: str = "--conf") -> str:

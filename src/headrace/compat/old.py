@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from headrace import sdk
-from headrace.compat import old_scheduling
+from headrace.compat import old_scheduling, practice
 from headrace.model import schedules
 from headrace.model.records import InstanceRecord
 from headrace.model.states import FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
@@ -18,8 +18,8 @@ from headrace.sdk.dags import dag_decorator
 from headrace.sdk.instances import DagRun, TaskInstance, find_run, made_up_run
 from headrace.sdk.loading import Old, Unsupported
 from headrace.sdk.operator import as_list
-from headrace.sdk.operators.approvals import HITLOperator
 from headrace.sdk.params import NOTSET
+from headrace.sdk.testing import Bench
 from headrace.sdk.timetables import DataInterval
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
         "orientation": Old(None),
         "full_filepath": Old(None),
         "allowed_run_types": Unsupported("remove it; a first task can check dag_run.run_type"),
-        "access_control": Unsupported("remove it; Headrace has no users or roles"),
+        "access_control": Unsupported("remove it; a role in Headrace holds for every DAG"),
     },
     sdk.BaseOperator: {
         "provide_context": Old(None, removed_in_3=True),
@@ -48,18 +48,20 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
         "wait_for_past_depends_before_skipping": Unsupported("put a task with depends_on_past before the branch"),
         "run_as_user": Unsupported("run the command through `sudo -u`"),
     },
-    HITLOperator: {"assigned_users": Unsupported("remove it; whoever can run `headrace approvals` may answer")},
     sdk.BashOperator: {"skip_exit_code": Old("skip_on_exit_code", removed_in_3=True)},
 }
 TRIGGER_RULES = {"none_failed_or_skipped": TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, "dummy": TriggerRule.ALWAYS}
 
 
+_SPELT = {"DAG": sdk.DAG, "AnyTaskInstance": TaskInstance}
+
+
 class _Any(type):
-    """For a class that only spells its base another way: every instance of the base counts as one of its own."""
+    """For a class that only spells another in an older way: every instance of that counts as one of its own."""
 
     def __instancecheck__(cls, instance: object) -> bool:
         is_spelling = cls.__module__ == __name__
-        return isinstance(instance, cls.__mro__[1]) if is_spelling else super().__instancecheck__(instance)
+        return isinstance(instance, _SPELT[cls.__name__]) if is_spelling else super().__instancecheck__(instance)
 
 
 class DAG(sdk.DAG, metaclass=_Any):
@@ -71,7 +73,7 @@ class DAG(sdk.DAG, metaclass=_Any):
 dag = dag_decorator(DAG)
 
 
-class AnyTaskInstance(TaskInstance, metaclass=_Any):
+class AnyTaskInstance(practice.PracticeInstance, metaclass=_Any):
     """`TaskInstance(task, date)`: the task's instance in the run of that date, or in a made-up run."""
 
     def __init__(
@@ -83,7 +85,11 @@ class AnyTaskInstance(TaskInstance, metaclass=_Any):
         map_index: int = -1,
     ) -> None:
         date = timezone.coerce_datetime(execution_date or timezone.utcnow()).timestamp()
-        run = find_run(task.dag_id, run_id or date) or made_up_run(task.dag_id, task.get_dag(), date)
+        if not task.has_dag():
+            task.dag = DAG(task.dag_id)
+        if (run := find_run(task.dag_id, run_id or date)) is None:
+            run = made_up_run(task.dag_id, task.dag, date, run_id)
+            run = practice.adopt(run) if isinstance(runtime.current, Bench) else run
         stored = DagRun(run).get_task_instance(task.task_id, map_index=map_index)
         index = (map_index,) * (map_index >= 0)
         super().__init__(run, stored.record if stored else InstanceRecord(run.id, task.task_id, index, state), task)
@@ -136,6 +142,11 @@ def is_container(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
+def get_attr_renderer() -> dict[str, Any]:
+    """How the pages highlight template fields, by language. They show every one as plain text."""
+    return {}
+
+
 TemporaryDirectory = tempfile.TemporaryDirectory
 branch_task, python_task, short_circuit_task = (sdk.task.kinds[kind] for kind in ("branch", "python", "short_circuit"))
 
@@ -171,8 +182,11 @@ def _neighbour(owner: sdk.DAG, date: datetime, later: bool) -> datetime | None:
 
 def _neighbour_key(later: bool) -> Callable[[Context], Any]:
     def compute(context: Context) -> Any:
-        date = context["logical_date"]
-        return date if context.ti.run.run_type is RunType.MANUAL else _neighbour(context["dag"], date, later)
+        date, owner, run = context["logical_date"], context["dag"], context.ti.run
+        while owner.is_subdag:
+            owner = owner.parent_dag
+            run = find_run(owner.dag_id, run.date) or run
+        return date if run.run_type is RunType.MANUAL else _neighbour(owner, date, later)
 
     return compute
 
@@ -206,6 +220,10 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "full_filepath": property(lambda self: self.fileloc),
         "safe_dag_id": property(lambda self: self.dag_id.replace(".", "__dot__")),
         "is_subdag": False,
+        "parent_dag": None,
+        "subdags": property(lambda self: [task.subdag for task in self.tasks if hasattr(task, "subdag")]),
+        "create_dagrun": practice.create_dagrun,
+        "clear": practice.forget,
         "get_latest_execution_date": _latest_date,
         "latest_execution_date": property(_latest_date),
         "get_run_data_interval": lambda self, run: DataInterval(run.data_interval_start, run.data_interval_end),
@@ -216,6 +234,7 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "following_schedule": lambda self, dttm: _neighbour(self, dttm, later=True),
         "previous_schedule": lambda self, dttm: _neighbour(self, dttm, later=False),
     },
+    sdk.BaseOperator: {"run": practice.run_task},
     DagRun: {
         "execution_date": DagRun.logical_date,
         "is_backfill": property(lambda self: self.run_type is RunType.BACKFILL_JOB),

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -62,10 +62,11 @@ def start(keeper: Keeper, command: StartBackfill) -> int:
         raise HeadraceError(f'DAG "{dag_id}" has tasks with depends_on_past, so it cannot be backfilled backwards')
     number, most = backfills.next_id(connection), command.max_active_runs or spec.max_active_runs
     keeper.change(BackfillRecord(number, dag_id, ticks[0].start, ticks[-1].start, most, command.backwards, time.time()))
-    keeper.handle(events.BackfillOpened(dag_id, number, most, command.backwards))
+    # Runs that are only to be marked get no room to start in.
+    keeper.handle(events.BackfillOpened(dag_id, number, 0 if command.mark_success else most, command.backwards))
     for tick, action, existing in reversed(steps) if command.backwards else steps:
         if action == "create":
-            run_id, kind = default_run_id(RunType.BACKFILL_JOB, tick.start), RunType.BACKFILL_JOB
+            run_id, kind = _run_id(tick), RunType.BACKFILL_JOB
             dates = (tick.start, (tick.start, tick.end), tick.run_after)
             keeper.handle(
                 events.RunRequested(spec, dag.version, run_id, kind, *dates, command.conf, "backfill", number)
@@ -77,6 +78,11 @@ def start(keeper: Keeper, command: StartBackfill) -> int:
                 instances = runs.find_instances(connection, existing.id)
                 keys = [(each.task_id, each.index) for each in instances if each.state in FAILURES] or None
             keeper.clear(replace(existing, backfill=number), keys)
+    if command.mark_success:
+        ids = [it.existing.run_id if it.existing else _run_id(it.tick) for it in steps if it.action != "leave"]
+        queued = filter(None, (keeper.engine.active_run(dag_id, run_id) for run_id in ids))
+        _end(keeper, queued, RunState.SUCCESS, f"backfill {number} marked it as a success")
+        keeper.handle(events.BackfillOpened(dag_id, number, most, command.backwards))
     return number
 
 
@@ -84,9 +90,17 @@ def cancel(keeper: Keeper, backfill: int) -> int:
     """Fail a backfill's queued runs, and give their number. Those that are running carry on."""
     connection = keeper.desk.connection
     queued = backfills.queued_runs(connection, backfills.get_backfill(connection, backfill))
+    _end(keeper, queued, RunState.FAILED, f"backfill {backfill} was cancelled")
+    return len(queued)
+
+
+def _run_id(tick: Tick) -> str:
+    return default_run_id(RunType.BACKFILL_JOB, tick.start)
+
+
+def _end(keeper: Keeper, queued: Iterable[RunRecord], state: RunState, reason: str) -> None:
     for run in queued:
         keeper.take_up(run)
-        keeper.handle(events.RunMarked(run.id, RunState.FAILED, f"backfill {backfill} was cancelled"))
-    # Whoever cancels a year of runs does not want a year of alerts.
+        keeper.handle(events.RunMarked(run.id, state, reason))
+    # Whoever ends a year of runs at once does not want a year of callbacks and alerts.
     keeper.drop_notices()
-    return len(queued)

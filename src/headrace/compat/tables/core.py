@@ -37,6 +37,8 @@ _ISOLATED = offer(
 )
 _RETRIES = offer("sdk.retries", "RetryAction RetryDecision RetryPolicy RetryRule ExceptionRetryPolicy ChainRetryPolicy")
 _LOOPS = offer("sdk.loops", "LoopDecision")
+_TEAMS = offer("sdk.teams", "AssetAccessControl")
+_SUBDAG = offer("compat.subdags", "SubDagOperator SkippedStatePropagationOptions")
 _PATH = offer("sdk.storage", "ObjectStoragePath")
 _PLUGIN = offer("sdk.plugins", "AirflowPlugin")
 _BAG = offer("sdk.testing", "DagBag")
@@ -66,7 +68,7 @@ _STANDARD = {
     "operators.python": _PYTHON | _ISOLATED | offer("sdk.decorators", "task"),
     "operators.bash": _BASH,
     "operators.hitl": offer(
-        "sdk.operators.approvals", "HITLOperator HITLEntryOperator HITLBranchOperator ApprovalOperator"
+        "sdk.operators.approvals", "HITLOperator HITLEntryOperator HITLBranchOperator ApprovalOperator request_input"
     ),
     "operators.empty": _EMPTY,
     "operators.branch": _SKIPPING,
@@ -85,6 +87,9 @@ OLD_PATHS = {
     "airflow.sensors.base_sensor_operator": _SENSOR,
     "airflow.contrib.sensors.python_sensor": _STANDARD["sensors.python"],
     "airflow.hooks.base_hook": _HOOK,
+    "airflow.operators.subdag": _SUBDAG,
+    "airflow.operators.subdag_operator": _SUBDAG,
+    "airflow.www.utils": offer("compat.old", "get_attr_renderer"),
 }
 
 MODULES: dict[str, dict[str, str]] = {
@@ -97,7 +102,12 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.dag_processing.dagbag": _BAG,
     "airflow.io.path": _PATH,
     "airflow.models.dagbag": _BAG,
-    "airflow.providers.standard.exceptions": _EXCEPTIONS,
+    "airflow.providers.standard.exceptions": _EXCEPTIONS
+    | offer("sdk.operators.approvals", "HITLRejectException HITLTimeoutError"),
+    "airflow.providers.standard.sensors.asset": offer(
+        "sdk.sensors.assets",
+        "AssetEventSensor AssetEventTimeBound DataIntervalEnd DataIntervalStart LogicalDate RunAfter RunStart",
+    ),
     "airflow.plugins_manager": _PLUGIN,
     "airflow.sdk.definitions.decorators.setup_teardown": _WRAPPER,
     "airflow.sdk.definitions.edges": _LABELS,
@@ -116,6 +126,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.decorators.base": _DECORATOR_BASE,
     "airflow.exceptions": _EXCEPTIONS,
     "airflow.hooks.base": _HOOK,
+    "airflow.listeners": offer("sdk.listeners", "hookimpl"),
     "airflow.macros": _MACROS,
     "airflow.models": offer("compat.old", "DAG Variable")
     | _OPERATOR
@@ -156,6 +167,7 @@ MODULES: dict[str, dict[str, str]] = {
     )
     | offer("sdk.instances", "TaskInstance")
     | _LOOPS
+    | _TEAMS
     | _RETRIES
     | _PATH
     | _ASYNC
@@ -168,6 +180,8 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.sdk.bases.sensor": _SENSOR,
     "airflow.sdk.bases.skipmixin": _SKIPPING,
     "airflow.sdk.definitions._internal.types": _NOTSET,
+    "airflow.sdk.definitions.asset": _TEAMS,
+    "airflow.sdk.definitions.asset.access_control": _TEAMS,
     "airflow.sdk.definitions.context": _CONTEXT,
     "airflow.sdk.definitions.dag": offer("sdk.dags", "DAG dag"),
     "airflow.sdk.definitions.decorators": _DECORATORS,
@@ -213,8 +227,7 @@ MODULES: dict[str, dict[str, str]] = {
 }
 
 _NO_ORM = "Headrace does not offer Airflow's database session; use Variable, Connection, the context or the REST API"
-_NO_SUBDAGS = "Headrace has no SubDAGs, which Airflow 3 also dropped; use a TaskGroup"
-_NO_PAUSE = "Headrace cannot pause inside a task; put a HITLOperator before it"
+_NO_WEB = "Headrace does not have Airflow's web application; remove what uses it"
 _NO_BACKENDS = "Headrace has no XCom backends; large values go to files by themselves"
 _TABLES = """DagModel DagTag Pool Log ImportError TaskFail TaskReschedule RenderedTaskInstanceFields
     dag.DagModel dag.DagTag pool serialized_dag"""
@@ -225,14 +238,10 @@ UNSUPPORTED = {
     **{f"airflow.models.{name}": _NO_ORM for name in _TABLES.split()},
     **{f"airflow.settings.{name}": _NO_ORM for name in ("Session", "SASession", "engine")},
     "airflow.jobs": _NO_ORM,
-    "airflow.www": "Headrace does not have Airflow's web application; remove what uses it",
-    "airflow.listeners": "Headrace has no listeners; use callbacks, or the setting alert_urls",
+    "airflow.www": _NO_WEB,
+    "airflow.www.utils": _NO_WEB,
     "airflow.security.permissions": "Headrace does not have Airflow's permissions; remove what uses them",
-    "airflow.security.utils": "Headrace does not have Airflow's Kerberos helpers; use socket.getfqdn()",
     "airflow.models.xcom.BaseXCom": _NO_BACKENDS,
     "airflow.sdk.BaseXCom": _NO_BACKENDS,
-    "airflow.providers.standard.operators.hitl.request_input": _NO_PAUSE,
     "airflow.sdk.result": "Headrace keeps no result for a run; read the task's XCom, or use `headrace run --json`",
-    "airflow.operators.subdag": _NO_SUBDAGS,
-    "airflow.operators.subdag_operator": _NO_SUBDAGS,
 }

@@ -1,15 +1,19 @@
 """Tasks that wait, without a process, for a person's answer. `headrace approvals` lists the questions and answers."""
 
 import json
+import math
 import time
 from collections.abc import Collection, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
 
 from headrace.model.calls import GetVariable, SetVariable
 from headrace.model.records import Index, RunRecord, instance_name
 from headrace.sdk import runtime, timezone
-from headrace.sdk.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
+from headrace.sdk.configuration import conf
+from headrace.sdk.context import get_current_context
+from headrace.sdk.exceptions import AirflowException, AirflowFailException, TaskAwaitingInput
 from headrace.sdk.execution import call_back
 from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.operators.flow import BranchMixIn, SkipMixin
@@ -17,6 +21,7 @@ from headrace.sdk.params import ParamsDict
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
+    from headrace.sdk.instances import TaskInstance
 
 #: The XCom that holds a waiting task's question.
 QUESTION = "approval_request"
@@ -24,9 +29,84 @@ QUESTION = "approval_request"
 _LONGEST_SLEEP = 86400.0
 
 
+class HITLTimeoutError(AirflowFailException):
+    """Nobody answered in time, and the question has no defaults."""
+
+
+class HITLRejectException(AirflowException):
+    """An approval with `fail_on_reject` was rejected."""
+
+
 def answer_key(run: RunRecord, task_id: str, index: Index) -> str:
     """The Variable that holds an answer until the task has read it."""
     return f"approval/{run.id}/{instance_name(task_id, index)}"
+
+
+def request_input(
+    *,
+    subject: str,
+    options: list[str],
+    body: str | None = None,
+    defaults: str | list[str] | None = None,
+    multiple: bool = False,
+    params: Mapping[str, Any] | None = None,
+    notifiers: Any = None,
+    assigned_users: Any = None,
+    timeout: timedelta | None = None,
+    key: str | None = None,
+) -> dict[str, Any]:
+    """Ask a person, from inside a task, and give the answer.
+
+    The task gives up its process until there is one, and then starts again from the top. Within a try, each `key`, by
+    default the subject, is asked once.
+    """
+    context, fields, defaults = get_current_context(), ParamsDict(params), as_list(defaults)
+    _check_question(options, defaults, multiple)
+    ti, store = context["ti"], context["task_state_store"]
+    name, variable = f"approval/{ti.try_number}/{key or subject}", answer_key(ti.run, ti.task_id, ti.index)
+    if is_new := (kept := store.get(name)) is None:
+        # An answer to another question, or from another try, is never taken for this one's.
+        runtime.current.call(SetVariable(variable, None))
+        store.set(name, kept := {"asked_at": time.time()})
+    deadline = kept["asked_at"] + timezone.seconds(timeout) if timeout else None
+    if "answer" not in kept and (answer := _given(variable) or _by_default(deadline, defaults)):
+        store.set(name, kept := kept | {"answer": answer})
+        runtime.current.call(SetVariable(variable, None))
+    if answer := kept.get("answer"):
+        filled = {"params_input": {**fields, **answer["params_input"]}}
+        return {**answer, **filled, "responded_at": datetime.fromisoformat(answer["responded_at"])}
+    question = {"subject": subject, "body": body, "options": options, "defaults": defaults, "multiple": multiple}
+    asks = {field: {"default": fields[field], "schema": fields.get_param(field).schema} for field in fields}
+    ti.xcom_push(QUESTION, question | {"params": asks, "assigned_users": _names(assigned_users)})
+    if is_new:
+        runtime.task_log.info("Waiting for an answer to: %s. See: headrace approvals list", subject)
+        call_back(notifiers, context)
+    raise TaskAwaitingInput(min(time.time() + _LONGEST_SLEEP, deadline or math.inf))
+
+
+def _check_question(options: list[str], defaults: list[str], multiple: bool) -> None:
+    if not options or not set(defaults) <= set(options) or (len(defaults) > 1 and not multiple):
+        raise ValueError("give at least one option, and defaults among them; several defaults need multiple=True")
+
+
+def _names(users: Any) -> list[str]:
+    """Headrace knows a user by name alone, since the ids are those of Airflow's database."""
+    if not all(isinstance(user, Mapping) and user.get("name") for user in as_list(users)):
+        raise TypeError(f'each of assigned_users must be like {{"id": "1", "name": "ana"}}, not: {users!r}')
+    return [str(user["name"]) for user in as_list(users)]
+
+
+def _given(variable: str) -> Any:
+    return json.loads(runtime.current.call(GetVariable(variable)) or "null")
+
+
+def _by_default(deadline: float | None, defaults: list[str]) -> dict[str, Any] | None:
+    if deadline is None or time.time() < deadline:
+        return None
+    if not defaults:
+        raise HITLTimeoutError("nobody answered in time, and the question has no defaults")
+    now = timezone.utcnow().isoformat()
+    return {"chosen_options": defaults, "params_input": {}, "responded_by_user": None, "responded_at": now}
 
 
 class HITLOperator(BaseOperator):
@@ -43,46 +123,39 @@ class HITLOperator(BaseOperator):
         defaults: str | list[str] | None = None,
         multiple: bool = False,
         notifiers: Any = None,
+        assigned_users: Any = None,
         response_timeout: timedelta | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.subject, self.body, self.options, self.multiple = subject, body, options, multiple
-        self.defaults, self.notifiers = as_list(defaults), notifiers
+        self.defaults, self.notifiers, self.assigned_users = as_list(defaults), notifiers, assigned_users
         self.response_timeout = response_timeout or self.execution_timeout
-        if not options or not set(self.defaults) <= set(options) or (len(self.defaults) > 1 and not multiple):
-            raise ValueError("give at least one option, and defaults among them; several defaults need multiple=True")
+        _check_question(options, self.defaults, multiple)
+        _names(assigned_users)
 
     def execute(self, context: "Context") -> Any:
         """Give the answer, or ask and wait."""
-        ti, now = context["ti"], time.time()
-        fields = ParamsDict(self._given_params)
-        key = answer_key(ti.run, ti.task_id, ti.index)
-        if (text := runtime.current.call(GetVariable(key))) is not None:
-            # Should this process die now, the question is asked again. An old answer is never taken for a new one.
-            runtime.current.call(SetVariable(key, None))
-            answer = json.loads(text)
-            return self.act_on(context, answer | {"params_input": {**fields, **answer["params_input"]}})
-        due = now + _LONGEST_SLEEP
-        if self.response_timeout:
-            deadline = (ti.record.started_at or now) + timezone.seconds(self.response_timeout)
-            if now >= deadline and not self.defaults:
-                raise AirflowFailException("nobody answered in time, and the task has no defaults")
-            if now >= deadline:
-                answer = {"chosen_options": self.defaults, "params_input": dict(fields), "responded_by_user": None}
-                return self.act_on(context, answer | {"responded_at": timezone.utcnow().isoformat()})
-            due = min(due, deadline)
-        question = {name: getattr(self, name) for name in ("subject", "body", "options", "defaults", "multiple")}
-        params = {name: {"default": fields[name], "schema": fields.get_param(name).schema} for name in fields}
-        ti.xcom_push(QUESTION, question | {"params": params})
-        if not ti.record.notes.reschedules:
-            self.log.info("Waiting for an answer to: %s. See: headrace approvals list", self.subject)
-            call_back(self.notifiers, context)
-        raise AirflowRescheduleException(timezone.from_timestamp(due))
+        same = ("subject", "options", "body", "defaults", "multiple", "notifiers", "assigned_users")
+        question = {name: getattr(self, name) for name in same}
+        answer = request_input(**question, params=self._given_params, timeout=self.response_timeout, key=self.task_id)
+        return self.act_on(context, answer)
 
     def act_on(self, context: "Context", answer: dict[str, Any]) -> Any:
         """What follows from the answer, and what the task returns."""
         return answer
+
+    @staticmethod
+    def generate_link_to_ui(*, task_instance: "TaskInstance", base_url: str | None = None, **_: Any) -> str:
+        """The address of the page on which the question is answered. The form there is not filled in beforehand."""
+        ti, root = task_instance, (base_url or conf.get("api", "base_url")).rstrip("/")
+        query = {"run": ti.run_id, "task": ti.task_id, "index": ".".join(map(str, ti.index))}
+        return f"{root}/dags/{quote(ti.dag_id)}/task?{urlencode({name: it for name, it in query.items() if it})}"
+
+    @classmethod
+    def generate_link_to_ui_from_context(cls, *, context: "Context", **options: Any) -> str:
+        """`generate_link_to_ui`, for the task instance of a context."""
+        return cls.generate_link_to_ui(task_instance=context["ti"], **options)
 
 
 class HITLEntryOperator(HITLOperator):
@@ -108,7 +181,7 @@ class ApprovalOperator(HITLOperator, SkipMixin):
         """See `HITLOperator`."""
         if answer["chosen_options"] != [self.APPROVE]:
             if self.fail_on_reject:
-                raise AirflowException("it was rejected")
+                raise HITLRejectException("it was rejected")
             self.skip_what_follows(self.ignore_downstream_trigger_rules)
         return answer
 

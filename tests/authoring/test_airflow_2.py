@@ -1,0 +1,85 @@
+"""What only Airflow 2 had: SubDAGs, and unit tests that run task instances by hand."""
+
+import textwrap
+
+
+def test_a_subdag_runs_with_its_parents_dates_and_conf_and_the_two_read_each_others_xcoms(home):
+    source = """
+        from datetime import datetime
+        from airflow import DAG
+        from airflow.exceptions import AirflowSkipException
+        from airflow.operators.python import PythonOperator
+        from airflow.operators.subdag import SkippedStatePropagationOptions as Skips, SubDagOperator
+
+        def section(name, work, **options):
+            child = DAG(f"d.{name}", schedule_interval="@daily", start_date=datetime(2024, 1, 1))
+            PythonOperator(task_id="work", python_callable=work, dag=child)
+            return SubDagOperator(task_id=name, subdag=child, **options)
+
+        def report(ti, dag, dag_run, data_interval_start):
+            return [ti.xcom_pull("first", "d"), dag.parent_dag.dag_id, dag_run.conf, data_interval_start.day]
+
+        def skip():
+            raise AirflowSkipException
+
+        with DAG("d", schedule_interval="@daily", start_date=datetime(2024, 1, 1)):
+            last = PythonOperator(task_id="last", python_callable=lambda ti: ti.xcom_pull("work", "d.good"))
+            PythonOperator(task_id="first", python_callable=lambda: 1) >> section("good", report) >> last
+            section("bad", lambda: 1 / 0), section("skips", skip, propagate_skipped_state=Skips.ANY_LEAF)
+    """
+    run = home.run(source, "--logical-date", "2024-03-15T12:00", "--conf", '{"n": 2}')
+    assert run.values["last"] == [1, "d", {"n": 2}, 14], run.stderr
+    assert [run.states[name] for name in ("good", "bad", "skips")] == ["success", "failed", "skipped"]
+    children = [dag for dag in home.inspect(home.dags)["dags"] if dag["dag_id"] != "d"]
+    assert [dag["first_runs"] for dag in children] == [[]] * 3
+
+
+def test_unit_tests_run_task_instances_by_hand_and_store_nothing(home):
+    script = """
+        from datetime import datetime
+        import pytest
+        from airflow import DAG
+        from airflow.models import DagRun, TaskInstance
+        from airflow.operators.bash import BashOperator
+        from airflow.operators.empty import EmptyOperator
+        from airflow.operators.python import BranchPythonOperator, PythonOperator
+        from airflow.utils.state import DagRunState, State
+        from airflow.utils.types import DagRunType
+
+        day, seen = datetime(2024, 3, 1), []
+        with DAG("d", schedule_interval="@daily", start_date=day) as dag:
+            echo = BashOperator(task_id="echo", bash_command="echo {{ ds }} {{ ti.xcom_pull('a', key='k') }}")
+            fail = PythonOperator(task_id="fail", python_callable=lambda: 1 / 0, retries=1)
+            note = PythonOperator(task_id="note", python_callable=seen.append, op_args=["{{ ds }}"])
+            choose = BranchPythonOperator(task_id="choose", python_callable=lambda dag_run: dag_run.conf["way"])
+            choose >> [EmptyOperator(task_id="a"), EmptyOperator(task_id="b")]
+
+        dag.clear()
+        run = dag.create_dagrun(
+            state=DagRunState.RUNNING, execution_date=day, start_date=day, run_type=DagRunType.MANUAL, conf={"way": "a"}
+        )
+        run.get_task_instance("a").xcom_push("k", "seeded")
+        assert run.get_task_instance("a").set_state(State.SUCCESS)
+        ti = run.get_task_instance(task_id="echo")
+        ti.task = dag.get_task("echo")
+        ti.run(ignore_ti_state=True)
+        assert (ti.state, ti.xcom_pull(task_ids="echo")) == (State.SUCCESS, "2024-03-01 seeded")
+        assert echo.bash_command == "echo 2024-03-01 seeded"
+        for state in (State.UP_FOR_RETRY, State.FAILED):
+            ti = TaskInstance(task=fail, run_id=run.run_id)
+            with pytest.raises(ZeroDivisionError):
+                ti.run()
+            assert ti.state == state
+        choose.run(start_date=day, end_date=day)
+        states = {ti.task_id: ti.state for ti in run.get_task_instances()}
+        assert states == dict(a="success", b="skipped", choose="success", echo="success", fail="failed", note=None)
+        note.run(start_date=day, end_date=datetime(2024, 3, 3), ignore_ti_state=True)
+        assert seen == ["2024-03-01", "2024-03-02", "2024-03-03"] and len(DagRun.find("d")) == 3
+
+        alone = TaskInstance(PythonOperator(task_id="alone", python_callable=lambda ti: ti.xcom_push("k", 1)), day)
+        alone.task.execute(alone.get_template_context())
+        assert alone.xcom_pull(key="k") == 1 and isinstance(run.get_task_instance("a"), TaskInstance)
+    """
+    done = home.command("python", "-c", textwrap.dedent(script))
+    assert done.returncode == 0, done.stderr
+    assert home.command("dags", "list-runs", "-o", "json").stdout.strip() == "[]"
