@@ -1,19 +1,20 @@
 """`headrace tasks`."""
 
 import json
+import os
 import re
 import sys
 import time
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from headrace.cli import inputs, lookup
+from headrace.cli import inputs, lookup, subdirs
 from headrace.cli.inputs import DagId, DryRun, EndDate, RunName, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
+from headrace.cli.subdirs import FileOrSubdir, Subdir
 from headrace.model import places
 from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
@@ -36,7 +37,9 @@ Downstream = Annotated[bool, typer.Option("--downstream", "-d", help="Also the t
 
 @app.command("list")
 def list_tasks(
-    dag_id: DagId, output: Annotated[Format | None, typer.Option("--output", "-o", help="Print details.")] = None
+    dag_id: DagId,
+    output: Annotated[Format | None, typer.Option("--output", "-o", help="Print details.")] = None,
+    subdir: Subdir = None,
 ) -> None:
     """List a DAG's task ids."""
     with lookup.connect() as client:
@@ -58,7 +61,7 @@ def states_for_dag_run(dag_id: DagId, run: RunName, output: Output = Format.TABL
 
 
 @app.command()
-def state(dag_id: DagId, task_id: TaskId, run: RunName, map_index: MapIndex = "-1") -> None:
+def state(dag_id: DagId, task_id: TaskId, run: RunName, map_index: MapIndex = "-1", subdir: Subdir = None) -> None:
     """Print a task instance's state."""
     with lookup.connect() as client:
         print(_instance(client, lookup.find_run(client, dag_id, run), task_id, _index(map_index)).state)
@@ -103,14 +106,17 @@ def test(
     when: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A logical date or a run's id.")] = None,
     map_index: Annotated[int, typer.Option(metavar="N", help="One copy of a mapped task.")] = -1,
     params: Annotated[str | None, typer.Option("--task-params", "-t", metavar="JSON", help="Its params.")] = None,
+    env_vars: Annotated[str | None, typer.Option(metavar="JSON", help="Environment variables to set.")] = None,
+    subdir: FileOrSubdir = None,
 ) -> None:
     """Run one task here, whatever it depends on, and record nothing."""
     from headrace.cli.trial import run_task
 
     with lookup.connect() as client:
-        file = inputs.existing(Path(client.dag(dag_id).spec.file))
+        file = subdirs.file_of(client, dag_id, subdir)
         is_run = when is not None and runs.get_run(client.connection, dag_id, when) is not None
         run = when if is_run else inputs.moment(when, client.settings.default_timezone)
+    os.environ.update({name: str(it) for name, it in json.loads(inputs.conf_json(env_vars, "--env-vars")).items()})
     outcome = run_task(file, dag_id, task_id, run, map_index, json.loads(inputs.conf_json(params, "--task-params")))
     raise typer.Exit(int(isinstance(outcome, Failed)))
 
@@ -134,6 +140,8 @@ def clear(
     dag_regex: Annotated[bool, typer.Option("--dag-regex", "-R", help="DAG is a regular expression.")] = False,
     only_failed: Annotated[bool, typer.Option("--only-failed", "-f", help="Only failed instances.")] = False,
     only_running: Annotated[bool, typer.Option("--only-running", "-r", help="Only running instances.")] = False,
+    subdir: Subdir = None,
+    own_only: Annotated[bool, inputs.always_so("--exclude-parentdag -X")] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = Format.TABLE,
@@ -142,7 +150,7 @@ def clear(
     wanted, index = inputs.pattern(task_regex), _index(map_index)
     states = frozenset([*FAILURES] * only_failed + [TaskState.RUNNING] * only_running)
     with lookup.connect() as client:
-        dag_ids = tuple(dag.spec.dag_id for dag in lookup.find_dags(client, dag_id, dag_regex))
+        dag_ids = tuple(dag.spec.dag_id for dag in subdirs.find_dags(client, dag_id, dag_regex, subdir))
         since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
         run_ids = None if run is None else (run if dag_regex else lookup.find_run(client, dag_id, run).run_id,)
         found = runs.find_runs(client.connection, FindRuns(dag_ids, run_ids, since=since, until=until))[::-1]
