@@ -15,6 +15,7 @@ from headrace.model.errors import ConflictError, HeadraceError, NotFoundError, n
 from headrace.model.records import ConnectionRecord
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
+from headrace.sdk.runtime import redact
 
 app = typer.Typer(help="Where outside systems are and how to log in, stored encrypted.", no_args_is_help=True)
 
@@ -38,11 +39,14 @@ class Serialization(StrEnum):
 
 @app.command("list")
 def list_(
-    show_values: ShowValues = False, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE
+    conn_id: Annotated[Text, typer.Option(metavar="ID", help="Only this one.")] = None,
+    show_values: ShowValues = False,
+    hide_sensitive: HideSensitive = False,
+    output: Output = Format.TABLE,
 ) -> None:
     """List the stored Connections."""
     with opened() as (connection, vault):
-        found = vault.connections(connection)
+        found = vault.connections(connection, conn_id)
     rows = [
         _row(it, hide_sensitive) if show_values else {"conn_id": it.conn_id, "conn_type": it.conn_type} for it in found
     ]
@@ -52,14 +56,15 @@ def list_(
 @app.command()
 def get(conn_id: str, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE) -> None:
     """Print a Connection, password included, as a task would get it: from AIRFLOW_CONN_<ID> if that is set."""
-    direct.install()
-    try:
-        found = Connection.get(conn_id)
-    except AirflowNotFoundException:
-        raise _unknown(conn_id) from None
-    except AirflowException as error:
-        raise HeadraceError(str(error)) from None
-    print_rows([_row(found.as_record(), hide_sensitive)], output)
+    print_rows([_row(_find(conn_id).as_record(), hide_sensitive)], output)
+
+
+@app.command()
+def test(conn_id: str) -> None:
+    """Have the Connection's provider try to reach the system. Exit status 1 if it cannot."""
+    works, seen = _find(conn_id).test_connection()
+    print(f"Connection {conn_id} {'works' if works else 'failed'}: {redact(seen)}")
+    raise typer.Exit(int(not works))
 
 
 @app.command()
@@ -147,6 +152,16 @@ def export(
     else:
         entries = {conn_id: {n: v for n, v in fields.items() if n != "conn_id"} for conn_id, fields in found.items()}
     exports.write(file, entries, kind)
+
+
+def _find(conn_id: str) -> Connection:
+    direct.install()
+    try:
+        return Connection.get(conn_id)
+    except AirflowNotFoundException:
+        raise _unknown(conn_id) from None
+    except AirflowException as error:
+        raise HeadraceError(str(error)) from None
 
 
 def _row(record: ConnectionRecord, hide_sensitive: bool) -> dict[str, Any]:

@@ -104,7 +104,7 @@ class Client:
     def dag(self, dag_id: str) -> StoredDag:
         """A DAG. If it is unknown or edited, and no scheduler is watching, the folder is loaded first."""
         found = dags.find_dags(self.connection, dag_id)
-        if self._is_unwatched() and (not found or _is_edited(found[0])) and self.load_folder():
+        if self._is_unwatched() and (not found or self._may_be_stale(found[0])) and self.load_folder():
             found = []
         return found[0] if found else dags.get_dag(self.connection, dag_id)
 
@@ -166,6 +166,11 @@ class Client:
 
             return ticks_of(spec.dag_id, self._ask(jobs.AskTimetable(0, jobs.DagRef.of(spec), last, window, count)))
         return schedules.ticks(spec.schedule, last, window, time.time(), count) if spec.schedule else []
+
+    def _may_be_stale(self, dag: StoredDag) -> bool:
+        """Whether its file has changed, or lies in the folder and has been seen only by `headrace run`."""
+        is_unlisted = not dag.in_folder and dag.spec.file.startswith(f"{self.settings.dags_path}{os.sep}")
+        return is_unlisted or _is_edited(dag)
 
     def _is_unwatched(self) -> bool:
         if time.monotonic() - self._loaded_at < _FRESH_FOR or health.is_running(self.settings):
