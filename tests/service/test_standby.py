@@ -160,8 +160,11 @@ def test_an_outage_longer_than_a_term_fails_no_task_and_changes_no_leader(own_po
     leader = machine("a", url).start()
     standby = stand_by(machine("b", url))
     leader.trigger("gated", "r")
-    leader.wait(lambda: leader.home.lines("first"))
+    by_hand = ("run", leader.home.settings.dags_path / "dag.py", "--dag", "ticking")
+    running = standby.home.start(*by_hand, "--run-id", "r")
+    leader.wait(lambda: leader.home.lines("first") and leader.home.lines("ticks"))
     own_postgres.stop()
+    assert running.wait() == 2 and "Traceback" not in running.output.read_text()
     ended = time.monotonic() + seats.TERM + 1
     (leader.home.scratch / "gate").touch()
     down = standby.home.command("health")
@@ -174,7 +177,8 @@ def test_an_outage_longer_than_a_term_fails_no_task_and_changes_no_leader(own_po
     wait_until(lambda: leader.run("gated", "r").state == "success")
     wait_until(lambda: roles(leader) == {leader.process.pid: True, standby.process.pid: False})
     assert leader.home.lines("first") == ["x"] and "Leading" not in standby.output
-    assert "hush" not in leader.output + standby.output
+    assert "hush" not in leader.output + standby.output + running.output.read_text()
+    assert standby.home.command(*by_hand, "--run-id", "r").returncode == 0
 
 
 def test_commands_and_runs_work_from_a_home_that_shares_only_the_database(machine, postgres_server):

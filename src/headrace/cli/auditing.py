@@ -62,6 +62,8 @@ def _deeds(command: object, result: Any) -> Iterator[Deed]:
             yield from (_on_instances("clear", each) for each in selections)
         case commands.MarkTasks(selection, state):
             yield _on_instances(f"mark_{state}", selection)
+        case commands.Wake(dag_id, run_id, key):
+            yield Deed("answer", instance_name(*key), dag_id, run_id)
         case commands.MarkRun(dag_id, run_id, state):
             yield Deed(f"mark_run_{state}", "", dag_id, run_id)
         case commands.StartBackfill(dag_id, ticks):
