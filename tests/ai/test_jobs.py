@@ -94,8 +94,9 @@ def test_a_kill_before_the_jobs_id_is_known_leads_to_the_same_job(home, trainer)
         with DAG("d"):
             job("train")
     """)
-    home.start("run", file, "--run-id", "r")
+    owner = home.start("run", file, "--run-id", "r")
     wait_until(lambda: trainer.jobs)
+    owner.kill()
     home.stop_everything()
     killed.set()
     assert home.run(file, "--run-id", "r").values == {"train": "model of train"}
