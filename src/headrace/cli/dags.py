@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli import backfill, inputs, lookup
+from headrace.cli import backfill, inputs, lookup, subdirs
 from headrace.cli.inputs import Conf, DagId, EndDate, RunName, StartDate, Yes
 from headrace.cli.output import Format, Output, print_rows
+from headrace.cli.subdirs import FileOrSubdir, Subdir
 from headrace.model import commands
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError
@@ -23,30 +24,37 @@ from headrace.store import dags, runs
 app = typer.Typer(help="List, trigger, pause and backfill DAGs.", no_args_is_help=True)
 app.command("backfill")(backfill.create_and_wait)
 
+Local = Annotated[bool, inputs.always_so("--local -l")]
 AsRegex = Annotated[bool, typer.Option("--treat-dag-id-as-regex", help="Every DAG whose id the pattern is found in.")]
 
 
 @app.command("list")
-def list_dags(output: Output = Format.TABLE) -> None:
+def list_dags(
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="Only these columns.")] = None,
+    subdir: Subdir = None,
+    local: Local = False,
+    output: Output = Format.TABLE,
+) -> None:
     """List the DAGs in the DAG folder."""
     with lookup.connect() as client:
-        print_rows(map(_dag_row, client.folder_dags()), output, f"No DAGs in {client.settings.dags_path}")
+        rows = (_dag_row(dag) for dag in client.folder_dags() if subdirs.holds(subdir, dag.spec.file))
+        print_rows(inputs.only_columns(rows, columns), output, f"No DAGs in {subdir or client.settings.dags_path}")
         if errors := dags.load_errors(client.connection):
             lookup.note(f"{len(errors)} files do not load; run: headrace dags list-import-errors")
 
 
 @app.command("list-import-errors")
-def list_import_errors(output: Output = Format.TABLE) -> None:
+def list_import_errors(subdir: Subdir = None, local: Local = False, output: Output = Format.TABLE) -> None:
     """List the files that do not load. Exit status 1 if there are any."""
     with lookup.connect() as client:
         client.load_folder()
-        errors = dags.load_errors(client.connection)
+        errors = [it for it in dags.load_errors(client.connection) if subdirs.holds(subdir, it.file)]
     print_rows(({"filepath": it.file, "line": it.line, "error": it.message} for it in errors), output, "No errors")
     raise typer.Exit(int(bool(errors)))
 
 
 @app.command()
-def reserialize() -> None:
+def reserialize(subdir: Subdir = None) -> None:
     """Load the DAG folder now. A running scheduler does this by itself."""
     with lookup.connect() as client:
         if not client.load_folder():
@@ -77,7 +85,7 @@ def list_runs(
 
 
 @app.command()
-def state(dag_id: DagId, run: RunName) -> None:
+def state(dag_id: DagId, run: RunName, subdir: Subdir = None) -> None:
     """Print a run's state."""
     with lookup.connect() as client:
         print(lookup.find_run(client, dag_id, run).state)
@@ -92,6 +100,8 @@ def trigger(
         str | None, typer.Option("--logical-date", "-l", "--exec-date", "-e", metavar="DATE", help="The run's date.")
     ] = None,
     partition_key: Annotated[str | None, typer.Option(metavar="KEY", help="The partition that it is for.")] = None,
+    subdir: Subdir = None,
+    exact: Annotated[bool, inputs.always_so("--no-replace-microseconds")] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Start a run."""
@@ -103,21 +113,25 @@ def trigger(
 
 
 @app.command()
-def pause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: Output = Format.TABLE) -> None:
+def pause(
+    dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, subdir: Subdir = None, output: Output = Format.TABLE
+) -> None:
     """Start no more runs or tasks of a DAG. Tasks that are running carry on."""
     with lookup.connect() as client:
-        chosen = _chosen(client, dag_id, as_regex, yes, "Pause")
+        chosen = _chosen(client, dag_id, as_regex, subdir, yes, "Pause")
         for dag in chosen:
             client.submit(commands.SetPaused(dag.spec.dag_id, True))
     print_rows(({"dag_id": dag.spec.dag_id, "is_paused": True} for dag in chosen), output)
 
 
 @app.command()
-def unpause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: Output = Format.TABLE) -> None:
+def unpause(
+    dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, subdir: Subdir = None, output: Output = Format.TABLE
+) -> None:
     """Let a DAG run, and say how many runs will start."""
 
     with lookup.connect() as client:
-        chosen = _chosen(client, dag_id, as_regex, yes, "Unpause")
+        chosen = _chosen(client, dag_id, as_regex, subdir, yes, "Unpause")
         if any(dag.spec.schedule and dag.spec.version_assumed for dag in chosen) and client.load_folder():
             chosen = [client.dag(dag.spec.dag_id) for dag in chosen]
         for dag in chosen:
@@ -139,6 +153,7 @@ def unpause(dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, output: 
 def next_execution(
     dag_id: DagId,
     count: Annotated[int, typer.Option("--num-executions", "-n", min=1, max=10_000, help="How many runs.")] = 1,
+    subdir: Subdir = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show the coming scheduled runs, in the DAG's zone and in UTC, with the interval that each covers."""
@@ -164,6 +179,7 @@ def next_execution(
 def show(
     dag_id: DagId,
     save: Annotated[Path | None, typer.Option("--save", "-s", metavar="FILE", help="Write it to this file.")] = None,
+    subdir: Subdir = None,
 ) -> None:
     """Print a DAG's graph in Graphviz's DOT language."""
     with lookup.connect() as client:
@@ -185,13 +201,23 @@ def test(
     logical_date: Annotated[str | None, typer.Argument(metavar="[DATE]", help="The run's date. [default: now]")] = None,
     conf: Conf = None,
     file: Annotated[Path | None, typer.Option("--dagfile-path", "-f", metavar="FILE", help="The DAG's file.")] = None,
+    subdir: FileOrSubdir = None,
+    passed_over: Annotated[
+        str | None, typer.Option("--mark-success-pattern", metavar="REGEX", help="These tasks succeed without running.")
+    ] = None,
+    use_executor: Annotated[bool, inputs.always_so("--use-executor")] = False,
 ) -> None:
     """Run a DAG once, here, paused or not: `headrace run` by the DAG's id."""
     from headrace.cli.run import run_file
 
     with lookup.connect() as client:
-        path = inputs.existing(file or Path(client.dag(dag_id).spec.file))
+        path = subdirs.file_of(client, dag_id, file or subdir)
     date = inputs.moment(logical_date, client.settings.default_timezone)
+    if passed_over:
+        from headrace.cli.trial import run_dag
+
+        run = run_dag(path, dag_id, date, inputs.conf_json(conf), inputs.pattern(passed_over))
+        raise typer.Exit(int(run.state is not RunState.SUCCESS))
     raise typer.Exit(run_file(client.settings, path, dag_id, date, inputs.conf_json(conf)))
 
 
@@ -213,8 +239,10 @@ def delete(dag_id: DagId, yes: Yes = False) -> None:
         print(f'Deleted DAG "{dag_id}" and its {client.submit(commands.DeleteDag(dag_id))} runs')
 
 
-def _chosen(client: Client, dag_id: str, as_regex: bool, yes: bool, verb: str) -> list[dags.StoredDag]:
-    found = lookup.find_dags(client, dag_id, as_regex)
+def _chosen(
+    client: Client, dag_id: str, as_regex: bool, subdir: Path | None, yes: bool, verb: str
+) -> list[dags.StoredDag]:
+    found = subdirs.find_dags(client, dag_id, as_regex, subdir)
     inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes or not as_regex)
     return found
 
