@@ -1,6 +1,7 @@
 """Trying one task in this process, with no regard to its upstream tasks and nothing recorded."""
 
 import json
+import re
 import time
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from headrace.model.outcomes import Outcome, Waiting
 from headrace.model.records import InstanceNotes, InstanceRecord, RunRecord, Wait
 from headrace.model.spec import LoadError
 from headrace.model.states import TaskState
-from headrace.sdk import DAG
+from headrace.sdk import DAG, runtime
 from headrace.sdk.instances import TaskInstance, find_run, made_up_run
 
 T = TypeVar("T")
@@ -27,6 +28,12 @@ def run_task(file: Path, dag_id: str, task_id: str, *args: Any, **kwargs: Any) -
     """Load a file, and try one of its tasks. It takes the arguments of `try_task`."""
     install()
     return try_task(_find_dag(file, dag_id), task_id, *args, **kwargs)
+
+
+def run_dag(file: Path, dag_id: str, date: float | None, conf: str, passed_over: re.Pattern[str]) -> RunRecord:
+    """Load a file, and run one of its DAGs as `dag.test()` does."""
+    install()
+    return inprocess.run_dag(runtime.current.settings, _find_dag(file, dag_id), date, conf, passed_over)
 
 
 def try_task(
