@@ -99,6 +99,8 @@ class AwaitTrigger(Struct, frozen=True, tag=True):
     instance: InstanceRecord | None
     trigger: TriggerSpec
     asset: AssetKey | None = None
+    #: Marks its part of the task's log, as an attempt's id does.
+    mark: int = 0
 
 
 class AskMappers(Struct, frozen=True, tag=True):

@@ -8,6 +8,7 @@ from headrace.executors.courier import Courier
 from headrace.executors.depots import Depot
 from headrace.executors.line import Line
 from headrace.executors.mailbox import Mailbox
+from headrace.executors.markers import start_of
 from headrace.executors.shipping import Shipment
 from headrace.model import changes, places, remote
 from headrace.model.calls import Answer, FetchFile, KeepFile
@@ -28,6 +29,7 @@ class Exports:
         #: Logs go to the API server while they are written only if there is a line to it.
         self.line: Line | None = None
         self._logs: dict[int, Shipment] = {}
+        self._triggers: dict[int, tuple[RunRecord, InstanceRecord]] = {}
         for attempt, (run, record) in owner.local_attempts().items():
             self.began(attempt, run, record)
         #: The files that each active run's XComs have had, on any machine.
@@ -54,6 +56,17 @@ class Exports:
             shipment.finish()
             self._courier.keep_log(shipment, self._depot)
             self._ship(shipment) if self.line else self._logs.pop(attempt)
+
+    def trigger_began(self, mark: int, run: RunRecord, record: InstanceRecord) -> None:
+        """A trigger has gone to the worker. There may be thousands, so what it prints is sent only at its end."""
+        self._triggers[mark] = run, record
+
+    def trigger_ended(self, mark: int) -> None:
+        """It has fired or been dropped."""
+        task = self._triggers.pop(mark, None)
+        if task and start_of(self._settings.path("logs", places.log_of(*task)), mark) is not None:
+            self.began(mark, *task)
+            self.ended(mark)
 
     def stored(self, news: remote.LogStored) -> None:
         """The API server has more of a log."""

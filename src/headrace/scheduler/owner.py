@@ -232,9 +232,11 @@ class Owner(Keeper):
                 )
             case effects.HostTrigger(question, spec, run, record, trigger):
                 self._triggers[question] = self.errands.add(
-                    lambda job_id: jobs.AwaitTrigger(job_id, jobs.DagRef.of(spec), run, record, trigger),
+                    lambda job_id: jobs.AwaitTrigger(job_id, jobs.DagRef.of(spec), run, record, trigger, mark=question),
                     partial(self._trigger_ended, question),
                 )
+                if self.exports:
+                    self.exports.trigger_began(question, run, record)
             case effects.HostWatcher(question, spec, watcher):
                 self._triggers[question] = self.errands.add(
                     lambda job_id: jobs.AwaitTrigger(
@@ -249,6 +251,8 @@ class Owner(Keeper):
                 )
             case effects.DropTrigger(question):
                 self.errands.cancel(self._triggers.pop(question, 0))
+                if self.exports:
+                    self.exports.trigger_ended(question)
             case effects.Deliver(notice):
                 self._deliver(notice, () if notice.channel == "callback" else self.notice_retries)
             case _:
@@ -256,6 +260,8 @@ class Owner(Keeper):
 
     def _trigger_ended(self, question: int, result: jobs.Fired | jobs.Broke) -> None:
         del self._triggers[question]
+        if self.exports:
+            self.exports.trigger_ended(question)
         self.handle(events.TriggerEnded(question, getattr(result, "event", None), getattr(result, "reason", None)))
 
     def _routed(self, question: int, dag_id: str, result: jobs.Routes | jobs.Broke) -> None:

@@ -100,10 +100,7 @@ def load_error(file: str, error: BaseException) -> LoadError:
 
 def is_users_file(name: str, dag_file: str) -> bool:
     """Whether a source file is the DAG file or one of the user's own modules, not part of Python or of a package."""
-    if name == dag_file:
-        return True
-    outside = "site-packages" in name or name.startswith(("<", os.path.dirname(os.__file__)))
-    return not outside and not loading.is_own_file(name)
+    return name == dag_file or loading.is_users_file(name)
 
 
 def helpers(dag_file: str) -> tuple[str, ...]:
