@@ -149,10 +149,8 @@ OLD_PATHS: Table = {
 _NO_OWN_DEADLINES = "Headrace works deadlines out as the file loads; use a DeadlineReference and a timedelta"
 _NO_DAG_TRIGGERS = "use ExternalTaskSensor or TriggerDagRunOperator, which wait without a trigger or a slot"
 UNSUPPORTED: dict[str, str] = {
-    "airflow.providers.standard.sensors.asset": "use @task.sensor with the asset in inlets, and read inlet_events",
     "airflow.triggers.external_task": _NO_DAG_TRIGGERS,
     "airflow.providers.standard.triggers.external_task": _NO_DAG_TRIGGERS,
-    "airflow.sdk.AssetAccessControl": "Headrace has no teams, so every DAG sees every asset; remove it",
     **{
         f"{module}.{name}": _NO_OWN_DEADLINES
         for module in ("airflow.sdk", "airflow.sdk.definitions.deadline")
