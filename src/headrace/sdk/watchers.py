@@ -47,31 +47,31 @@ class FolderAsset(Asset):
             raise ValueError(f'the pattern "{pattern}" is for names alone; to look in subfolders, pass recursive=True')
         # The pattern is part of the URI, so that two assets can share a folder.
         uri = f"file://{self.path / '**' / pattern if recursive else self.path / pattern}".replace("#", "%23")
-        trigger = FolderTrigger(str(self.path), pattern, recursive, seconds(settle))
-        super().__init__(name, uri.replace("?", "%3F"), watchers=[AssetWatcher("folder", trigger)], **options)
+        super().__init__(name, uri.replace("?", "%3F"), **options)
+        trigger = FolderTrigger(self.key.name, str(self.path), pattern, recursive, seconds(settle))
+        self.watchers.append(AssetWatcher("folder", trigger))
 
 
 class FolderTrigger(BaseEventTrigger):
-    """The watcher of a `FolderAsset`. For each file it remembers "size mtime sha256"."""
+    """The watcher of the `FolderAsset` of this name. For each file it remembers "size mtime sha256"."""
 
-    def __init__(self, folder: str, pattern: str, recursive: bool, settle: float) -> None:
+    def __init__(self, name: str, folder: str, pattern: str, recursive: bool, settle: float) -> None:
         super().__init__()
-        self.folder, self.pattern, self.recursive, self.settle = folder, pattern, recursive, settle
+        self.name, self.folder, self.pattern, self.recursive, self.settle = name, folder, pattern, recursive, settle
         self._known: dict[str, str] = {}
         #: The size and time of each file that is not as it is remembered, and since when it has been seen so.
         self._changed: dict[str, tuple[str, float]] = {}
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         """See `BaseTrigger`."""
-        arguments = {name: getattr(self, name) for name in ("folder", "pattern", "recursive", "settle")}
+        arguments = {name: getattr(self, name) for name in ("name", "folder", "pattern", "recursive", "settle")}
         return f"{__name__}.FolderTrigger", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         """See `BaseTrigger`."""
         import asyncio
 
-        assert self.asset is not None
-        self._known = runtime.current.call(GetWatchState(self.asset.name))
+        self._known = runtime.current.call(GetWatchState(self.name))
         while True:
             began = time.monotonic()
             settled = await asyncio.to_thread(self.settled, began)
