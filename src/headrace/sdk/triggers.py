@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from headrace.model.assets import AssetKey
 from headrace.model.records import Resume, TriggerSpec, Wait, Watch
 from headrace.model.states import TaskState
 from headrace.sdk import timezone, values
@@ -99,9 +98,6 @@ class BaseTrigger(LoggingMixin):
 
 class BaseEventTrigger(BaseTrigger):
     """A trigger that waits for something to happen, and so can be an asset's watcher."""
-
-    #: The asset that it watches, once it is hosted as a watcher.
-    asset: AssetKey | None = None
 
 
 @dataclass
