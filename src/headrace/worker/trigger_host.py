@@ -136,7 +136,6 @@ class _Host(Channel):
 
     async def _watch(self, trigger: BaseEventTrigger, asset: AssetKey) -> jobs.Fired:
         """Each event is committed before the trigger goes on, so what it acknowledges after a yield is never lost."""
-        trigger.asset = asset
         async for event in trigger.run():
             if isinstance(event, Sighting):
                 extra, remember = event.payload, event.remember
