@@ -41,7 +41,7 @@ def judge(env, file, expected):
     details = [f"{name} is {_brief(got, name)}, not {_brief(expected, name)}" for name in names]
     details += [f"the run is {got['state']}, not {expected['state']}"] * (got["state"] != expected["state"])
     (dag,) = ours.ask(env, "inspect", file, "--runs", 0)["dags"]
-    listed = _from_a_race({name.partition("[")[0] for name in names}, dag["tasks"], got, expected)
+    listed = _is_listed({name.partition("[")[0] for name in names}, dag["tasks"], got, expected)
     return "listed" if listed else "different", "; ".join(details)
 
 
@@ -50,11 +50,8 @@ def _brief(outcome, name):
     return "{state} (try {try_number}, {return_value!r})".format(**task) if task else "absent"
 
 
-def _from_a_race(differing, tasks, got, expected):
-    """Whether every difference starts where one upstream task failed and another skipped.
-
-    There Airflow's answer depends on which ended first.
-    """
+def _is_listed(differing, tasks, got, expected):
+    """Whether every difference starts at one of the two places where Airflow's answer depends on what ended first."""
 
     def states(outcome, task_ids):
         return {each["state"] for name, each in outcome["tasks"].items() if name.partition("[")[0] in task_ids}
@@ -63,6 +60,7 @@ def _from_a_race(differing, tasks, got, expected):
         return {name for name, task in tasks.items() if task_id in task["downstream"]}
 
     def raced(task_id):
+        """One upstream task failed, and another skipped."""
         before = states(expected, upstream(task_id))
         undecided = states(got, {task_id}) | states(expected, {task_id}) <= {"skipped", "upstream_failed"}
         # An order to skip can overwrite an `upstream_failed` that has already been passed on.
@@ -71,5 +69,11 @@ def _from_a_race(differing, tasks, got, expected):
             return True
         return undecided and "skipped" in before and bool(before & _BAD)
 
+    def blamed_on_a_skip(task_id):
+        """In a mapped group, it was left as one `upstream_failed` instance after tasks that were only skipped."""
+        theirs, before = expected["tasks"].get(task_id), states(expected, upstream(task_id))
+        is_mapped = f"{task_id}[0]" in got["tasks"]
+        return is_mapped and theirs is not None and theirs["state"] == "upstream_failed" and before == {"skipped"}
+
     first = [task_id for task_id in differing if not upstream(task_id) & differing]
-    return bool(first) and all(map(raced, first))
+    return bool(first) and all(raced(task_id) or blamed_on_a_skip(task_id) for task_id in first)

@@ -12,6 +12,8 @@ TARGET = 0.95
 
 def compare(airflow):
     """Print each DAG that differs, and say whether enough are equal."""
+    # Some examples read Airflow's database as they load.
+    airflow.command("db", "migrate")
     answer = airflow.home / "examples.json"
     airflow.python(Path(__file__).with_name("describe_examples.py"), answer)
     # The examples import libraries that Airflow brings, so Headrace is put beside it, as in a shared environment.

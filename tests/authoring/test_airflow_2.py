@@ -83,3 +83,43 @@ def test_unit_tests_run_task_instances_by_hand_and_store_nothing(home):
     done = home.command("python", "-c", textwrap.dedent(script))
     assert done.returncode == 0, done.stderr
     assert home.command("dags", "list-runs", "-o", "json").stdout.strip() == "[]"
+
+
+def test_the_small_helpers_that_files_call_give_what_airflow_2_gave(home):
+    source = """
+        from datetime import datetime, timedelta
+        from airflow import DAG
+        from airflow.decorators import task
+        from airflow.models import DagRun
+        from airflow.security import utils
+        from airflow.utils.dates import date_range
+        from airflow.utils.operator_helpers import make_kwargs_callable
+        from airflow.utils.types import DagRunType
+        from airflow.www import utils as wwwutils
+
+        with DAG("d", schedule_interval=None):
+            @task
+            def look(ti, dag):
+                day = datetime(2024, 1, 31)
+                ranges = date_range(day, num=-2, delta=timedelta(1)), date_range(day, datetime(2024, 3, 2), delta="@monthly")
+                return [
+                    [[str(date)[5:10] for date in dates] for dates in ranges],
+                    DagRun.generate_run_id(DagRunType.MANUAL, day),
+                    make_kwargs_callable(lambda a: a)(a=1, b=2),
+                    utils.replace_hostname_pattern(utils.get_components("hive/_HOST@CORP"), "DB1"),
+                    "postgresql" in wwwutils.get_attr_renderer(),
+                    [each.task_id for each in dag.get_task_instances(state="running")],
+                    ti.log_url,
+                ]
+            look()
+    """
+    run = home.run(source, "--run-id", "a b", AIRFLOW__WEBSERVER__BASE_URL="https://etl.example.com/")
+    assert run.values["look"] == [
+        [["01-30", "01-31"], ["01-31", "02-01", "03-01"]],
+        "manual__2024-01-31T00:00:00+00:00",
+        1,
+        "hive/db1@CORP",
+        False,
+        ["look"],
+        "https://etl.example.com/dags/d/task?run=a+b&task=look&try=1",
+    ], run.stderr

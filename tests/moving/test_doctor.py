@@ -55,6 +55,11 @@ def found(report):
     return {(each["code"], each["line"]) for each in report["findings"] if each["code"] != "slow-load"}
 
 
+def test_a_call_that_would_set_a_state_from_a_task_is_pointed_out(home):
+    home.write("from airflow import DAG\ndef give_up(ti):\n    ti.set_state('skipped')\ndag = DAG('d')")
+    assert found(doctor(home)[1]["dag.py"]) == {("changes-state", 3)}
+
+
 def test_a_folder_is_reported_file_by_file_with_lines(home):
     home.write(CARELESS, "careless.py")
     home.write("echo {{ dag_run.conf['name'] }}", "job.sh")

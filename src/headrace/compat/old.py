@@ -1,18 +1,19 @@
-"""What Airflow 1.10 and 2 had and 3 does not: arguments, context keys and a few small functions."""
+"""What Airflow 1.10 and 2 had and 3 does not: arguments, context keys and attributes."""
 
 import getpass
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from headrace import sdk
-from headrace.compat import old_scheduling, practice
+from headrace.compat import old_helpers, old_scheduling, practice
 from headrace.model import schedules
-from headrace.model.records import InstanceRecord
-from headrace.model.states import FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
+from headrace.model.records import InstanceRecord, default_run_id
+from headrace.model.states import ACTIVE_RUNS, FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
 from headrace.sdk import loading, runtime, timezone
+from headrace.sdk.callables import determine_kwargs
 from headrace.sdk.context import Context, of_last_success
 from headrace.sdk.dags import dag_decorator
 from headrace.sdk.instances import DagRun, TaskInstance, find_run, made_up_run
@@ -21,8 +22,6 @@ from headrace.sdk.operator import as_list
 from headrace.sdk.params import NOTSET
 from headrace.sdk.testing import Bench
 from headrace.sdk.timetables import DataInterval
-
-T = TypeVar("T")
 
 #: What providers see as `airflow.__version__`.
 version = "3.4.1"
@@ -110,6 +109,9 @@ State = type(
     {
         **TaskState.__members__,
         "NONE": None,
+        "SHUTDOWN": "shutdown",
+        "finished_dr_states": frozenset(RunState) - ACTIVE_RUNS,
+        "unfinished_dr_states": ACTIVE_RUNS,
         "finished": FINISHED,
         "unfinished": frozenset({None, *TaskState}) - FINISHED,
         "failed_states": FAILURES,
@@ -118,33 +120,6 @@ State = type(
         "dag_states": tuple(RunState),
     },
 )
-
-
-def days_ago(n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> datetime:
-    """This time of day, `n` days ago."""
-    loading.shows_version_2 = True
-    today = datetime.now(timezone.default_timezone())
-    return today.replace(hour=hour, minute=minute, second=second, microsecond=microsecond) - timedelta(days=n)
-
-
-def apply_defaults(init: T) -> T:
-    """Does nothing: every operator takes `default_args`."""
-    return init
-
-
-def as_flattened_list(iterable: Iterable[Iterable[T]]) -> list[T]:
-    """The items of each, one after another."""
-    return [item for each in iterable for item in each]
-
-
-def is_container(value: object) -> bool:
-    """Whether it has items, and is not text."""
-    return isinstance(value, Iterable) and not isinstance(value, str)
-
-
-def get_attr_renderer() -> dict[str, Any]:
-    """How the pages highlight template fields, by language. They show every one as plain text."""
-    return {}
 
 
 TemporaryDirectory = tempfile.TemporaryDirectory
@@ -167,6 +142,19 @@ def _add_to_dag(dag: sdk.DAG, tasks: Any) -> Any:
 
 def _latest_date(dag: sdk.DAG, session: Any = None) -> Any:
     return getattr(dag.get_last_dagrun(include_externally_triggered=True), "logical_date", None)
+
+
+def _run_id(run_type: str, execution_date: Any = None, **dates: Any) -> str:
+    date = execution_date or dates.get("logical_date") or dates["run_after"]
+    return default_run_id(RunType(run_type), timezone.coerce_datetime(date).timestamp())
+
+
+def _instances(
+    dag: sdk.DAG, start_date: Any = None, end_date: Any = None, state: Any = None, session: Any = None
+) -> Any:
+    since = start_date or timezone.utcnow() - timedelta(days=30)
+    runs = DagRun.find(dag.dag_id, logical_start_date=since, logical_end_date=end_date)
+    return [ti for run in runs for ti in DagRun(run.record, dag).get_task_instances(state)]
 
 
 def _of_previous(name: str) -> Callable[..., Any]:
@@ -228,15 +216,24 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "latest_execution_date": property(_latest_date),
         "get_run_data_interval": lambda self, run: DataInterval(run.data_interval_start, run.data_interval_end),
         "get_active_runs": lambda self: [run.logical_date for run in DagRun.find(self.dag_id, state="running")],
+        "get_num_active_runs": lambda self, **_: len(DagRun.find(self.dag_id, state="running")),
+        "get_task_instances": _instances,
+        "date_range": lambda self, start_date, num=None, end_date=None: old_helpers.date_range(
+            start_date, end_date, num, self.schedule
+        ),
         "get_dagruns_between": lambda self, start_date, end_date, session=None: DagRun.find(
             self.dag_id, logical_start_date=start_date, logical_end_date=end_date
         ),
         "following_schedule": lambda self, dttm: _neighbour(self, dttm, later=True),
         "previous_schedule": lambda self, dttm: _neighbour(self, dttm, later=False),
     },
-    sdk.BaseOperator: {"run": practice.run_task},
+    sdk.BaseOperator: {"run": practice.run_task, "shallow_copy_attrs": ()},
+    sdk.PythonOperator: {
+        "determine_kwargs": lambda self, context: determine_kwargs(self.python_callable, self.op_args, context)
+    },
     DagRun: {
         "execution_date": DagRun.logical_date,
+        "generate_run_id": staticmethod(_run_id),
         "is_backfill": property(lambda self: self.run_type is RunType.BACKFILL_JOB),
     },
     TaskInstance: {
@@ -245,12 +242,16 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "previous_ti_success": property(lambda self: self.get_previous_ti("success")),
         "get_previous_execution_date": _of_previous("logical_date"),
         "get_previous_start_date": _of_previous("start_date"),
+        "previous_start_date_success": property(lambda self: self.get_previous_start_date("success")),
+        "next_try_number": property(lambda self: self.try_number + 1),
+        "mark_success_url": TaskInstance.log_url,
         "job_id": property(lambda self: self.record.attempt),
         "unixname": property(lambda self: getpass.getuser()),
         "prev_attempted_tries": property(lambda self: self.try_number),
     },
     sdk.Connection: {
         "get_connection_from_secrets": sdk.Connection.get,
+        "parse_from_uri": sdk.Connection._read_uri,
         "get_password": lambda self: self.password,
         "get_extra": lambda self: self.extra,
         "get_extra_dejson": lambda self: self.extra_dejson,
@@ -259,7 +260,7 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
     },
     sdk.BaseHook: {"get_connections": classmethod(lambda cls, conn_id: [cls.get_connection(conn_id)])},
     TriggerRule: {name.upper(): rule for name, rule in TRIGGER_RULES.items()},
-    RunType: {"DATASET_TRIGGERED": RunType.ASSET_TRIGGERED},
+    RunType: {"DATASET_TRIGGERED": RunType.ASSET_TRIGGERED, "generate_run_id": _run_id},
 }
 
 

@@ -1,5 +1,6 @@
 """Airflow 2's SubDAGs. Each is a DAG of its own, with no schedule, which its task in the parent runs and waits for."""
 
+from datetime import timedelta
 from enum import Enum
 from typing import Any
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from headrace.model.calls import TriggerRun
 from headrace.model.records import RunRecord
 from headrace.model.states import TaskState
-from headrace.sdk import DAG, Context, TriggerDagRunOperator, loading, runtime
+from headrace.sdk import DAG, Context, TriggerDagRunOperator, loading, runtime, timezone
 from headrace.sdk.exceptions import AirflowException, AirflowSkipException
 from headrace.sdk.instances import DagRun
 from headrace.sdk.operators.runs import conf_as_json
@@ -22,7 +23,10 @@ class SkippedStatePropagationOptions(Enum):
 
 
 class SubDagOperator(TriggerDagRunOperator):
-    """Runs `subdag` with the dates and, unless it has its own, the conf of the parent's run."""
+    """Runs `subdag` with the dates and, unless it has its own, the conf of the parent's run.
+
+    It holds no process while it waits, whatever its `mode`.
+    """
 
     ui_color = "#555"
 
@@ -32,8 +36,11 @@ class SubDagOperator(TriggerDagRunOperator):
         subdag: DAG,
         propagate_skipped_state: SkippedStatePropagationOptions | None = None,
         mode: str | None = None,
+        timeout: Any = None,
         **kwargs: Any,
     ) -> None:
+        if timeout is not None:
+            kwargs.setdefault("execution_timeout", timedelta(seconds=timezone.seconds(timeout)))
         super().__init__(**kwargs | {"trigger_dag_id": subdag.dag_id, "wait_for_completion": True})
         if subdag.dag_id != (wanted := f"{self.dag.dag_id}.{self.task_id}"):
             raise AirflowException(f'the SubDAG of task "{self.task_id}" must have the id "{wanted}"')

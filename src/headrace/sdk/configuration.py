@@ -7,6 +7,7 @@ default here or in a provider. `airflow.cfg` is not read.
 import json
 import os
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from headrace.sdk import runtime
@@ -15,22 +16,30 @@ from headrace.sdk.importing import import_string
 from headrace.sdk.params import NOTSET
 from headrace.settings import Settings
 
-_SMTP = ("smtp_host", "smtp_port", "smtp_starttls", "smtp_ssl", "smtp_user", "smtp_password", "smtp_mail_from")
+SMTP = ("smtp_host", "smtp_port", "smtp_starttls", "smtp_ssl", "smtp_user", "smtp_password", "smtp_mail_from")
+#: Airflow's options that mean what a setting does.
+SETTING_OF = {
+    ("core", "dags_folder"): "dags_folder",
+    ("core", "default_timezone"): "default_timezone",
+    ("core", "parallelism"): "parallelism",
+    ("core", "dagbag_import_timeout"): "dag_load_timeout",
+    ("core", "killed_task_cleanup_time"): "kill_grace",
+    ("scheduler", "catchup_by_default"): "catchup_by_default",
+    ("secrets", "backend"): "secrets_backend",
+    ("secrets", "backend_kwargs"): "secrets_backend_kwargs",
+    **{("smtp", name): name for name in SMTP},
+}
 _FROM_SETTINGS: dict[tuple[str, str], Callable[[Settings], object]] = {
+    **{option: attrgetter(name) for option, name in SETTING_OF.items()},
+    ("api", "base_url"): lambda settings: os.environ.get(_variable("webserver", "base_url"), settings.api_address),
+    ("webserver", "base_url"): lambda settings: os.environ.get(_variable("api", "base_url"), settings.api_address),
     ("core", "dags_folder"): lambda settings: settings.dags_path,
     ("core", "plugins_folder"): lambda settings: settings.path("plugins"),
-    ("core", "default_timezone"): lambda settings: settings.default_timezone,
-    ("core", "parallelism"): lambda settings: settings.parallelism,
     ("core", "max_map_length"): lambda settings: settings.max_map_length,
-    ("core", "dagbag_import_timeout"): lambda settings: settings.dag_load_timeout,
     ("logging", "base_log_folder"): lambda settings: settings.path("logs"),
     ("scheduler", "catchup_by_default"): lambda settings: bool(settings.catchup_by_default),
-    ("secrets", "backend"): lambda settings: settings.secrets_backend,
-    ("secrets", "backend_kwargs"): lambda settings: settings.secrets_backend_kwargs,
-    **{("smtp", name): lambda settings, name=name: getattr(settings, name) for name in _SMTP},
 }
 _DEFAULTS = {
-    ("api", "base_url"): "http://localhost:8080",
     ("core", "default_task_retries"): "0",
     ("core", "enable_xcom_pickling"): "False",
     ("core", "executor"): "LocalExecutor",
@@ -45,7 +54,6 @@ _DEFAULTS = {
     ("operators", "default_deferrable"): "False",
     ("operators", "default_owner"): "airflow",
     ("operators", "default_queue"): "default",
-    ("webserver", "base_url"): "http://localhost:8080",
 }
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, urlencode
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from headrace.model.states import RunState, RunType, TaskState
 from headrace.model.versions import MEANINGS
 from headrace.sdk import runtime, values
 from headrace.sdk.callables import in_thread
+from headrace.sdk.configuration import conf
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.loops import Iteration
 from headrace.sdk.runtime import LoggingMixin
@@ -261,11 +263,14 @@ class TaskInstance(LoggingMixin):
 
     @property
     def log_url(self) -> str:
-        """Where its log is."""
-        from headrace.model.places import attempt_log
+        """The address of the page with this try's log."""
+        return self.page_url(try_number=self.try_number)
 
-        name = attempt_log(self.dag_id, self.run_id, self.task_id, self.index, self.try_number)
-        return runtime.current.settings.path("logs", name).as_uri()
+    def page_url(self, base_url: str | None = None, try_number: int | None = None) -> str:
+        """The address of its page."""
+        query = {"run": self.run_id, "task": self.task_id, "index": ".".join(map(str, self.index)), "try": try_number}
+        root = (base_url or conf.get("api", "base_url")).rstrip("/")
+        return f"{root}/dags/{quote(self.dag_id)}/task?{urlencode({name: it for name, it in query.items() if it})}"
 
     @cached_property
     def dag_run(self) -> DagRun:

@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.model.calls import GetVariable, SetVariable
 from headrace.sdk import runtime, secrets
+from headrace.sdk.callables import in_thread
 from headrace.sdk.params import NOTSET
 
 
@@ -54,6 +55,21 @@ class Variable:
     def delete(cls, key: str) -> None:
         """Delete a Variable, if it exists."""
         runtime.current.call(SetVariable(key, None))
+
+    @classmethod
+    async def aget(cls, *args: Any, **kwargs: Any) -> Any:
+        """`get`, without holding up the event loop."""
+        return await in_thread(cls.get, *args, **kwargs)
+
+    @classmethod
+    async def aset(cls, *args: Any, **kwargs: Any) -> None:
+        """`set`, without holding up the event loop."""
+        await in_thread(cls.set, *args, **kwargs)
+
+    @classmethod
+    async def adelete(cls, key: str) -> None:
+        """`delete`, without holding up the event loop."""
+        await in_thread(cls.delete, key)
 
 
 def _mask(key: str, text: str) -> None:

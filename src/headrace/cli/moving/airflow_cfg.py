@@ -10,20 +10,9 @@ import msgspec
 
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import zone_info
+from headrace.sdk.configuration import SETTING_OF, SMTP
 from headrace.settings import Settings
 
-_SMTP = ("smtp_host", "smtp_port", "smtp_starttls", "smtp_ssl", "smtp_user", "smtp_password", "smtp_mail_from")
-_SETTING_OF = {
-    ("core", "dags_folder"): "dags_folder",
-    ("core", "default_timezone"): "default_timezone",
-    ("core", "parallelism"): "parallelism",
-    ("core", "dagbag_import_timeout"): "dag_load_timeout",
-    ("core", "killed_task_cleanup_time"): "kill_grace",
-    ("scheduler", "catchup_by_default"): "catchup_by_default",
-    ("secrets", "backend"): "secrets_backend",
-    ("secrets", "backend_kwargs"): "secrets_backend_kwargs",
-    **{("smtp", name): name for name in _SMTP},
-}
 #: Options that change what a DAG does and have no setting: the value that Headrace acts on, and how a DAG asks for
 #: another.
 _FIXED = {
@@ -66,19 +55,23 @@ def read_config(path: Path, major: int | None) -> Config:
     for section in parser.sections():
         for option, raw in parser.items(section):
             text, place = os.path.expandvars(raw.replace("%%", "%")), f"[{section}] {option}"
-            if name := _SETTING_OF.get((section, option)):
+            if name := SETTING_OF.get((section, option)):
                 try:
                     found.settings.update({name: _value(name, text)} if text else {})
                 except (msgspec.ValidationError, HeadraceError):
                     found.warnings.append(f"{place} has a value that Headrace's {name} cannot take; set that yourself")
                 continue
             found.left.setdefault(section, []).append(option)
+            if (section, option, text.lower()) == ("core", "multi_team", "true"):
+                found.warnings.append(
+                    f"{place} is on, and Headrace has one team: every DAG sees every asset and secret"
+                )
             usual, instead = fixed.get((section, option), (text.lower(), ""))
             if text.lower() != usual:
                 found.warnings.append(f"{place} = {text} has no setting here; give each DAG or task {instead}")
     if (found.settings.get("smtp_host"), found.settings.get("smtp_mail_from")) == ("localhost", "airflow@example.com"):
         # Mail was never set up there, and a host would hide the Connection `smtp_default`.
-        found.left.setdefault("smtp", []).extend(name for name in _SMTP if found.settings.pop(name, None) is not None)
+        found.left.setdefault("smtp", []).extend(name for name in SMTP if found.settings.pop(name, None) is not None)
     return found
 
 

@@ -2,6 +2,11 @@
 
 from headrace.compat.tables import offer, standard
 
+
+def _helpers(names: str) -> dict[str, str]:
+    return offer("compat.old_helpers", names)
+
+
 _EXCEPTIONS = offer(
     "sdk.exceptions",
     """AirflowException AirflowFailException AirflowSkipException AirflowSensorTimeout AirflowNotFoundException
@@ -89,7 +94,7 @@ OLD_PATHS = {
     "airflow.hooks.base_hook": _HOOK,
     "airflow.operators.subdag": _SUBDAG,
     "airflow.operators.subdag_operator": _SUBDAG,
-    "airflow.www.utils": offer("compat.old", "get_attr_renderer"),
+    "airflow.www.utils": _helpers("get_attr_renderer"),
 }
 
 MODULES: dict[str, dict[str, str]] = {
@@ -108,6 +113,7 @@ MODULES: dict[str, dict[str, str]] = {
         "sdk.sensors.assets",
         "AssetEventSensor AssetEventTimeBound DataIntervalEnd DataIntervalStart LogicalDate RunAfter RunStart",
     ),
+    "airflow.providers.standard.utils.skipmixin": _SKIPPING,
     "airflow.plugins_manager": _PLUGIN,
     "airflow.sdk.definitions.decorators.setup_teardown": _WRAPPER,
     "airflow.sdk.definitions.edges": _LABELS,
@@ -122,9 +128,9 @@ MODULES: dict[str, dict[str, str]] = {
     ),
     "airflow.settings": offer("compat.old", "TIMEZONE PLUGINS_FOLDER"),
     "airflow.utils.dag_cycle_tester": offer("sdk.testing", "check_cycle test_cycle=check_cycle"),
-    "airflow.utils.file": offer("compat.old", "TemporaryDirectory"),
+    "airflow.utils.file": offer("compat.old", "TemporaryDirectory") | _helpers("mkdirs"),
     "airflow.decorators.base": _DECORATOR_BASE,
-    "airflow.exceptions": _EXCEPTIONS,
+    "airflow.exceptions": _EXCEPTIONS | _helpers("RemovedInAirflow3Warning"),
     "airflow.hooks.base": _HOOK,
     "airflow.listeners": offer("sdk.listeners", "hookimpl"),
     "airflow.macros": _MACROS,
@@ -207,14 +213,19 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.triggers.base": offer("sdk.triggers", "BaseTrigger TriggerEvent"),
     "airflow.utils.context": _CONTEXT,
     "airflow.utils.dag_parsing_context": offer("sdk.runtime", "get_parsing_context"),
-    "airflow.utils.dates": offer("compat.old", "days_ago") | offer("model.cron", "cron_presets=PRESETS"),
-    "airflow.utils.decorators": offer("compat.old", "apply_defaults"),
+    "airflow.utils.dates": _helpers("date_range days_ago")
+    | offer("sdk.timezone", "parse_execution_date=parse")
+    | offer("model.cron", "cron_presets=PRESETS"),
+    "airflow.utils.decorators": _helpers("apply_defaults"),
     "airflow.utils.edgemodifier": _LABELS,
-    "airflow.utils.helpers": _WIRING | offer("compat.old", "as_flattened_list is_container"),
+    "airflow.utils.helpers": _WIRING | _helpers("as_flattened_list as_tuple is_container"),
     "airflow.utils.log.logging_mixin": offer("sdk.runtime", "LoggingMixin"),
     "airflow.utils.log.secrets_masker": _MASK,
-    "airflow.utils.operator_helpers": _CONTEXT | offer("sdk.callables", "determine_kwargs"),
+    "airflow.utils.operator_helpers": _CONTEXT
+    | offer("sdk.callables", "determine_kwargs")
+    | _helpers("make_kwargs_callable"),
     "airflow.utils.state": _STATES,
+    "airflow.utils.strings": _helpers("get_random_string"),
     "airflow.utils.task_group": _GROUPS,
     "airflow.utils.template": offer("sdk.templates", "literal"),
     "airflow.utils.timezone": _TIMEZONE,
@@ -226,7 +237,10 @@ MODULES: dict[str, dict[str, str]] = {
     **standard(_STANDARD),
 }
 
-_NO_ORM = "Headrace does not offer Airflow's database session; use Variable, Connection, the context or the REST API"
+_NO_ORM = (
+    "Headrace does not offer Airflow's database session; read with DagRun.find, dag_run.get_task_instances, "
+    "XCom.get_one, Variable.get or Connection.get, and change things with the command line or the REST API"
+)
 _NO_WEB = "Headrace does not have Airflow's web application; remove what uses it"
 _NO_BACKENDS = "Headrace has no XCom backends; large values go to files by themselves"
 _TABLES = """DagModel DagTag Pool Log ImportError TaskFail TaskReschedule RenderedTaskInstanceFields

@@ -92,6 +92,16 @@ KEYWORDS: dict[str, dict[str, Keywords]] = {
     },
     "airflow.providers.google.cloud.hooks.bigquery": {"BigQueryHook": _GOOGLE},
     "airflow.providers.google.cloud.hooks.gcs": {"GCSHook": _GOOGLE},
+    "airflow.providers.google.cloud.operators.bigquery": dict.fromkeys(
+        ("BigQueryCheckOperator", "BigQueryDeleteTableOperator", "BigQueryGetDataOperator"), _GOOGLE
+    ),
+    "airflow.providers.google.cloud.operators.gcs": dict.fromkeys(
+        ("GCSDeleteObjectsOperator", "GCSListObjectsOperator"), _GOOGLE
+    ),
+    "airflow.providers.google.cloud.sensors.bigquery": {"BigQueryTableExistenceSensor": _GOOGLE},
+    "airflow.providers.google.cloud.transfers.bigquery_to_bigquery": {"BigQueryToBigQueryOperator": _GOOGLE},
+    "airflow.providers.google.cloud.transfers.local_to_gcs": {"LocalFilesystemToGCSOperator": _GOOGLE},
+    "airflow.providers.google.cloud.transfers.sql_to_gcs": {"BaseSQLToGCSOperator": _GOOGLE},
     "airflow.providers.google.cloud.transfers.bigquery_to_gcs": {"BigQueryToGCSOperator": _GOOGLE},
     "airflow.providers.google.cloud.transfers.gcs_to_bigquery": {"GCSToBigQueryOperator": _GOOGLE},
     "airflow.providers.google.cloud.transfers.gcs_to_gcs": {"GCSToGCSOperator": _GOOGLE},

@@ -9,6 +9,10 @@ def _from(module: str, names: str) -> dict[str, str]:
     return offer(f"airflow.providers.{module}", names)
 
 
+def _transfer(module: str, names: str) -> dict[str, str]:
+    return _from(f"google.cloud.transfers.{module}", names)
+
+
 def _dropped(names: str) -> dict[str, str]:
     return offer("compat.hosting.mending", names)
 
@@ -197,6 +201,15 @@ _OLD: Table = {
     "contrib.hooks.snowflake_hook": _from("snowflake.hooks.snowflake", "SnowflakeHook"),
     "contrib.hooks.spark_submit_hook": _from("apache.spark.hooks.spark_submit", "SparkSubmitHook"),
     "contrib.hooks.ssh_hook": _from("ssh.hooks.ssh", "SSHHook"),
+    "contrib.hooks.aws_athena_hook": _from("amazon.aws.hooks.athena", "AWSAthenaHook=AthenaHook"),
+    "contrib.hooks.aws_sns_hook": _from("amazon.aws.hooks.sns", "AwsSnsHook=SnsHook"),
+    "contrib.hooks.emr_hook": _from("amazon.aws.hooks.emr", "EmrHook"),
+    "contrib.hooks.gcp_api_base_hook": _from("google.common.hooks.base_google", "GoogleCloudBaseHook=GoogleBaseHook"),
+    "contrib.hooks.imap_hook": _from("imap.hooks.imap", "ImapHook"),
+    "contrib.hooks.mongo_hook": _from("mongo.hooks.mongo", "MongoHook"),
+    "contrib.hooks.salesforce_hook": _from("salesforce.hooks.salesforce", "SalesforceHook"),
+    "contrib.hooks.vertica_hook": _from("vertica.hooks.vertica", "VerticaHook"),
+    "contrib.hooks.wasb_hook": _from("microsoft.azure.hooks.wasb", "WasbHook"),
     "contrib.kubernetes.secret": _from("cncf.kubernetes.secret", "Secret"),
     "contrib.operators.aws_athena_operator": _ATHENA,
     "contrib.operators.bigquery_check_operator": _from(
@@ -207,6 +220,28 @@ _OLD: Table = {
     "contrib.operators.bigquery_to_gcs": _from(
         "google.cloud.transfers.bigquery_to_gcs", "BigQueryToCloudStorageOperator=BigQueryToGCSOperator"
     ),
+    "contrib.operators.bigquery_get_data": _from("google.cloud.operators.bigquery", "BigQueryGetDataOperator"),
+    "contrib.operators.bigquery_table_delete_operator": _from(
+        "google.cloud.operators.bigquery", "BigQueryTableDeleteOperator=BigQueryDeleteTableOperator"
+    ),
+    "contrib.operators.bigquery_to_bigquery": _transfer("bigquery_to_bigquery", "BigQueryToBigQueryOperator"),
+    "contrib.operators.file_to_gcs": _transfer(
+        "local_to_gcs", "FileToGoogleCloudStorageOperator=LocalFilesystemToGCSOperator"
+    ),
+    "contrib.operators.gcs_delete_operator": _from(
+        "google.cloud.operators.gcs", "GoogleCloudStorageDeleteOperator=GCSDeleteObjectsOperator"
+    ),
+    "contrib.operators.gcs_list_operator": _from(
+        "google.cloud.operators.gcs", "GoogleCloudStorageListOperator=GCSListObjectsOperator"
+    ),
+    "contrib.operators.mysql_to_gcs": _transfer("mysql_to_gcs", "MySqlToGoogleCloudStorageOperator=MySQLToGCSOperator"),
+    "contrib.operators.postgres_to_gcs_operator": _transfer(
+        "postgres_to_gcs", "PostgresToGoogleCloudStorageOperator=PostgresToGCSOperator"
+    ),
+    "contrib.operators.s3_to_sftp_operator": _from("amazon.aws.transfers.s3_to_sftp", "S3ToSFTPOperator"),
+    "contrib.operators.sftp_to_s3_operator": _from("amazon.aws.transfers.sftp_to_s3", "SFTPToS3Operator"),
+    "contrib.operators.sns_publish_operator": _from("amazon.aws.operators.sns", "SnsPublishOperator"),
+    "contrib.operators.vertica_operator": _dropped("VerticaOperator"),
     "contrib.operators.databricks_operator": _from(
         "databricks.operators.databricks", "DatabricksRunNowOperator DatabricksSubmitRunOperator"
     ),
@@ -232,6 +267,14 @@ _OLD: Table = {
     "contrib.operators.spark_submit_operator": _from("apache.spark.operators.spark_submit", "SparkSubmitOperator"),
     "contrib.operators.ssh_operator": _from("ssh.operators.ssh", "SSHOperator"),
     "contrib.sensors.ftp_sensor": _from("ftp.sensors.ftp", "FTPSensor FTPSSensor"),
+    "contrib.sensors.bigquery_sensor": _from(
+        "google.cloud.sensors.bigquery", "BigQueryTableSensor=BigQueryTableExistenceSensor"
+    ),
+    "contrib.sensors.gcs_sensor": _from(
+        "google.cloud.sensors.gcs",
+        """GoogleCloudStorageObjectSensor=GCSObjectExistenceSensor
+        GoogleCloudStoragePrefixSensor=GCSObjectsWithPrefixExistenceSensor""",
+    ),
     "contrib.sensors.redis_key_sensor": _from("redis.sensors.redis_key", "RedisKeySensor"),
     "contrib.sensors.sftp_sensor": _from("sftp.sensors.sftp", "SFTPSensor"),
     "hooks.S3_hook": _from("amazon.aws.hooks.s3", "S3Hook"),
@@ -245,6 +288,7 @@ _OLD: Table = {
     "hooks.mysql_hook": _from("mysql.hooks.mysql", "MySqlHook"),
     "hooks.oracle_hook": _from("oracle.hooks.oracle", "OracleHook"),
     "hooks.postgres_hook": _from("postgres.hooks.postgres", "PostgresHook"),
+    "hooks.presto_hook": _from("presto.hooks.presto", "PrestoHook"),
     "hooks.slack_hook": _from("slack.hooks.slack", "SlackHook"),
     "hooks.sqlite_hook": _from("sqlite.hooks.sqlite", "SqliteHook"),
     "kubernetes.secret": _from("cncf.kubernetes.secret", "Secret"),
@@ -264,6 +308,10 @@ _OLD: Table = {
     "operators.sql": _CHECKS,
     "operators.sql_branch_operator": _CHECKS,
     "operators.sqlite_operator": _dropped("SqliteOperator"),
+    "sensors.hive_partition_sensor": _from("apache.hive.sensors.hive_partition", "HivePartitionSensor"),
+    "sensors.named_hive_partition_sensor": _from(
+        "apache.hive.sensors.named_hive_partition", "NamedHivePartitionSensor"
+    ),
     "sensors.http_sensor": _from("http.sensors.http", "HttpSensor"),
     "sensors.s3_key_sensor": _S3_KEY,
     "sensors.s3_prefix_sensor": _S3_PREFIX,

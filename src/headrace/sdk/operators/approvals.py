@@ -6,12 +6,10 @@ import time
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode
 
 from headrace.model.calls import GetVariable, SetVariable
 from headrace.model.records import Index, RunRecord, instance_name
 from headrace.sdk import runtime, timezone
-from headrace.sdk.configuration import conf
 from headrace.sdk.context import get_current_context
 from headrace.sdk.exceptions import AirflowException, AirflowFailException, TaskAwaitingInput
 from headrace.sdk.execution import call_back
@@ -148,9 +146,7 @@ class HITLOperator(BaseOperator):
     @staticmethod
     def generate_link_to_ui(*, task_instance: "TaskInstance", base_url: str | None = None, **_: Any) -> str:
         """The address of the page on which the question is answered. The form there is not filled in beforehand."""
-        ti, root = task_instance, (base_url or conf.get("api", "base_url")).rstrip("/")
-        query = {"run": ti.run_id, "task": ti.task_id, "index": ".".join(map(str, ti.index))}
-        return f"{root}/dags/{quote(ti.dag_id)}/task?{urlencode({name: it for name, it in query.items() if it})}"
+        return task_instance.page_url(base_url)
 
     @classmethod
     def generate_link_to_ui_from_context(cls, *, context: "Context", **options: Any) -> str:

@@ -1,6 +1,5 @@
 """Waiting, in the middle of a run, for an asset's events."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
@@ -91,24 +90,18 @@ class AssetEventSensor(ProcessFreeSensor):
     def poke(self, context: "Context") -> PokeReturnValue:
         """Count the events."""
         history = InletEvents([self.asset])[self.asset].ascending(self.ascending)
-        for name in ("after", "before"):
-            if (bound := getattr(self, name)) is not None:
-                history = getattr(history, name)(bound.resolve(context) if hasattr(bound, "resolve") else bound)
-        events = [event for event in history if self._passes(event)][: self.limit]
+        for name in ("after", "before", "partition_key", "partition_key_regexp_pattern", "limit"):
+            if (given := getattr(self, name)) is not None:
+                history = getattr(history, name)(given.resolve(context) if hasattr(given, "resolve") else given)
+        for key, value in (self.extra or {}).items():
+            history = history.extra(key, value)
+        events = list(history)
         found = self.process_result(events) if self.process_result else events
         self.log.info("There are %d events, and it waits for %d", len(found), self.expected_count)
         enough = len(found) == self.expected_count or (
             self.count_policy != "exact" and len(found) > self.expected_count
         )
         return PokeReturnValue(enough, [_as_data(each) if isinstance(each, AssetEvent) else each for each in found])
-
-    def _passes(self, event: AssetEvent) -> bool:
-        key, pattern = event.partition_key, self.partition_key_regexp_pattern
-        return (
-            self.partition_key in (None, key)
-            and (pattern is None or (key is not None and re.search(pattern, key) is not None))
-            and all(event.extra.get(name) == value for name, value in (self.extra or {}).items())
-        )
 
 
 def _as_data(event: AssetEvent) -> dict[str, Any]:
