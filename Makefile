@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint compare
 
 demo: .venv/installed
 	$(BIN)/headrace demo
@@ -15,6 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs real Airflow 2 and 3 beside Headrace, and takes an hour or two the first time. It needs PostgreSQL's initdb.
+compare: .venv/installed-dev
+	$(BIN)/python -m comparison
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
