@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 #: The share of a limit that is used. The rest is room for requests that overtake each other on the way.
-_MARGIN = 0.98
+_MARGIN = 0.97
 #: How late a request may start without putting off those after it.
 _SLACK = 0.01
 #: A rate that has proved to be the limit is held nearly level at first, and has doubled after this many seconds.
