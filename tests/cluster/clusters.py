@@ -6,6 +6,7 @@ from itertools import count
 import requests
 
 from headrace.store import workers
+from tests.cluster import charts
 from tests.cluster.witness import Witness
 from tests.driving import PATIENCE, Home, wait_until
 from tests.providers.servers import free_ports
@@ -24,7 +25,7 @@ class Cluster:
         self.url = f"http://127.0.0.1:{self.port}"
         self._for_all = {"broker_url": broker.url, "broker_transport_options": broker.options} if broker else {}
         self.settings = {"api_url": self.url, "executor": "celery" if broker else "local", **self._for_all, **settings}
-        self.homes, self.schedulers, self._files = [], [], {}
+        self.homes, self.schedulers, self._files, self._env = [], [], {}, {}
         self.witness = Witness()
         self.write(self.witness.module, "seen.py")
 
@@ -47,6 +48,12 @@ class Cluster:
         """Save a file in every scheduler's DAG folder."""
         self._files[name] = source
         return [scheduler.home.write(source, name) for scheduler in self.schedulers]
+
+    def use_pods(self, kubernetes):
+        """Make pods in this namespace the default executor of the schedulers to come, as the Helm chart sets it up."""
+        template = charts.pod_template(kubernetes, HEADRACE_API_URL=self.port, WITNESS=self.witness.server_address[1])
+        self.settings |= {"executor": "kubernetes", "kubernetes_pod_template": str(template)}
+        self._env["KUBECONFIG"] = str(charts.as_scheduler(kubernetes))
 
     def start_api(self):
         self.api_process = self.api.start("api-server", "--port", self.port)
@@ -109,5 +116,6 @@ class Cluster:
     def _home(self, kind, settings, has_database=True):
         home = Home(self._root / f"{kind}{next(self._numbers)}", self._database_url if has_database else "")
         home.configure(**settings)
+        home.env |= self._env
         self.homes.append(home)
         return home

@@ -4,6 +4,7 @@ import pytest
 
 from tests.cluster import brokers
 from tests.cluster.clusters import Cluster
+from tests.cluster.kubernetes import new_namespace
 from tests.driving import wait_until
 
 pytestmark = pytest.mark.cluster
@@ -95,13 +96,15 @@ with DAG("gated"):
 """
 
 
-@pytest.fixture(scope="module", params=["local", "celery"])
-def cluster(request, tmp_path_factory, postgres_server, start_broker):
+@pytest.fixture(scope="module", params=["local", "celery", "kubernetes"])
+def cluster(request, tmp_path_factory, postgres_server, start_broker, missing):
     broker = start_broker(brokers.Redis, request) if request.param == "celery" else None
     with Cluster(tmp_path_factory.mktemp("cluster"), postgres_server.new_database(), broker) as made:
         made.write('WORD = "first"', "words.py")
         made.write("echo {{ dag.dag_id }} from a template", "job.sh")
         made.write(DAGS)
+        if request.param == "kubernetes":
+            made.use_pods(new_namespace(request, missing, tmp_path_factory.mktemp("pods")))
         made.add_scheduler()
         if broker:
             made.add_worker()

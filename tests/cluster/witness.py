@@ -10,11 +10,12 @@ from tests.driving import wait_until
 
 #: The module `seen`, for a DAG folder. `with seen(name):` is recorded, and `with seen(name, gated=True):` also waits.
 MODULE = """
-import contextlib, socket
+import contextlib, os, socket, urllib.parse
 
 @contextlib.contextmanager
 def seen(name, gated=False):
-    with socket.create_connection(("127.0.0.1", {port})) as line:
+    place = urllib.parse.urlsplit(os.environ.get("WITNESS", "//127.0.0.1:{port}"))
+    with socket.create_connection((place.hostname, place.port)) as line:
         line.sendall(f"{{int(gated)}}{{name}}\\n".encode())
         line.recv(1)
         yield
