@@ -27,6 +27,8 @@ class Meaning(Struct, frozen=True):
     no_copies_give_none: bool
     #: The tasks of a mapped group get their copies together, even one that has been skipped or has failed upstream.
     groups_expand_whole: bool
+    #: `a >> group >> b` leaves `a` and `b` unordered if the group has no tasks.
+    empty_group_breaks_order: bool
 
 
 MEANINGS = {
