@@ -1,4 +1,4 @@
-"""Airflow 3 on PostgreSQL with the LocalExecutor, tuned for short tasks and triggered over REST."""
+"""Airflow 3 on PostgreSQL with the LocalExecutor or Celery, tuned for short tasks and triggered over REST."""
 
 import json
 import secrets
@@ -26,6 +26,12 @@ TUNING = {
     "LOGGING__LOGGING_LEVEL": "WARNING",
     "API__WORKERS": "1",
 }
+CELERY_TUNING = {
+    "CORE__EXECUTOR": "CeleryExecutor",
+    "CELERY__WORKER_CONCURRENCY": "10",
+    # More would start a pool of processes at each send.
+    "CELERY__SYNC_PARALLELISM": "1",
+}
 
 
 def _variables(settings: dict[str, str]) -> dict[str, str]:
@@ -45,6 +51,7 @@ class Airflow(Scheduler):
         super().__init__(bench, _variables(TUNING))
         self._python = bench.python("airflow")
         self._database = ""
+        self._is_on_celery = False
 
     def version(self) -> str:
         ask = "from importlib.metadata import version; print(version('apache-airflow'))"
@@ -57,8 +64,20 @@ class Airflow(Scheduler):
         return self.bench.postgres.query(sql, self._database)
 
     def serve(self, providers: bool = False) -> None:
-        if self.token:
+        self._serve(is_on_celery=False)
+
+    def serve_on_celery(self) -> None:
+        self._serve(is_on_celery=True)
+
+    def _serve(self, is_on_celery: bool) -> None:
+        if self.token and self._is_on_celery == is_on_celery:
             return
+        self.stop()
+        self._is_on_celery = is_on_celery
+        self.processes.env |= _variables(TUNING)
+        if is_on_celery:
+            urls = {"CELERY__BROKER_URL": f"{self.bench.redis}/1", "CELERY__RESULT_BACKEND": f"{self.bench.redis}/2"}
+            self.processes.env |= _variables(CELERY_TUNING | urls)
         home, password = self._prepare(), secrets.token_hex()
         (home / "simple_auth_manager_passwords.json.generated").write_text(json.dumps({"bench": password}))
         files = dags.resident(self.sizes, with_providers=True)
@@ -66,6 +85,10 @@ class Airflow(Scheduler):
         self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self.port)))
         self.processes.start(self.command("scheduler", "--skip-serve-logs"))
         self.processes.start(self.command("dag-processor"))
+        if is_on_celery:
+            self.processes.start(
+                self.command("celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip")
+            )
         # Where a provider is not installed its file is an import error, and only its row fails.
         seen = "SELECT (SELECT count(*) FROM serialized_dag) + (SELECT count(*) FROM import_error)"
         self.processes.wait(lambda: int(self.query(seen)[0][0]) >= len(files), "the DAGs to load", self.POLL)

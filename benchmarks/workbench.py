@@ -13,7 +13,7 @@ from benchmarks.processes import BenchmarkError
 
 PROJECT = Path(__file__).resolve().parent.parent
 _PACKAGES = {
-    "airflow": ["apache-airflow[postgres,http]>=3,<4"],
+    "airflow": ["apache-airflow[postgres,http,celery,redis]>=3,<4"],
     "prefect": ["prefect>=3,<4"],
     "providers": ["--editable", str(PROJECT)],
 }
@@ -38,6 +38,11 @@ class Workbench:
     def postgres(self) -> services.Postgres:
         """The database server."""
         return self.stack.enter_context(services.postgres(self.postgres_binaries, self.patience))
+
+    @cached_property
+    def redis(self) -> str:
+        """The broker's URL, without a database number."""
+        return self.stack.enter_context(services.redis(self.folder, self.patience))
 
     @cached_property
     def web(self) -> services.Web:
