@@ -123,3 +123,18 @@ def test_the_small_helpers_that_files_call_give_what_airflow_2_gave(home):
         ["look"],
         "https://etl.example.com/dags/d/task?run=a+b&task=look&try=1",
     ], run.stderr
+
+
+def test_an_empty_group_passes_the_order_on_only_in_airflow_3(home):
+    source = """
+        from airflow.hooks import BaseHook
+        from airflow.operators import *
+        from airflow.utils.task_group import TaskGroup
+        import airflow, airflow.sdk
+
+        for dag in (airflow.DAG("two", schedule_interval=None), airflow.sdk.DAG("three")):
+            with dag:
+                DummyOperator(task_id="a") >> TaskGroup("g") >> TaskGroup("h") >> DummyOperator(task_id="b")
+    """
+    found = {dag["dag_id"]: dag["tasks"]["a"]["downstream"] for dag in home.inspect(source)["dags"]}
+    assert found == {"two": [], "three": ["b"]}

@@ -111,6 +111,12 @@ def connection_record(conn_id: str, given: Any) -> ConnectionRecord:
         raise HeadraceError(str(error)) from None
 
 
+def as_environment(connections: Iterable[ConnectionRecord], variables: Iterable[VariableRow]) -> dict[str, str]:
+    """The environment variables in which DAGs would find these."""
+    found = {f"AIRFLOW_CONN_{it.conn_id.upper()}": msgspec.json.encode(it).decode() for it in connections}
+    return found | {f"AIRFLOW_VAR_{row.key.upper()}": row.value for row in variables}
+
+
 def kind_of(path: Path) -> str | None:
     """`json`, `yaml` or `env`, if the file's name shows it."""
     return _KINDS.get("." + path.name.rpartition(".")[2].lower())

@@ -88,7 +88,8 @@ def _folders(package: str) -> list[str]:
 def _attribute(module: ModuleType, name: str) -> Any:
     full, table = f"{module.__name__}.{name}", names.MODULES.get(module.__name__, {})
     if name == "__all__":
-        return list(table)
+        # Where some names need a provider and others none, a star must not ask for every provider.
+        return [each for each in table if not names.provider_for(module.__name__, each)] or list(table)
     if name in table:
         if provider := names.provider_for(module.__name__, name):
             import_module(providers.package(provider))

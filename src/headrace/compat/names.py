@@ -30,8 +30,8 @@ def is_old_path(name: str) -> bool:
 def provider_for(module: str, name: str | None = None) -> str | None:
     """The provider that importing this needs, if any."""
     rows = [row for each, row in MODULES.get(module, {}).items() if name in (None, each)]
-    behind = (_BUILT_ON.get(row) or of_module(row.partition(":")[0]) for row in rows)
-    return of_module(module) or next(filter(None, behind), None)
+    behind = [_BUILT_ON.get(row) or of_module(row.partition(":")[0]) for row in rows]
+    return of_module(module) or (behind[0] if behind and all(behind) else None)
 
 
 def why_unsupported(name: str) -> str | None:

@@ -234,6 +234,7 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
     DagRun: {
         "execution_date": DagRun.logical_date,
         "generate_run_id": staticmethod(_run_id),
+        "task_instances": property(DagRun.get_task_instances),
         "is_backfill": property(lambda self: self.run_type is RunType.BACKFILL_JOB),
     },
     TaskInstance: {
@@ -245,6 +246,7 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "previous_start_date_success": property(lambda self: self.get_previous_start_date("success")),
         "next_try_number": property(lambda self: self.try_number + 1),
         "mark_success_url": TaskInstance.log_url,
+        "_try_number": property(lambda self: self.try_number),
         "job_id": property(lambda self: self.record.attempt),
         "unixname": property(lambda self: getpass.getuser()),
         "prev_attempted_tries": property(lambda self: self.try_number),

@@ -64,4 +64,4 @@ class SubDagOperator(TriggerDagRunOperator):
         interval = None if run.interval_start is None else (run.interval_start, run.interval_end)
         conf = conf_as_json(self.conf or run.conf)
         request = TriggerRun(self.trigger_dag_id, f"subdag__{run.run_id}", run.logical_date, conf, reset=True)
-        return runtime.current.call(replace(request, interval=interval))
+        return runtime.current.call(replace(request, interval=interval, fail_if_paused=True))

@@ -16,6 +16,9 @@ T = TypeVar("T")
 class Node:
     """Anything that can stand beside `>>`: a task, a task's output, a group or a label."""
 
+    #: For a group without tasks: the tasks before it, which what comes after it follows in its place.
+    passed_on: "Sequence[BaseOperator]" = ()
+
     @property
     def roots(self) -> "Sequence[BaseOperator]":
         """The tasks that an edge into this leads to."""
@@ -86,8 +89,10 @@ def _connect(before: Node, after: Node, label: EdgeModifier | None) -> None:
         for node in before.before:
             _connect(node, after, before)
     else:
-        roots = after.roots
-        for leaf in before.leaves:
+        roots, leaves = after.roots, before.leaves or before.passed_on
+        if not roots and leaves and leaves[0].has_dag() and not leaves[0].dag.meaning.empty_group_breaks_order:
+            after.passed_on = (*after.passed_on, *leaves)
+        for leaf in leaves:
             for root in roots:
                 add_edge(leaf, root, label.label if label else None)
 

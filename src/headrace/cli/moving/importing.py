@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import json
-
-from headrace.cli import auditing
+from headrace.cli import auditing, exports
 from headrace.cli.moving import airflow_cfg, cutover
 from headrace.cli.moving.belongings import Belongings, Step
 from headrace.cli.moving.homes import due_runs, onlooker
@@ -62,12 +60,9 @@ def bring_over(theirs: Deployment, dry_run: bool, overwrite: bool) -> Iterator[S
 
 def _offer_in_environment(belongings: Belongings) -> None:
     """Let the files that this process has loaded find what a real import would have stored."""
-    for row in belongings.variables:
-        if "=" not in row.key and "\0" not in row.key + row.value and len(row.value) < 32_000:
-            os.environ.setdefault(f"AIRFLOW_VAR_{row.key.upper()}", row.value)
-    for record in belongings.connections:
-        if "=" not in record.conn_id:
-            os.environ.setdefault(f"AIRFLOW_CONN_{record.conn_id.upper()}", json.encode(record).decode())
+    for name, text in exports.as_environment(belongings.connections, belongings.variables).items():
+        if "=" not in name and "\0" not in name + text and len(text) < 32_000:
+            os.environ.setdefault(name, text)
 
 
 def _take_dags_over(client: Client, settings: Settings, theirs: Deployment, dry_run: bool) -> Iterator[Step]:

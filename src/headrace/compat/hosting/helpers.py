@@ -21,6 +21,11 @@ AIRFLOW_HOME = runtime.current.settings.home
 DAGS_FOLDER = str(runtime.current.settings.dags_path)
 
 
+def get_airflow_home() -> str:
+    """Headrace's home."""
+    return AIRFLOW_HOME
+
+
 class _SetDuringExecution(ArgNotSet):
     def __repr__(self) -> str:
         return "(set as the task runs)"

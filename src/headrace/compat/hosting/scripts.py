@@ -1,5 +1,7 @@
-"""The script through which `@task.docker` calls a function in a container."""
+"""What providers take from the standard one to run Python elsewhere: in a container, or in a new environment."""
 
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,3 +24,16 @@ with open(sys.argv[2], "wb") as _file:
 def write_python_script(jinja_context: dict[str, Any], filename: str, **_: Any) -> None:
     """Write a script that reads arguments from the file that it is given first, and the result to the second."""
     Path(filename).write_text(_SCRIPT.format(**jinja_context), encoding="utf-8")
+
+
+def prepare_virtualenv(
+    venv_directory: str, python_bin: str, system_site_packages: bool, requirements: Sequence[str] | None = None
+) -> str:
+    """Make an environment, as Beam's operators ask, and give its interpreter."""
+    from uv import find_uv_bin
+
+    shared, python = ["--system-site-packages"] * system_site_packages, f"{venv_directory}/bin/python"
+    subprocess.run([find_uv_bin(), "venv", "--allow-existing", "-p", python_bin, *shared, venv_directory], check=True)
+    if requirements:
+        subprocess.run([find_uv_bin(), "pip", "install", "-p", python, *requirements], check=True)
+    return python

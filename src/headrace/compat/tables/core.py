@@ -98,7 +98,10 @@ OLD_PATHS = {
 }
 
 MODULES: dict[str, dict[str, str]] = {
-    "airflow": offer("compat.old", "DAG __version__=version") | _XCOM_ARG | offer("sdk.exceptions", "AirflowException"),
+    "airflow": offer("compat.old", "DAG __version__=version")
+    | _XCOM_ARG
+    | offer("sdk.exceptions", "AirflowException")
+    | offer("sdk.runtime", "LoggingMixin"),
     "airflow.decorators": _DECORATORS | offer("compat.old", "dag branch_task python_task short_circuit_task"),
     "airflow.decorators.setup_teardown": _WRAPPER,
     "airflow.providers.standard.version_compat": _NOTSET
@@ -131,6 +134,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.utils.file": offer("compat.old", "TemporaryDirectory") | _helpers("mkdirs"),
     "airflow.decorators.base": _DECORATOR_BASE,
     "airflow.exceptions": _EXCEPTIONS | _helpers("RemovedInAirflow3Warning"),
+    "airflow.hooks": _HOOK,
     "airflow.hooks.base": _HOOK,
     "airflow.listeners": offer("sdk.listeners", "hookimpl"),
     "airflow.macros": _MACROS,
@@ -163,7 +167,10 @@ MODULES: dict[str, dict[str, str]] = {
     | _XCOM
     | offer("sdk.values", "LazyXComAccess=LazySequence LazyXComSelectSequence=LazySequence"),
     "airflow.models.xcom_arg": _XCOM_ARG,
-    "airflow.operators": _BASH | offer("sdk.operators.python", "PythonOperator BranchPythonOperator") | _DUMMY,
+    "airflow.operators": _OPERATOR
+    | _BASH
+    | offer("sdk.operators.python", "PythonOperator BranchPythonOperator")
+    | _DUMMY,
     "airflow.sdk": offer(
         "sdk",
         """DAG BaseBranchOperator BaseHook BaseOperator BaseOperatorLink BaseSensorOperator BranchMixIn Connection
@@ -201,6 +208,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.sdk.execution_time.secrets_masker": _MASK,
     "airflow.sdk.log": _MASK,
     "airflow.sdk.timezone": _TIMEZONE,
+    "airflow.sensors": _SENSOR,
     "airflow.sensors.base": _SENSOR,
     "airflow.task.priority_strategy": offer("sdk.priorities", "PriorityWeightStrategy"),
     "airflow.task.trigger_rule": _RULES,
@@ -252,6 +260,8 @@ UNSUPPORTED = {
     **{f"airflow.models.{name}": _NO_ORM for name in _TABLES.split()},
     **{f"airflow.settings.{name}": _NO_ORM for name in ("Session", "SASession", "engine")},
     "airflow.jobs": _NO_ORM,
+    "airflow.api.client": "use TriggerDagRunOperator, airflow.api.common.trigger_dag, or the REST API",
+    "airflow.executors": "Headrace has its own executors; give a task executor= or queue= by name",
     "airflow.www": _NO_WEB,
     "airflow.www.utils": _NO_WEB,
     "airflow.security.permissions": "Headrace does not have Airflow's permissions; remove what uses them",

@@ -57,13 +57,17 @@ _REDACT = offer("sdk.runtime", "redact=redact_value")
 
 _CORE: Table = {
     "airflow.api_fastapi.auth.managers.models.resource_details": _refused("AssetAliasDetails AssetDetails"),
-    "airflow.configuration": _CONF | offer("sdk.configuration", "get getboolean getint") | _helpers("AIRFLOW_HOME"),
+    "airflow.configuration": _CONF
+    | offer("sdk.configuration", "get getboolean getint")
+    | _helpers("AIRFLOW_HOME get_airflow_home"),
     "airflow.decorators.base": _DECORATING,
     "airflow.decorators.task_group": offer("sdk.groups", "task_group"),
     "airflow.exceptions": _EXCEPTIONS,
     "airflow.lineage.hook": _LINEAGE,
     "airflow.models.asset": _refused("expand_alias_to_assets"),
-    "airflow.providers.standard.utils.python_virtualenv": offer("compat.hosting.scripts", "write_python_script"),
+    "airflow.providers.standard.utils.python_virtualenv": offer(
+        "compat.hosting.scripts", "prepare_virtualenv write_python_script"
+    ),
     "airflow.providers_manager": offer("sdk.providers", "ProvidersManager"),
     "airflow.sdk": offer("sdk.configuration", "conf") | offer("sdk.state", "NEVER_EXPIRE ResumableJobMixin"),
     "airflow.sdk.bases.resumablejobmixin": offer("sdk.state", "ResumableJobMixin"),
@@ -319,6 +323,17 @@ _OLD: Table = {
     "sensors.sql_sensor": _SQL_SENSOR,
 }
 OLD_PATHS: Table = {f"airflow.{module}": names for module, names in _OLD.items()}
+#: Airflow 1.10 also offered its own hooks, operators and sensors straight from these.
+_FLAT = {
+    "airflow.hooks": "hooks.",
+    "airflow.operators": "operators.",
+    "airflow.sensors": "sensors.",
+    "airflow.operators.sensors": "sensors.",
+}
+MODULES |= {
+    flat: {name: row for module, rows in _OLD.items() if module.startswith(prefix) for name, row in rows.items()}
+    for flat, prefix in _FLAT.items()
+}
 
 _USE_KUBERNETES_MODELS = "the provider now takes the Kubernetes client's own models; use kubernetes.client.models.V1"
 UNSUPPORTED = {
