@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-import msgspec
-
 from headrace import compat
 from headrace.compat import practice
 from headrace.model.calls import Call
@@ -98,12 +96,8 @@ class Direct:
 def _as_environment(connections: Any, variables: Any) -> dict[str, str]:
     from headrace.cli import exports
 
-    found = {}
-    for record in exports.read_connections(Path(connections)) if connections else ():
-        found[f"AIRFLOW_CONN_{record.conn_id.upper()}"] = msgspec.json.encode(record).decode()
-    for row in exports.read_variables(Path(variables)) if variables else ():
-        found[f"AIRFLOW_VAR_{row.key.upper()}"] = row.value
-    return found
+    records = exports.read_connections(Path(connections)) if connections else ()
+    return exports.as_environment(records, exports.read_variables(Path(variables)) if variables else ())
 
 
 def install() -> None:
