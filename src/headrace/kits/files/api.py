@@ -63,7 +63,9 @@ class TransformLinesGroup(TaskGroup):
         **options: Any,
     ) -> None:
         check_positive("chunk_bytes", chunk_bytes)
-        checked = _checked(function, {"workers": 1, "block_bytes": min(Options.block_bytes, chunk_bytes)} | options)
+        # A chunk is whole blocks, so it can be over by one.
+        block_bytes = min(Options.block_bytes, chunk_bytes // 8 + 1)
+        checked = _checked(function, {"workers": 1, "block_bytes": block_bytes} | options)
         super().__init__(group_id, parent_group=parent_group, dag=dag, default_args=default_args)
 
         def job(target: Any, work: Any) -> "Job":

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 from zlib_ng import zlib_ng
@@ -77,25 +77,35 @@ class Job:
 
     def transform(self, chunk: str) -> None:
         """Transform one chunk."""
-        with pool.transformer(self.options, format_of(self.target) != "text") as transform:
-            blocks = map(_unpacked, _load(self.folder.joinpath(f"{chunk}.in"), Block))
+        path = self.folder.joinpath(f"{chunk}.in")
+        with pool.transformer(self.options, format_of(self.target) != "text") as transform, _open(path) as file:
+            blocks = sources.reported(map(_unpacked, _records(file, path, Block)), file, path)
             _save(self.folder.joinpath(f"{chunk}.out"), transform(blocks))
 
     def join(self, chunks: Iterable[str]) -> Counts:
         """Write the target from the transformed chunks."""
         if isinstance(self.landmark, Path) and not self.landmark.exists():
             raise TransformError(_unseen(self.landmark, "the target"))
-        pieces = (piece for chunk in chunks for piece in _load(self.folder.joinpath(f"{chunk}.out"), Piece))
-        return targets.write(self.target, pieces)
+        return targets.write(self.target, self._pieces(chunks))
 
     def clean(self) -> None:
         """Remove the chunks."""
-        for folder in (self.folder, self.landmark):
-            with suppress(FileNotFoundError):
-                if isinstance(folder, Path):
-                    shutil.rmtree(folder)
-                elif folder is self.folder:
-                    folder.fs.rm(folder.path, recursive=True)
+        _remove(self.folder)
+        if isinstance(self.landmark, Path):
+            _remove(self.landmark)
+
+    def _pieces(self, chunks: Iterable[str]) -> Iterator[Piece]:
+        for chunk in chunks:
+            with _open(path := self.folder.joinpath(f"{chunk}.out")) as file:
+                yield from _records(file, path, Piece)
+
+
+def _remove(folder: Place) -> None:
+    with suppress(FileNotFoundError):
+        if isinstance(folder, Path):
+            shutil.rmtree(folder)
+        else:
+            folder.fs.rm(folder.path, recursive=True)
 
 
 def _packed(block: Block) -> tuple[Block, int]:
@@ -120,20 +130,23 @@ def _save(path: Place, records: Iterable[Block | Piece]) -> None:
             file.write(data)
 
 
-def _load(path: Place, kind: type[Record]) -> Iterator[Record]:
+def _open(path: Place) -> BinaryIO:
     try:
-        left = path.stat().st_size
+        return path.open("rb")
     except FileNotFoundError:
         raise TransformError(_unseen(path, "work=")) from None
-    with path.open("rb") as file:
-        while left >= _FRAME.size:
-            size, crc = _FRAME.unpack(file.read(_FRAME.size))
-            left -= _FRAME.size + size
-            if left == size == 0:
-                return
-            if left < 0 or not size or zlib_ng.crc32(data := file.read(size)) != crc:
-                break
-            yield msgspec.msgpack.decode(data, type=kind)
+
+
+def _records(file: BinaryIO, path: Place, kind: type[Record]) -> Iterator[Record]:
+    left = path.stat().st_size
+    while left >= _FRAME.size:
+        size, crc = _FRAME.unpack(file.read(_FRAME.size))
+        left -= _FRAME.size + size
+        if left == size == 0:
+            return
+        if left < 0 or not size or zlib_ng.crc32(data := file.read(size)) != crc:
+            break
+        yield msgspec.msgpack.decode(data, type=kind)
     raise TransformError(f'the chunk {path} is damaged; clear the group\'s "plan" task and those after it')
 
 

@@ -54,14 +54,15 @@ def read(source: Place, target: Format, options: Options) -> Iterator[Iterator[B
             for member, stream, is_text in _members(file, source, target, options)
             for block in _cut(member, stream, is_text, options)
         )
-        yield _reported(blocks, file, source)
+        yield reported(blocks, file, source)
 
 
-def _reported(blocks: Iterator[Block], file: BinaryIO, source: Place) -> Iterator[Block]:
-    size, reported = source.stat().st_size, time.monotonic()
+def reported(blocks: Iterator[Block], file: BinaryIO, source: Place) -> Iterator[Block]:
+    """The same blocks, with a line in the log now and then on how much of their file has been read."""
+    size, last = source.stat().st_size, time.monotonic()
     for block in blocks:
-        if time.monotonic() - reported >= REPORT_SECONDS:
-            reported, share = time.monotonic(), 100 * file.tell() // (size or 1)
+        if time.monotonic() - last >= REPORT_SECONDS:
+            last, share = time.monotonic(), 100 * file.tell() // (size or 1)
             task_log.info('Read %d%% of %s: "%s", line %s', share, source.name, block.member.name, f"{block.line:,}")
         yield block
 

@@ -98,11 +98,14 @@ def _deflate(raw: Stream, entry: zipfile.ZipInfo) -> Stream:
 def _deflate64(raw: Stream, entry: zipfile.ZipInfo) -> Stream:
     import inflate64
 
-    inflater = inflate64.Inflater()
+    # The library never lets go of an input, so it is given the same buffer each time. A member's last is shorter.
+    inflater, buffer = inflate64.Inflater(), bytearray(_DEFLATE64_STEP)
     for data in raw:
         for start in range(0, len(data), _DEFLATE64_STEP):
+            step = data[start : start + _DEFLATE64_STEP]
+            buffer[: len(step)] = step
             try:
-                yield inflater.inflate(data[start : start + _DEFLATE64_STEP])
+                yield inflater.inflate(buffer if len(step) == len(buffer) else step)
             except ValueError as error:
                 raise zipfile.BadZipFile(error) from None
 
@@ -124,6 +127,7 @@ def _expanded(raw: Stream, decompressor: bz2.BZ2Decompressor | lzma.LZMADecompre
             try:
                 yield decompressor.decompress(data, _STEP)
             except OSError as error:
+                # This is how bzip2 reports damage. Further out, it could not be told from a failing disk.
                 raise zipfile.BadZipFile(error) from None
             data = b""
 
