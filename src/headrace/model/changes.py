@@ -87,11 +87,11 @@ class AssetEventRouted(Struct, frozen=True):
 
 
 class WatchStateSet(Struct, frozen=True):
-    """What the watchers of the asset of this name remember under a key."""
+    """What the watchers of the asset of this name remember under a key, if anything."""
 
     asset: str
     key: str
-    value: str
+    value: str | None
 
 
 class PoolStarted(Struct, frozen=True):

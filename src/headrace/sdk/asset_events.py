@@ -75,7 +75,7 @@ class AssetEvent:
         return f"<AssetEvent {self.name} at {self.timestamp.isoformat()} {self.extra}>"
 
 
-def _find(wanted: NamedAsset | str, among: Sequence[NamedAsset]) -> NamedAsset | None:
+def find_asset(wanted: NamedAsset | str, among: Sequence[NamedAsset]) -> NamedAsset | None:
     """The first of `among` that an asset, a reference, a name or a URI stands for."""
     if isinstance(wanted, str):
         names = (wanted, normal_uri(wanted))
@@ -104,7 +104,7 @@ class TriggeringEvents(Mapping[Any, list[AssetEvent]]):
         return [AssetEvent(each) for each in runtime.current.call(FindAssetEvents(self._run.id))]
 
     def __getitem__(self, wanted: NamedAsset | str) -> list[AssetEvent]:
-        return [event for event in self.events if _find(wanted, [event.asset, *event.source_aliases])]
+        return [event for event in self.events if find_asset(wanted, [event.asset, *event.source_aliases])]
 
     def __contains__(self, wanted: Any) -> bool:
         return bool(self[wanted])
@@ -208,7 +208,7 @@ class InletEvents(Mapping[Any, EventHistory]):
         self._inlets = named_assets(inlets)
 
     def __getitem__(self, wanted: NamedAsset | str | int) -> EventHistory:
-        inlet = self._inlets[wanted] if isinstance(wanted, int) else _find(wanted, self._inlets)
+        inlet = self._inlets[wanted] if isinstance(wanted, int) else find_asset(wanted, self._inlets)
         if inlet is None:
             raise KeyError(f"{wanted!r} is not among the task's inlets")
         return EventHistory(inlet.key, model.EventFilter())
@@ -257,11 +257,11 @@ class OutletEvents(Mapping[Any, OutletEvent]):
         self._events: dict[NamedAsset | str, OutletEvent] = {}
 
     def __getitem__(self, wanted: NamedAsset | str) -> OutletEvent:
-        outlet = _find(wanted, self._outlets()) or wanted
+        outlet = find_asset(wanted, self._outlets()) or wanted
         return self._events.setdefault(outlet, OutletEvent(outlet))
 
     def __contains__(self, wanted: Any) -> bool:
-        return _find(wanted, self._outlets()) is not None
+        return find_asset(wanted, self._outlets()) is not None
 
     def __iter__(self) -> Iterator[NamedAsset]:
         return iter(self._outlets())
@@ -297,7 +297,7 @@ class OutletEvents(Mapping[Any, OutletEvent]):
                     own if own and own.key == key else model.Partition(key) for key in sorted(event.partition_keys)
                 ]
                 extra = _as_json(outlet, event.extra)
-                direct += [model.AssetUpdate(outlet.key, extra, (), each) for each in named or [own]]
+                direct += [model.AssetUpdate(outlet.key, extra, (), each) for each in named or (own,)]
         return direct + [model.AssetUpdate(*sent, tuple(sorted(set(names))), own) for sent, names in aliased.items()]
 
 

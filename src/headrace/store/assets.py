@@ -106,8 +106,11 @@ def watch_state_of(connection: Connection, asset: str, key: str | None = None) -
 
 
 def set_watch_state(connection: Connection, state: changes.WatchStateSet) -> None:
-    """Remember something for an asset's watchers."""
-    connection.execute(upsert(connection.dialect.name, watch_state), asdict(state))
+    """Remember something for an asset's watchers, or forget it."""
+    if state.value is None:
+        connection.execute(delete(watch_state).filter_by(asset=state.asset, key=state.key))
+    else:
+        connection.execute(upsert(connection.dialect.name, watch_state), asdict(state))
 
 
 def latest_updates(connection: Connection) -> dict[AssetKey, float]:
