@@ -25,6 +25,7 @@ def test_each_event_of_a_watcher_is_an_update_and_one_that_fails_says_why(home, 
 
             async def run(self):
                 for n in range(self.count):
+                    await self.asset_state_store.aset("cursor", n)
                     yield TriggerEvent({"n": n})
                 if not self.count:
                     raise OSError("no broker")
@@ -34,9 +35,12 @@ def test_each_event_of_a_watcher_is_an_update_and_one_that_fails_says_why(home, 
             asset = Asset(name, watchers=[AssetWatcher(name="w", trigger=trigger)])
             schedule = asset.accumulated(at_least=getattr(trigger, "count", 1))
             with DAG(dag_id, schedule=schedule, is_paused_upon_creation=False):
-                @task
-                def t(triggering_asset_events):
-                    return [event.extra for event in triggering_asset_events[asset]]
+                @task(inlets=asset)
+                def t(triggering_asset_events, asset_state_store):
+                    asset_state_store.set(dag_id, "set")
+                    asset_state_store.delete(dag_id)
+                    state = [asset_state_store[asset].get("cursor"), asset_state_store.get(dag_id, "gone")]
+                    return [state, *(event.extra for event in triggering_asset_events[asset])]
                 t()
 
         watch("flag", "flag", FileDeleteTrigger(os.environ["SCRATCH"] + "/flag", poke_interval=0.02))
@@ -48,7 +52,9 @@ def test_each_event_of_a_watcher_is_an_update_and_one_that_fails_says_why(home, 
     service.start()
     for dag_id, payloads in {"flag": [True], "first": [{"n": n} for n in range(3)]}.items():
         (run,) = service.wait_for_runs(dag_id, 1)
-        assert service.values(dag_id, run.run_id)["t"] == [{"from_trigger": True, "payload": it} for it in payloads]
+        state, *extras = service.values(dag_id, run.run_id)["t"]
+        assert state == [2 if dag_id == "first" else None, "gone"]
+        assert extras == [{"from_trigger": True, "payload": it} for it in payloads]
     service.wait_for_runs("second", 1)
     service.wait(lambda: "no broker" in service.why("broken"))
     assert len(assets.find_events(service.db, asset=AssetKey("queue"))) == 3

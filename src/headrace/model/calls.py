@@ -139,9 +139,21 @@ class FindAssetEvents(Call[list[AssetEvent]], frozen=True):
 
 
 class GetWatchState(Call[dict[str, str]], frozen=True):
-    """What the watchers of the asset of this name remember."""
+    """What the watchers of the asset of this name remember, under every key or under one."""
 
     asset: str
+    key: str | None = None
+
+
+class SetWatchState(Call[None], frozen=True):
+    """Remember something about the asset of this name, or with None forget it."""
+
+    asset: str
+    key: str
+    value: str | None
+
+    def __post_init__(self) -> None:
+        check_key("the key of an asset's state", self.key)
 
 
 class RecordSighting(Call[None], frozen=True):
@@ -226,6 +238,7 @@ AnyCall = (
     | FindTasks
     | FindAssetEvents
     | GetWatchState
+    | SetWatchState
     | RecordSighting
     | RecordChecks
     | RecentValues

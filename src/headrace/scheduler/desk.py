@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from headrace.model import calls
+from headrace.model.changes import WatchStateSet
 from headrace.model.errors import HeadraceError
 from headrace.model.records import Index
 from headrace.model.spec import DagSpec
@@ -76,8 +77,12 @@ class Desk:
                 return next((tasks_with_groups(each.spec) for each in dags.find_dags(connection, dag_id)), None)
             case calls.FindAssetEvents(run, asset, only):
                 return assets.find_events(connection, run, asset, only)
-            case calls.GetWatchState(name):
-                return assets.watch_state_of(connection, name)
+            case calls.GetWatchState(name, only_key):
+                return assets.watch_state_of(connection, name, only_key)
+            case calls.SetWatchState(name, key, value):
+                with self._database.writing() as writer:
+                    assets.set_watch_state(writer, WatchStateSet(name, key, value))
+                return None
             case calls.KeepFile():
                 return None
             case calls.FetchFile():

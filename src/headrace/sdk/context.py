@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.model.moments import iso
 from headrace.sdk import loading, macros
 from headrace.sdk.asset_events import InletEvents, OutletEvents, TriggeringEvents
+from headrace.sdk.asset_state import AssetStateStore
+from headrace.sdk.assets import named_assets
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.params import NOTSET
@@ -143,6 +145,9 @@ KEYS: Keys = {
     "map_index_template": lambda context: context.ti.task.map_index_template,
     "task_instance_key_str": _key_text,
     "task_reschedule_count": lambda context: context.ti.record.notes.reschedules,
+    "asset_state_store": lambda context: AssetStateStore(
+        named_assets(context.ti.task.inlets) + named_assets(context.ti.task.outlets)
+    ),
     "task_state_store": lambda _: TaskStateStore(),
     "test_mode": lambda context: context.ti.test_mode,
     "prev_data_interval_start_success": of_last_success("data_interval_start"),

@@ -18,6 +18,8 @@ from headrace.model import jobs, places
 from headrace.model.assets import AssetKey, AssetUpdate
 from headrace.model.calls import RecordSighting
 from headrace.sdk import execution, runtime, values
+from headrace.sdk.asset_state import AssetStateStore
+from headrace.sdk.assets import AssetRef
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.triggers import BaseEventTrigger, Sighting
 from headrace.worker import loader
@@ -136,6 +138,7 @@ class _Host(Channel):
 
     async def _watch(self, trigger: BaseEventTrigger, asset: AssetKey) -> jobs.Fired:
         """Each event is committed before the trigger goes on, so what it acknowledges after a yield is never lost."""
+        vars(trigger)["asset_state_store"] = AssetStateStore([AssetRef(asset.name, asset.uri)])
         async for event in trigger.run():
             if isinstance(event, Sighting):
                 extra, remember = event.payload, event.remember
