@@ -1,7 +1,8 @@
 """Passing a table from one task to the next, beside writing and reading its Parquet by hand.
 
-Each time runs from the moment that the first task has the table to the moment that the second has it, in a real run.
-By hand, the first task writes Parquet with its library's defaults and returns the path. Only Headrace syncs its file.
+Each time runs from the moment that the first task has the table to the moment that the second has it, in a real run,
+less the second's imports. By hand, the first task writes Parquet with its library's defaults and returns the path.
+Only Headrace syncs its file.
 """
 
 import argparse
@@ -19,9 +20,11 @@ MOST = 1.3
 LIBRARIES = ("pandas", "Polars", "Arrow")
 DAG_FILE = """
 import os, time
+BEGAN = time.time()
 import numpy, pandas, polars, pyarrow, pyarrow.parquet
 from headrace import DAG, task
 
+IMPORTING = time.time() - BEGAN
 PATH = os.path.join(os.path.dirname(__file__), "table.parquet")
 #: How to make each library's table from Arrow's, write it and read it.
 WAYS = {
@@ -56,7 +59,7 @@ with DAG("passing"):
         began, table = given
         if params["by_hand"]:
             table = WAYS[params["library"]][2](table)
-        seconds = time.time() - began
+        seconds = time.time() - began - IMPORTING
         assert len(table) == params["bytes"] // 64
         return seconds
 

@@ -43,6 +43,10 @@ DAG_FILE = """
             return factor()
 
         @task(cache=True)
+        def edited():
+            return 'old'
+
+        @task(cache=True)
         def each(n):
             ran(f"each {n}")
             return n
@@ -81,7 +85,7 @@ DAG_FILE = """
             return extra
 
         follows(same()["text"]), imports(), each.expand(n=numbers()), keyed(), expires(), fails(), opaque(), hidden()
-        reads(pushes()["extra"])
+        reads(pushes()["extra"]), edited()
 """
 
 
@@ -100,10 +104,10 @@ def test_a_task_runs_again_only_if_its_code_or_inputs_changed_or_its_result_is_g
     assert '"Variable" reads an input that is not an argument' in home.log("hidden")
 
     home.write("def factor(): return 30", "helper.py")
-    home.write("# Moved down.\n" + textwrap.dedent(DAG_FILE))
+    home.write("# Moved down.\n" + textwrap.dedent(DAG_FILE).replace("return 'old'", "return 'new'"))
     second, ran = run("second", "--conf", '{"n": 5}')
     assert ran == {"imports", "each 5", "keyed"} and {"expires", "fails"} <= set(home.lines("ran"))
-    assert second.values == first.values | {"imports": 30, "each[1]": 5, "numbers": [0, 5]}
+    assert second.values == first.values | {"edited": "new", "imports": 30, "each[1]": 5, "numbers": [0, 5]}
     assert (second.values["follows"], second.values["reads"]) == (20_000, 7)
     assert 'Reusing the result that run "first" computed' in (home.path / "logs/d/second/same.1.log").read_text()
 
@@ -188,7 +192,14 @@ def test_a_change_to_anything_that_a_function_reaches_changes_its_digest(functio
     assert one == same != other
 
 
-def test_a_global_of_unknown_content_is_named(function_of):
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("import threading\nLOCK = threading.Lock()\ndef g(): LOCK\ndef f(): g()", "LOCK"),
+        ("import sys\ndef f():\n  sys.path.append('lib')\n  import found_later", "found_later"),
+    ],
+)
+def test_what_has_unknown_content_is_named(function_of, source, name):
     with pytest.raises(Unkeyable) as refusal:
-        digest(function_of("import threading\nLOCK = threading.Lock()\ndef g(): LOCK\ndef f(): g()"))
-    assert refusal.value.name == "LOCK"
+        digest(function_of(source))
+    assert refusal.value.name == name

@@ -7,6 +7,11 @@ import pytest
 from headrace import Check, CheckFailed, check, check_rows, check_score, record_checks
 
 
+@pytest.fixture
+def home(either_home):
+    return either_home
+
+
 def stored(home, *args):
     done = home.command("checks", "d", *args, "-o", "json")
     assert done.returncode == 0, done.stderr

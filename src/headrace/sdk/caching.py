@@ -104,7 +104,7 @@ def _find(key: str, cache: Cache) -> dict[str, Any] | None:
     if (marker := entries.pop(CACHE_KEY, None)) is None or values.load(marker.value) != key:
         return None
     earlier = entries.pop(CACHED_FROM, None)
-    source = values.load(earlier.value) if earlier else {"run_id": run_id, "made_at": marker.at}
+    source: Any = values.load(earlier.value) if earlier else {"run_id": run_id, "made_at": marker.at}
     if cache.expires is not None and time.time() - source["made_at"] >= seconds(cache.expires):
         return None
     try:

@@ -31,8 +31,10 @@ _TAG_BYTES = json.encode(TAG)
 class Writer:
     """Encodes a value. Its parts go to a file, which is opened when the first is met."""
 
-    def __init__(self, open_file: Callable[[], BinaryIO]) -> None:
+    def __init__(self, open_file: Callable[[], BinaryIO], takes_bytes: bool = True) -> None:
         self._open = open_file
+        #: Whether a long `bytes` is a part too, and not base64.
+        self.takes_bytes = takes_bytes
         self.file: BinaryIO | None = None
 
     def encode(self, value: Any) -> bytes:
@@ -71,7 +73,7 @@ class Reader:
 def encode(value: Any) -> bytes:
     """The value as one piece of JSON, for a trigger's arguments and events. Only small tables fit."""
     parts = io.BytesIO()
-    data = Writer(lambda: parts).encode(value)
+    data = Writer(lambda: parts, takes_bytes=False).encode(value)
     if not (size := parts.tell()):
         return data
     if size > _PACKED_LIMIT:
@@ -117,7 +119,7 @@ def _tagged(value: Any, parts: Writer) -> Any:
         return float(value) if isfinite(value) else _tag("float", str(value))
     if kind.__module__.startswith(("numpy", "pandas")) and (scalar := _tagged_scalar(value)):
         return scalar
-    if isinstance(value, bytes | bytearray) and len(value) > INLINE_LIMIT:
+    if isinstance(value, bytes | bytearray) and len(value) > INLINE_LIMIT and parts.takes_bytes:
         return _tag("table", f"{len(value):,} bytes", format="bytes", at=parts.add(lambda file: file.write(value)))
     for types, write in _WRITERS:
         if isinstance(value, types):

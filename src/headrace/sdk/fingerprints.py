@@ -193,6 +193,10 @@ class Fingerprint(io.RawIOBase):
 
     def _import(self, module: str, wanted: Collection[str], names: set[str]) -> None:
         top = module.partition(".")[0]
+        if top in self._ignored:
+            return
+        if top not in sys.modules and not util.find_spec(top):
+            raise Unkeyable(top, "is a module that cannot be found until the task runs")
         if _is_users(top):
             __import__(module, fromlist=list(wanted))
         self._module(module if wanted else top, names)
@@ -234,7 +238,9 @@ def _is_users(module: str) -> bool:
     else:
         spec = util.find_spec(top)
         places = [spec.origin if spec.has_location else None, *(spec.submodule_search_locations or ())] if spec else []
-    return top == "__main__" or any(place and loading.is_users_file(place) for place in places)
+    found_at = [place for place in places if place]
+    # Code that lies among the packages and has no version can be known only by reading it.
+    return top == "__main__" or any(map(loading.is_users_file, found_at)) or (bool(found_at) and _version(top) == [])
 
 
 @cache

@@ -28,7 +28,7 @@ def check_cells(cells: Collection[Any]) -> None:
             continue
         if kind is not dict and kind not in _CONTAINERS:
             raise TypeError(f"it holds a {kind.__module__}.{kind.__qualname__}; convert those to plain data")
-        alike = [cell for cell in cells if type(cell) is kind]
+        alike: list[Any] = [cell for cell in cells if type(cell) is kind]
         if kind is dict:
             if not all(isinstance(key, str) for cell in alike for key in cell):
                 raise TypeError("it holds a dict whose keys are not text; convert the keys")

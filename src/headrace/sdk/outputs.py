@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +19,7 @@ from headrace.sdk.storage import ObjectStoragePath
 
 Target = str | os.PathLike[str] | ObjectStoragePath
 #: Stores in which an upload is seen only once it is complete, and a rename is a copy.
-_OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az", "oss"})
+_OBJECT_STORES = frozenset({"s3", "gs", "gcs", "abfs", "az"})
 
 
 class Workspace:
@@ -188,13 +188,21 @@ def _rename(draft: Path, final: Path, overwrite: bool) -> None:
 def _upload(draft: Path, filesystem: Any, path: str, journal: leftovers.Journal, overwrite: bool) -> None:
     protocols = filesystem.protocol
     if not _OBJECT_STORES.isdisjoint([protocols] if isinstance(protocols, str) else protocols):
-        filesystem.put_file(str(draft), path, mode="overwrite" if overwrite else "create")
+        try:
+            filesystem.put_file(str(draft), path, mode="overwrite" if overwrite else "create")
+        except OSError as error:
+            # s3fs reports the refusal of a conditional upload as an invalid argument.
+            if not overwrite and filesystem.exists(path):
+                raise FileExistsError(path) from error
+            raise
         return
     folder, slash, _ = path.rpartition("/")
     hidden = f"{folder}{slash}{leftovers.draft_name()}"
     if folder:
         filesystem.makedirs(folder, exist_ok=True)
-    journal.note(hidden, filesystem)
+    # A store whose options are not JSON, such as a key object, cannot be opened again by whoever clears up.
+    with suppress(TypeError):
+        journal.note(hidden, filesystem)
     filesystem.put_file(str(draft), hidden)
     if not overwrite and filesystem.exists(path):
         raise FileExistsError(path)

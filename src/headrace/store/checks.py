@@ -1,9 +1,10 @@
 """Checks on tasks' outputs, and their history. Each try keeps its own, so a retry or a clear loses none."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Row, Select, and_, select
+from sqlalchemy import Connection, Select, and_, select
 
 from headrace.model.calls import RecentValues, RecordChecks
 from headrace.model.checks import Check, CheckRecord
@@ -87,6 +88,6 @@ def _matching(task_id: str | None, index: Index | None, name: str | None) -> Sel
     return select(*_COLUMNS).select_from(_WITH_RUNS).where(*given)
 
 
-def _record_of(row: Row[Any]) -> CheckRecord:
+def _record_of(row: Sequence[Any]) -> CheckRecord:
     run_id, key, task_id, path, try_number, series, at, *check = row
     return CheckRecord(key, run_id, task_id, index_of(path), try_number, series, at, Check(*check))

@@ -25,6 +25,7 @@ from headrace.sdk.triggers import BaseEventTrigger, Sighting
 from headrace.worker import loader
 from headrace.worker.channel import Channel
 from headrace.worker.link import CHUNK, unframe
+from headrace.worker.logs import attempt_marker
 from headrace.worker.messages import TO_CHILD, Began, Printed, Work
 
 #: The task whose trigger is running. Coroutines and `asyncio.to_thread` inherit it.
@@ -42,6 +43,7 @@ class _Output(io.RawIOBase):
 
     def __init__(self, host: "_Host") -> None:
         self._host = host
+        #: For each trigger that has printed, the start of its next line.
         self._unended: dict[int, bytes] = {}
 
     def writable(self) -> bool:
@@ -54,18 +56,17 @@ class _Output(io.RawIOBase):
         # A finalizer may print in the middle of an exchange, which cannot be entered twice.
         if (job := _job.get(None)) is None or self._host.is_in_exchange():
             return os.write(1, data)
-        text = self._unended.pop(job.id, b"") + bytes(data)
+        text = self._unended.get(job.id, f"Its trigger {attempt_marker(job.mark)}\n".encode()) + bytes(data)
         end = len(text) if len(text) > CHUNK else text.rfind(b"\n") + 1
-        if text[end:]:
-            self._unended[job.id] = text[end:]
+        self._unended[job.id] = text[end:]
         if end:
             self._host.send(Printed(_log_of(job), text[:end]))
         return len(data)
 
-    def end_line(self) -> None:
-        """Send what the running trigger has printed since its last full line."""
-        if _job.get().id in self._unended:
-            self.write(b"\n")
+    def finish(self, job: jobs.AwaitTrigger) -> None:
+        """Send what a trigger has printed since its last full line."""
+        if rest := self._unended.pop(job.id, b""):
+            self._host.send(Printed(_log_of(job), rest + b"\n"))
 
 
 class _Host(Channel):
@@ -110,7 +111,7 @@ class _Host(Channel):
             if not isinstance(error, asyncio.CancelledError):
                 execution.print_traceback(error)
             result = jobs.Broke(f"its trigger failed: {execution.reason_for(error)}")
-        self.output.end_line()
+        self.output.finish(job)
         del self._tasks[job.id]
         self.send(jobs.Ended(job.id, result))
 
