@@ -1,11 +1,12 @@
 import pytest
 
+from tests.conftest import DATABASES, new_database
 from tests.driving import Home
 from tests.web.serving import DAGS, ROLES, Web
 
 
-def serve(root):
-    home = Home(root)
+def serve(root, database_url):
+    home = Home(root, database_url)
     home.write(DAGS)
     home.write("from airflow.sdk import DAG\nimport nowhere\n", "broken.py")
     made = Web(home)
@@ -19,16 +20,17 @@ def serve(root):
         home.stop_everything()
 
 
-@pytest.fixture(scope="session")
-def web(tmp_path_factory):
-    """One server for every test, each of which keeps to runs and names of its own."""
-    yield from serve(tmp_path_factory.mktemp("web"))
+@pytest.fixture(scope="session", params=DATABASES)
+def web(request, tmp_path_factory):
+    """One server on each database for every test, each of which keeps to runs and names of its own."""
+    with new_database(request) as url:
+        yield from serve(tmp_path_factory.mktemp("web"), url)
 
 
 @pytest.fixture
-def own_web(tmp_path):
+def own_web(tmp_path, database_url):
     """A server for a test that may change anything."""
-    yield from serve(tmp_path)
+    yield from serve(tmp_path, database_url)
 
 
 @pytest.fixture

@@ -27,7 +27,9 @@ _TESTS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "in": lambda column, values: or_(
         column.in_([it for it in values if it is not None]), column.is_(None) if None in values else false()
     ),
-    "pattern": lambda column, text: or_(*(column.ilike(f"%{choice.strip()}%") for choice in text.split("|")[:100])),
+    "pattern": lambda column, text: or_(
+        *(column.ilike(f"%{choice.strip()}%", escape="\\") for choice in text.split("|")[:100])
+    ),
     "gte": operator.ge,
     "gt": operator.gt,
     "lte": operator.le,
@@ -245,7 +247,11 @@ def _paged(query: Select[Any], fields: Fields, paging: Paging, *ties: ColumnElem
     for name in paging.order:
         if (column := fields.get(name.removeprefix("-"))) is None:
             raise HeadraceError(f'this list cannot be ordered by "{name}"; use one of: {", ".join(fields)}')
-        query = query.order_by(column.desc() if name.startswith("-") else column)
+        order = column.desc() if name.startswith("-") else column.asc()
+        # The databases differ in where NULL goes. Saying so where there can be none would keep an index from use.
+        if getattr(column, "nullable", True):
+            order = order.nulls_last() if name.startswith("-") else order.nulls_first()
+        query = query.order_by(order)
     is_reversed = bool(paging.order) and paging.order[0].startswith("-")
     return query.order_by(*(it.desc() if is_reversed else it for it in ties)).limit(paging.limit).offset(paging.offset)
 

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from headrace.model.spec import DagSpec, TaskSpec
 from headrace.scheduler import catalog
 from headrace.scheduler.client import Client
+from headrace.scheduler.waking import Changes
 from headrace.settings import Settings
 from headrace.store import Database, browsing, dags
 from headrace.store.vault import Vault
@@ -88,6 +89,9 @@ class Site:
         self.settings = settings
         self.database = Database(settings.database)
         self.vault = Vault(settings.home, settings.secret_key)
+        self.vault.check(self.database)
+        #: On PostgreSQL, tells streams when it is worth reading again.
+        self.changes = Changes(self.database) if self.database.is_shared else None
         self.doorman = Doorman()
         self.outline = lru_cache(_VERSIONS_KEPT)(self._read_outline)
         #: Streams end when this becomes true, so that the server can stop.
@@ -100,12 +104,11 @@ class Site:
         try:
             client = self._idle.get_nowait()
         except Empty:
-            client = Client(self.settings)
+            client = Client(self.settings, self.database)
         try:
             yield client
         finally:
-            # After the database has restarted, this is what lets the connection be made again.
-            client.connection.rollback()
+            client.release()
             self._idle.put(client)
 
     def listing(self, connection: Connection) -> list[tuple[browsing.Standing, Outline]]:

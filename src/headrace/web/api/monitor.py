@@ -67,11 +67,10 @@ def get_health(request: Request) -> Response:
     try:
         with site.client() as client:
             browsing.error_times(client.connection)
-        database = "healthy"
+        database, works = "healthy", _scheduler_works(site)
     except (DBAPIError, HeadraceError):
-        database = "unhealthy"
-    works = _scheduler_works(site)
-    # The scheduler holds a lock while it lives, so there is no heartbeat older than now.
+        database, works = "unhealthy", False
+    # A scheduler that has not been heard of for a few seconds counts as stopped, so its heartbeat is about now.
     status, beat = ("healthy", iso(time.time())) if works else ("unhealthy", None)
     parts = {
         name: {"status": status, f"latest_{name}_heartbeat": beat}

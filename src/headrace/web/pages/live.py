@@ -54,9 +54,14 @@ def watching(visit: Visit, dag_id: str | None = None) -> dict[str, object]:
 def changes(visit: AsViewer, dag: str | None = None) -> Response:
     """A digest of what pages show, at once and then whenever it changes."""
     site, last = visit.site, ""
+    seen: tuple[int, bool] | None = None
 
     def look() -> tuple[str, str] | None:
-        nonlocal last
+        nonlocal last, seen
+        if site.changes:
+            earlier, seen = seen, (site.changes.count, health.is_running(site.settings))
+            if seen == earlier:
+                return None
         with site.client() as client:
             before, last = last, _pulse(site, client.connection, dag)
         return None if last == before else (last, last)
