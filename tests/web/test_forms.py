@@ -46,7 +46,9 @@ def test_text_pasted_from_windows_is_stored_clean(web, op):
 
 
 def test_pools_and_connections_are_set_and_deleted(op):
-    op.submit("/pools", name="a/b", slots="2", include_deferred="true")
+    op.submit("/pools", name="a/b", slots="2", include_deferred="true", rate="90/60s")
+    assert op.json("/api/v2/pools/a/b")["rate"] == "90/m" and 'value="90/m"' in op.get("/pools?edit=a/b").text
+    assert op.submit("/pools", name="a/b", slots="2", rate="fast").status_code == 400
     op.submit("/connections", name="a/b", conn_type="http", port="81", password="p")
     assert op.json("/api/v2/pools/a/b")["slots"] == 2 and op.json("/api/v2/connections/a/b")["port"] == 81
     assert op.submit("/pools", name="a/b", slots="many").status_code == 400

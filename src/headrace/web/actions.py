@@ -7,7 +7,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from headrace.model import commands
-from headrace.model.assets import AssetEvent, AssetKey, AssetUpdate
+from headrace.model.assets import AssetEvent, AssetKey, AssetUpdate, Partition, checked_key
 from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.changes import BackfillRecord
 from headrace.model.errors import HeadraceError, NotFoundError
@@ -139,9 +139,10 @@ def cancel_backfill(visit: Visit, backfill_id: int) -> BackfillRecord:
     return record
 
 
-def emit(visit: Visit, asset: AssetKey, extra: dict[str, Any] | None) -> AssetEvent:
-    """Say that an asset has changed."""
-    event = visit.client.submit(commands.EmitAssetEvent(AssetUpdate(asset, as_json(extra))))
+def emit(visit: Visit, asset: AssetKey, extra: dict[str, Any] | None, key: str | None = None) -> AssetEvent:
+    """Say that an asset, or the partition of it that has this key, has changed."""
+    partition = None if key is None else Partition(checked_key(key))
+    event = visit.client.submit(commands.EmitAssetEvent(AssetUpdate(asset, as_json(extra), partition=partition)))
     visit.record("asset_event", str(asset))
     return event
 

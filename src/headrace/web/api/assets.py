@@ -49,6 +49,7 @@ class NewAssetEvent(Strict):
 
     asset_id: int
     extra: dict[str, Any] | None = None
+    partition_key: str | None = None
 
 
 class NewDatasetEvent(Strict):
@@ -96,7 +97,7 @@ def get_asset_events(visit: AsViewer, query: Annotated[EventQuery, Query()]) -> 
 @v2.post("/assets/events")
 def create_asset_event(visit: AsUser, body: NewAssetEvent) -> Response:
     """Say that an asset has changed, which starts the DAGs that are scheduled on it."""
-    return reply(_events(visit, [actions.emit(visit, _by_id(visit, body.asset_id), body.extra)])[0])
+    return reply(_events(visit, [actions.emit(visit, _by_id(visit, body.asset_id), body.extra, body.partition_key)])[0])
 
 
 @v1.post("/datasets/events")
@@ -189,10 +190,12 @@ def _events(visit: Visit, events: Sequence[AssetEvent]) -> list[Row]:
     def row(event: AssetEvent) -> Row:
         key = event.update.asset
         names = {"dataset_uri": key.uri} if visit.is_v1 else {"name": key.name, "uri": key.uri}
+        partition = {} if visit.is_v1 else {"partition_key": event.update.partition and event.update.partition.key}
         return {
             "id": event.id,
             f"{_word(visit)}_id": _id(key),
             **names,
+            **partition,
             "timestamp": iso(event.at),
             "extra": masked(json.decode(event.update.extra)),
             **{f"source_{name}": getattr(event, name) for name in ("dag_id", "run_id", "task_id", "map_index")},

@@ -66,6 +66,7 @@ class NewRun(Strict):
     data_interval_start: Moment | None = None
     data_interval_end: Moment | None = None
     conf: dict[str, Any] | None = None
+    partition_key: Text | None = None
     note: str | None = None
 
 
@@ -118,7 +119,15 @@ def trigger_dag_run(visit: AsUser, dag_id: str, body: NewRun) -> Response:
         raise HeadraceError("give both data_interval_start and data_interval_end, in that order, or neither")
     interval = (start.timestamp(), end.timestamp()) if start and end else None
     conf = actions.as_json(body.conf)
-    call = TriggerRun(dag_id, body.dag_run_id, seconds(date), conf, seconds(body.run_after), interval=interval)
+    call = TriggerRun(
+        dag_id,
+        body.dag_run_id,
+        seconds(date),
+        conf,
+        seconds(body.run_after),
+        interval=interval,
+        partition_key=body.partition_key,
+    )
     return _one(visit, actions.trigger(visit, call, body.note))
 
 

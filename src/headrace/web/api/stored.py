@@ -9,7 +9,7 @@ from pydantic import Field
 from starlette.responses import Response
 
 from headrace.model.errors import ConflictError, HeadraceError, NotFoundError
-from headrace.model.records import ConnectionRecord, PoolRecord
+from headrace.model.records import ConnectionRecord, PoolRecord, Rate
 from headrace.store import pools
 from headrace.web import actions, masking
 from headrace.web.api import shapes
@@ -47,6 +47,8 @@ class PoolPatch(Strict):
     slots: Slots | None = None
     description: Text | None = None
     include_deferred: bool | None = None
+    #: As in `10/s`. Empty text removes it.
+    rate: Text | None = None
 
 
 class NewPool(Strict):
@@ -56,6 +58,7 @@ class NewPool(Strict):
     slots: Slots
     description: Text | None = None
     include_deferred: bool = False
+    rate: Text | None = None
 
 
 class Variable(Strict):
@@ -97,7 +100,8 @@ def get_pools(visit: AsViewer, query: Annotated[PoolQuery, Query()]) -> Response
 def post_pool(visit: AsOp, body: NewPool) -> Response:
     """Make a pool."""
     _check_is_new(body.name in pools.known_pools(visit.db), "pool", body.name)
-    actions.set_pool(visit, PoolRecord(body.name, body.slots, body.description or "", body.include_deferred))
+    rate = Rate.parse(body.rate) if body.rate else None
+    actions.set_pool(visit, PoolRecord(body.name, body.slots, body.description or "", body.include_deferred, rate))
     return created(visit, _pool_row(visit, body.name))
 
 
@@ -112,6 +116,8 @@ def patch_pool(visit: AsOp, pool_name: str, body: PoolPatch, update_mask: Update
     """Change a pool."""
     old, given = _pool(visit, pool_name), {name: it for name, it in body.given(update_mask).items() if it is not None}
     _check_same_name(pool_name, given.pop("name", None), given.pop("pool", None))
+    if "rate" in given:
+        given["rate"] = Rate.parse(given["rate"]) if given["rate"] else None
     actions.set_pool(visit, replace(old, **given))
     return reply(_pool_row(visit, pool_name))
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from starlette.responses import Response
 
 from headrace.model.errors import HeadraceError
-from headrace.model.records import ConnectionRecord, PoolRecord
+from headrace.model.records import ConnectionRecord, PoolRecord, Rate
 from headrace.store import browsing, pools
 from headrace.web import actions, masking
 from headrace.web.api import shapes
@@ -40,7 +40,8 @@ def set_pool(visit: AsOp) -> Response:
     name, description, deferred = (fields.text(visit.request, it) for it in ("name", "description", "include_deferred"))
     if (slots := fields.number(visit.request, "slots", -1)) is None:
         raise HeadraceError("a pool needs a number of slots; -1 means no limit")
-    actions.set_pool(visit, PoolRecord(name, slots, description, bool(deferred)))
+    rate = fields.text(visit.request, "rate")
+    actions.set_pool(visit, PoolRecord(name, slots, description, bool(deferred), Rate.parse(rate) if rate else None))
     return go_to("/pools")
 
 
