@@ -1,12 +1,14 @@
 """A cluster of real processes on this machine. Each has a home of its own, as if it were on another machine."""
 
 import json
+import socket
 from itertools import count
 
 import requests
 
 from headrace.store import workers
 from tests.cluster import charts
+from tests.cluster.relay import Relay
 from tests.cluster.witness import Witness
 from tests.driving import PATIENCE, Home, wait_until
 from tests.providers.servers import free_ports
@@ -25,7 +27,7 @@ class Cluster:
         self.url = f"http://127.0.0.1:{self.port}"
         self._for_all = {"broker_url": broker.url, "broker_transport_options": broker.options} if broker else {}
         self.settings = {"api_url": self.url, "executor": "celery" if broker else "local", **self._for_all, **settings}
-        self.homes, self.schedulers, self._files, self._env = [], [], {}, {}
+        self.homes, self.schedulers, self._relays, self._files, self._env = [], [], [], {}, {}
         self.witness = Witness()
         self.write(self.witness.module, "seen.py")
 
@@ -41,6 +43,8 @@ class Cluster:
             # Shown only if the test fails.
             for output in sorted(home.path.parent.glob("output-*")):
                 print(f"--- {output}\n{output.read_text()[-4000:]}")
+        for relay in self._relays:
+            relay.close()
         self.witness.__exit__()
         self.service.client.__exit__(None, None, None)
 
@@ -76,6 +80,19 @@ class Cluster:
         if wait:
             wait_until(lambda: home.name in self.workers(), f"{home.name} to be found")
         return home
+
+    def relay(self):
+        """A way to the API server that can be cut."""
+        listener = socket.create_server(("127.0.0.1", 0))
+        self._relays.append(Relay(listener, lambda: socket.create_connection(("127.0.0.1", self.port))))
+        return self._relays[-1]
+
+    def reconnect(self):
+        """Give `service` a new connection, after the database has restarted."""
+        process, self.service = self.service.process, Service(self.home)
+        self.service.process = process
+        # The schedulers have reported the outage, which `Service.wait` would take for a fault.
+        self.service.wait = wait_until
 
     def workers(self):
         """The names of the Celery workers that the leader has found."""

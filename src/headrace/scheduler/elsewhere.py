@@ -9,6 +9,7 @@ from pathlib import Path
 
 from headrace.executors.depots import ApiServer, Bucket, Depot
 from headrace.model import remote
+from headrace.model.errors import HeadraceError
 from headrace.settings import Settings
 from headrace.store.vault import Vault
 
@@ -48,9 +49,15 @@ def log_path(settings: Settings, name: str) -> Path:
 
 def read_log(settings: Settings, name: str, offset: int) -> Iterator[bytes]:
     """What a log has so far from an offset on, wherever it is."""
-    if settings.api_url and not settings.path("logs", name).exists():
-        yield from ApiServer(settings, scheduler_token(settings), 0).read(f"logs/{name}", offset)
-    elif (path := log_path(settings, name)).exists():
+    if settings.api_url:
+        # This home may have only a part, such as what a deferred task's trigger printed.
+        try:
+            yield from ApiServer(settings, scheduler_token(settings), 0).read(f"logs/{name}", offset)
+            return
+        except HeadraceError:
+            if not log_path(settings, name).exists():
+                raise
+    if (path := log_path(settings, name)).exists():
         with path.open("rb") as file:
             file.seek(offset)
             yield from iter(partial(file.read, remote.PIECE), b"")

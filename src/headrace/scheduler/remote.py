@@ -15,7 +15,7 @@ from headrace.executors.carrier import Carrier, Offer
 from headrace.executors.line import Line
 from headrace.executors.mailbox import Mailbox
 from headrace.executors.snapshots import Snapshot
-from headrace.model import events, jobs, places, remote
+from headrace.model import calls, events, jobs, places, remote
 from headrace.model.effects import StartAttempt
 from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.model.spec import CELERY, LOCAL
@@ -26,6 +26,7 @@ from headrace.scheduler.owner import Owner
 from headrace.settings import Settings
 from headrace.store import workers
 from headrace.store.vault import Vault
+from headrace.worker.logs import attempt_marker
 
 log = logging.getLogger("headrace")
 
@@ -65,7 +66,6 @@ class Remote:
             name: self._make_carrier(name) for name in settings.executor if name != LOCAL
         }
         self.line = Line(settings.api_address, mailbox, _DECODER, self)
-        owner.observers.append(self._code.observe)
 
     def adopt(self) -> None:
         """Take up the attempts that earlier leaders left. Each has a whole lease in which to be heard of."""
@@ -150,11 +150,14 @@ class Remote:
                 for attempt in granted:
                     self._held[attempt].silence = 0.0
                 self._tell_once_committed(line, remote.Renewed(at))
+            case jobs.Asked(_, _, calls.RecordSighting()):
+                log.warning("A remote worker reported an asset's event, which only the scheduler's watchers may")
+            # A negative id is the worker's own work: one load of a file, for several of its attempts.
             case jobs.Asked(job_id) if job_id in granted or (job_id < 0 and granted):
                 self._owner.answer(message, partial(self._tell, line))
             case jobs.Ended(attempt, Report() as report):
                 if attempt in granted:
-                    self._end(attempt, report)
+                    self._end(attempt, report, is_in_log=True)
                 self._tell_once_committed(line, jobs.Acknowledge((attempt,)))
 
     def _may_ask(self, message: remote.Claim | remote.WantCode) -> bool:
@@ -224,21 +227,28 @@ class Remote:
                 self._held[attempt].code = code
                 then()
 
-        self._code.get(taken)
+        self._code.get(self._owner.attempt(attempt)[0], taken)
 
     def _gone(self, attempt: int, reason: str, is_its_fault: bool) -> None:
         if holding := self._held.get(attempt):
             self._end(attempt, Report(Failed(reason) if holding.worker or is_its_fault else Interrupted()))
 
-    def _end(self, attempt: int, report: Report) -> None:
+    def _end(self, attempt: int, report: Report, is_in_log: bool = False) -> None:
         holding = self._held.pop(attempt)
         self._unbind(attempt, holding)
-        if holding.cause and isinstance(report.outcome, Failed):
-            report = replace(report, outcome=replace(report.outcome, reason=holding.cause))
+        if isinstance(report.outcome, Failed) and (holding.cause or not is_in_log):
+            reason = holding.cause or report.outcome.reason
+            report = replace(report, outcome=replace(report.outcome, reason=reason))
+            self._add_to_log(attempt, f"Failed: {reason}")
         self._owner.handle(events.AttemptEnded(attempt, report))
         if holding.carrier:
             has_failed = isinstance(report.outcome, Failed)
             self._owner.after_commit(partial(holding.carrier.release, attempt, has_failed=has_failed))
+
+    def _add_to_log(self, attempt: int, text: str) -> None:
+        name, mark = places.log_of(*self._owner.attempt(attempt)), next(self._owner.ids)
+        line = f"{time.strftime('[%Y-%m-%d %H:%M:%S]')} {text} {attempt_marker(mark)}\n"
+        self.line.send(remote.LogPiece(mark, name, 0, line.encode(errors="backslashreplace")))
 
     def _unbind(self, attempt: int, holding: _Holding) -> None:
         if holding.line is not None:

@@ -13,8 +13,9 @@ from headrace.settings import Settings
 TASK = "headrace.attempt"
 #: The remote-control command that has a worker describe itself.
 ROLL_CALL = "headrace_worker"
-#: Without these, a client waits for ever on a Redis whose machine has gone.
-_REDIS_OPTIONS = {"socket_timeout": 30, "socket_connect_timeout": 5, "socket_keepalive": True}
+#: Without time-outs, a client waits for ever on a Redis whose machine has gone. Keeping a copy of each message until it
+#: is acknowledged would cost two round trips, and the leader publishes a lost ticket again sooner than Redis would.
+_REDIS_OPTIONS = {"ack_emulation": False, "socket_timeout": 30, "socket_connect_timeout": 5, "socket_keepalive": True}
 
 
 def make_app(settings: Settings) -> Celery:

@@ -20,7 +20,7 @@ from headrace.settings import Settings
 log = logging.getLogger("headrace")
 
 #: A ticket that nobody claims is published again after this many seconds, then twice as many, up to a lease. The broker
-#: may have lost it, or given it to a worker that died, and Redis would return that one only after an hour.
+#: may have lost it, or given it to a worker that died.
 _FIRST_WAIT = 5.0
 #: How long workers have to answer a roll call, which is also the time from one to the next.
 _ROLL_CALL = 2.0

@@ -3,9 +3,12 @@
 import logging
 import os
 import threading
+import warnings
 from typing import Any
 
 from celery.worker.control import inspect_command
+from celery.worker.request import Request
+from kombu.transport import virtual
 from msgspec import to_builtins
 
 from headrace import __version__
@@ -17,10 +20,24 @@ from headrace.model.remote import Ticket, WorkerRecord
 from headrace.settings import Settings
 
 log = logging.getLogger("headrace")
+_SILENT = logging.Logger("headrace.celery", logging.CRITICAL + 1)
 
 
 class TaskFailed(Exception):
     """Shows a failed attempt as failed in Flower. Headrace, not Celery, decides on retries."""
+
+
+class Delivery(Request):  # type: ignore[misc]
+    """A message whose acknowledgement may fail, since delivering it again does no harm.
+
+    Celery's own ends the worker when a task outlasts the connection that its message came by.
+    """
+
+    def acknowledge(self) -> None:
+        """Tell the broker, if it can still be told."""
+        if not self.acknowledged:  # type: ignore[has-type]
+            self.on_ack(_SILENT, (Exception,))
+            self.acknowledged = True
 
 
 class Agents:
@@ -55,7 +72,7 @@ def serve(settings: Settings, queues: list[str], slots: int, name: str | None, i
     """Work until SIGTERM or Ctrl-C, and give the exit status."""
     app, agents = make_app(settings), Agents(settings)
 
-    @app.task(name=TASK, bind=True, throws=(TaskFailed, HeadraceError))  # type: ignore[untyped-decorator]
+    @app.task(name=TASK, bind=True, Request=Delivery, throws=(TaskFailed, HeadraceError))  # type: ignore[untyped-decorator]
     def attempt(task: Any, ticket: str) -> str:
         try:
             return agents.run(Ticket.read(ticket, __version__), task.request.hostname)
@@ -68,6 +85,10 @@ def serve(settings: Settings, queues: list[str], slots: int, name: str | None, i
         served = sorted(queue.name for queue in state.consumer.task_consumer.queues)
         return to_builtins(WorkerRecord(state.hostname, __version__, tuple(served), slots))
 
+    # Putting messages back on a Redis that has gone ends the worker, and the leader publishes them again anyway.
+    virtual.Channel.do_restore = False
+    # It advises a setting that `make_app` has chosen against.
+    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
     app.set_current()
     worker = app.Worker(
         hostname=name,

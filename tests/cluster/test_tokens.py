@@ -1,0 +1,120 @@
+"""What an attempt's token allows, tried by a worker that the test plays by hand."""
+
+import json
+import signal
+from base64 import b64decode
+
+import pytest
+import redis
+import requests
+from msgspec import msgpack
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from headrace import __version__
+from headrace.model import calls, jobs, remote
+from headrace.model.outcomes import Report, Succeeded
+from tests.cluster import brokers
+from tests.cluster.clusters import Cluster
+from tests.driving import PATIENCE, wait_until
+
+pytestmark = pytest.mark.cluster
+
+DAG = """
+from airflow.sdk import DAG, task
+with DAG("pair"):
+    for name in "ab":
+        task(lambda: None, task_id=name)()
+"""
+
+
+class Hand:
+    def __init__(self, line):
+        self._line, self._unread = line, []
+
+    def ask(self, *messages):
+        """Send messages, and give the first that comes back."""
+        self._line.send(msgpack.encode(messages))
+        self._unread += [] if self._unread else msgpack.decode(self._line.recv(PATIENCE), type=list[remote.ToWorker])
+        return self._unread.pop(0)
+
+
+def test_a_token_serves_its_own_attempt_while_that_runs_and_nothing_else(
+    tmp_path, postgres_server, start_broker, request
+):
+    with Cluster(tmp_path, postgres_server.new_database(), start_broker(brokers.Redis, request)) as cluster:
+        cluster.write(DAG)
+        cluster.add_scheduler()
+        wait_until(lambda: "are at" in cluster.api_process.output.read_text(), "the API server")
+        # This worker takes no message, but has the queue counted as served.
+        worker = cluster.add_worker()
+        worker.process.send_signal(signal.SIGSTOP)
+        store = redis.Redis.from_url(cluster.broker.url)
+        store.client_kill_filter(_type="normal", skipme=True)
+        cluster.trigger("pair")
+        tickets = {}
+        while len(tickets) < 2:
+            body = json.loads(store.brpop("default", PATIENCE)[1])["body"]
+            ticket = remote.Ticket.read(json.loads(b64decode(body))[0][0], __version__)
+            tickets[ticket.attempt] = ticket
+        mine, other = tickets.values()
+
+        def status(method, name, token=mine.token):
+            headers = {"Authorization": f"Bearer {token}"}
+            return requests.request(
+                method, f"{cluster.url}/cluster/files/{name}", data="1", headers=headers
+            ).status_code
+
+        def dial(token):
+            url = f"ws://127.0.0.1:{cluster.port}/cluster/line"
+            return connect(url, additional_headers={"Authorization": f"Bearer {token}"})
+
+        forged = remote.sign(b"another key", remote.SchedulerPass(1, 1e12))
+        for token in ("", forged, mine.token[:-4] + "AAAA"):
+            assert status("GET", "xcoms/pair/run/x", token) == 401
+            with pytest.raises(InvalidStatus), dial(token):
+                pass
+        assert (
+            requests.get(f"{cluster.url}/api/v2/dags", headers={"Authorization": f"Bearer {mine.token}"}).status_code
+            == 401
+        )
+        assert status("PUT", "xcoms/pair/run/x") == 403
+
+        def first_answer():
+            with dial(mine.token) as line:
+                line.send(msgpack.encode([remote.Beat(0)]))
+                return list(zip(range(1), line, strict=False))
+
+        wait_until(first_answer, "the leader's line")
+        with dial(mine.token) as line, dial(mine.token) as second_line:
+            hand, thief = Hand(line), Hand(second_line)
+            secret = jobs.Asked(mine.attempt, 1, calls.GetConnection("shop"))
+            unowned = jobs.Asked(-1, 1, calls.GetConnection("shop"))
+            assert hand.ask(secret, unowned, remote.Beat(1)) == remote.Renewed(1)
+            assert hand.ask(remote.Claim(other.attempt, mine.token, "me", (), False)) == remote.Refused(other.attempt)
+            digest = hand.ask(remote.Claim(mine.attempt, mine.token, "me", (), False)).digest
+            assert hand.ask(remote.Claim(mine.attempt, mine.token, "me", (digest,), False)).job.id == mine.attempt
+            assert isinstance(hand.ask(secret), jobs.Reply)
+            again = remote.Claim(mine.attempt, mine.token, "another", (digest,), False)
+            assert thief.ask(again) == remote.Refused(mine.attempt)
+
+            names = (
+                "xcoms/pair/run/x",
+                "xcoms/pair/run/x",
+                "xcoms/pair/other/x",
+                "xcoms/pair/run/%2E%2E%2Fx",
+                "keys/x",
+            )
+            assert [status("PUT", name) for name in names] == [204, 409, 403, 403, 403]
+            assert [status("GET", name) for name in (names[0], "keys/admin-password", "logs/x")] == [200, 403, 403]
+            assert status("DELETE", names[0]) == 403
+            astray = [remote.LogPiece(attempt, "../astray", 0, b"text") for attempt in (other.attempt, mine.attempt)]
+            assert hand.ask(*astray) == remote.LogStored(mine.attempt, 4)
+            assert [path.parent.name for path in cluster.api.path.glob("**/*") if path.suffix == ".log"] == ["run"]
+
+            success = Report(Succeeded())
+            hand.ask(jobs.Ended(other.attempt, success))
+            hand.ask(jobs.Ended(mine.attempt, success))
+            assert sorted(cluster.service.states("pair", "run").values()) == ["queued", "success"]
+            assert status("GET", names[0]) == 403
+            assert hand.ask(secret, remote.Beat(2)) == remote.Renewed(2)
