@@ -15,6 +15,7 @@ from headrace.model.records import InstanceRecord, RunRecord
 from headrace.scheduler import elsewhere
 from headrace.scheduler.xcom_files import encoded
 from headrace.settings import Settings
+from headrace.value_files import layout_of
 from headrace.web.masking import masked
 
 _BLOCK = 1 << 22
@@ -88,10 +89,11 @@ def pieces(path: Path, start: int = 0) -> Iterator[Piece]:
 
 
 def xcom_size(settings: Settings, entry: XComEntry) -> int:
-    """The bytes of an XCom's JSON."""
-    with suppress(FileNotFoundError):
-        file = entry.value.file
-        return elsewhere.xcom_path(settings, file).stat().st_size if file else len(entry.value.data)
+    """The bytes of an XCom's JSON, in which a table is only a description."""
+    if entry.value.data or entry.value.file is None:
+        return len(entry.value.data)
+    with suppress(FileNotFoundError), elsewhere.xcom_path(settings, entry.value.file).open("rb") as file:
+        return layout_of(file).size
     return 0
 
 
