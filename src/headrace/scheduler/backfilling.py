@@ -98,7 +98,9 @@ def _run_id(tick: Tick) -> str:
     return default_run_id(RunType.BACKFILL_JOB, tick.start)
 
 
-def _end(keeper: Keeper, queued: Iterable[RunRecord], state: RunState, reason: str) -> None:
+def _end(
+    keeper: Keeper, queued: Iterable[RunRecord], state: Literal[RunState.SUCCESS, RunState.FAILED], reason: str
+) -> None:
     for run in queued:
         keeper.take_up(run)
         keeper.handle(events.RunMarked(run.id, state, reason))

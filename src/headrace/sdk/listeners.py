@@ -1,8 +1,9 @@
 """A plugin's listeners. They are added to each DAG's callbacks as it loads, and so are delivered as callbacks are."""
 
 import atexit
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from headrace.model.states import TaskState
@@ -42,7 +43,8 @@ def hookimpl(function: Any = None, /, **_: Any) -> Any:
 def register(listener: object) -> None:
     """Take the marked functions of a module or an object."""
     for name in dir(listener):
-        if getattr(function := getattr(listener, name, None), "is_listener", None) is not True:
+        function: Any = getattr(listener, name, None)
+        if getattr(function, "is_listener", None) is not True:
             continue
         if name not in _HOOKS:
             raise TypeError(f"Headrace would never call the listener {name}; remove it. It calls: {', '.join(_HOOKS)}")
@@ -52,11 +54,15 @@ def register(listener: object) -> None:
 
 def attach(dag: "DAG") -> None:
     """Have a DAG's runs and tasks call the listeners. As in Airflow, a task that needs no process calls none."""
-    owners = [(dag, _RUN_HOOKS), *((task, _TASK_HOOKS) for task in dag.tasks if not does_nothing(task))]
-    for owner, hooks in owners:
-        for hook in hooks.keys() & _heard.keys():
-            for option in hooks[hook]:
-                setattr(owner, option, [*as_list(getattr(owner, option)), *_callbacks(hook)])
+    _add([dag], _RUN_HOOKS)
+    _add([task for task in dag.tasks if not does_nothing(task)], _TASK_HOOKS)
+
+
+def _add(owners: list[Any], hooks: Mapping[str, tuple[str, ...]]) -> None:
+    for hook in hooks.keys() & _heard.keys():
+        callbacks = _callbacks(hook)
+        for owner, option in product(owners, hooks[hook]):
+            setattr(owner, option, [*as_list(getattr(owner, option)), *callbacks])
 
 
 def _callbacks(hook: str) -> list[Callable[["Context"], None]]:
