@@ -173,7 +173,12 @@ class Owner(Keeper):
         is_superseded = record is None and 0 < asked.id < jobs.FIRST_ERRAND_ID
         match call:
             case (
-                calls.SetXCom() | calls.SetRendered() | calls.SetState() | calls.SetVariable() | calls.TriggerRun()
+                calls.SetXCom()
+                | calls.SetRendered()
+                | calls.SetState()
+                | calls.SetVariable()
+                | calls.SetWatchState()
+                | calls.TriggerRun()
             ) if is_superseded:
                 reply(HeadraceError("this attempt has been stopped, so it may change nothing more"))
             case calls.SetXCom(key, value) if record:
