@@ -50,7 +50,7 @@ class Options:
     members: str | Sequence[str] = "*"
     #: By default, one for each core that the process may use.
     workers: int | None = None
-    #: Of zlib-ng. At 4, text comes out within about 5% of zlib's default in a third of the time. Below, up to 18% more.
+    #: Of zlib-ng. At 4, text comes out within about 6% of zlib's default in a third of the time. Below, up to 18% more.
     level: int = 4
     #: With its ending. A file with no line endings would otherwise be read into memory whole.
     max_line_bytes: int = 16 << 20

@@ -138,15 +138,9 @@ def _serve(work: Work[Piece], link: socket.socket, inherited: list[socket.socket
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         while True:
-            block, reply = _receive(link), object()
+            block = _receive(link)
             assert isinstance(block, Block)
-            try:
-                reply = work(block)
-            except TransformError as error:
-                # A pickle keeps notes, but no cause.
-                if error.__cause__:
-                    error.add_note("".join(traceback.format_exception(error.__cause__)).rstrip())
-                reply = error
+            reply = _reply(work, block)
             _flush()
             _send(link, reply)
     except (EOFError, ConnectionError, KeyboardInterrupt):
@@ -156,6 +150,16 @@ def _serve(work: Work[Piece], link: socket.socket, inherited: list[socket.socket
         _flush()
     finally:
         os._exit(1)
+
+
+def _reply(work: Work[Piece], block: Block) -> Piece | TransformError:
+    try:
+        return work(block)
+    except TransformError as error:
+        # A pickle keeps notes, but no cause.
+        if error.__cause__:
+            error.add_note("".join(traceback.format_exception(error.__cause__)).rstrip())
+        return error
 
 
 def _send(link: socket.socket, message: object) -> None:

@@ -106,7 +106,7 @@ def _is_data(member: Member) -> bool:
 def _cut(member: Member, stream: Stream, is_text: bool, options: Options) -> Iterator[Block]:
     try:
         yield from _lines(member, stream, options) if is_text else _copied(member, stream)
-    except _DAMAGE as error:
+    except _DAMAGE as error:  # type: ignore[misc]
         raise TransformError(f"it is damaged or cut short ({error}); get the file again", member.name) from None
 
 
