@@ -173,9 +173,11 @@ def cluster():
     """Keep the cluster up for the length of a `with` block, starting it if nobody has."""
     with _lock("door"):
         use = _lock("users", fcntl.LOCK_SH)
-        if not _comes_up():
-            _start()
-            assert _comes_up(), "\n".join(f"{log.name}:\n{log.read_text()[-2000:]}" for log in _RUN.glob("*.log"))
+        # On a very busy machine, the API server may give up on its own start.
+        for _ in range(2):
+            if not _comes_up():
+                _start()
+        assert _comes_up(), "\n".join(f"{log.name}:\n{log.read_text()[-2000:]}" for log in _RUN.glob("*.log"))
     try:
         yield
     finally:

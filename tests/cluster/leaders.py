@@ -12,9 +12,11 @@ from tests.driving import wait_until
 _attempts = count(1)
 
 
-def offer(task_id, script="trap exit TERM; sleep 9999 & wait", worker=None, spec=(), more=(), **base):
+def offer(task_id, script="trap exit TERM; sleep 9999 & wait", worker=None, namespace=None, spec=(), more=(), **base):
     containers = [{"name": "base", "command": ["sh", "-c", script], **base}, *more]
-    pod = json.dumps({"override": {"spec": {"containers": containers, **dict(spec)}}})
+    pod = json.dumps(
+        {"override": {"metadata": {"namespace": namespace}, "spec": {"containers": containers, **dict(spec)}}}
+    )
     run = RunRecord(1, "dag", "manual__2024-03-15T02:00:00+00:00", "v", "manual", 0, 0)
     instance = InstanceRecord(1, task_id, try_number=1, notes=InstanceNotes(worker=worker))
     return Offer(next(_attempts), "the $(ticket)", run, TaskSpec(task_id, pod=pod), instance)

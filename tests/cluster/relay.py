@@ -10,8 +10,6 @@ class Relay:
 
     def __init__(self, listener, connect):
         self.port = listener.getsockname()[1]
-        #: How many connections it has dropped for being cut.
-        self.refused = 0
         self._listener, self._connect = listener, connect
         self._lock = threading.Lock()
         self._open, self._is_cut = set(), False
@@ -46,7 +44,6 @@ class Relay:
         with near, suppress(OSError), self._connect() as far:
             with self._lock:
                 if self._is_cut:
-                    self.refused += 1
                     return
                 self._open |= {near, far}
             back = threading.Thread(target=_pump, args=[far, near], daemon=True)

@@ -85,6 +85,9 @@ def test_a_pod_that_does_not_start_in_time_fails_its_try_and_one_that_was_claime
     leader = lead(begun := offer("begun", worker="pod"), kubernetes_start_timeout=0.5)
     reason, is_its_fault = leader.end_of(leader.send("nowhere", spec={"nodeSelector": {"gpu": "yes"}}))
     assert "did not start in 0.5 s (kubernetes_start_timeout)" in reason and is_its_fault
+    elsewhere = leader.send("elsewhere", namespace="default")
+    leader.wait_for_hindrance(elsewhere, 'cannot list resource "pods"')
+    assert "did not start in 0.5 s" in leader.end_of(elsewhere)[0]
     assert begun.attempt not in leader.ends
 
 
@@ -119,7 +122,7 @@ def test_a_pod_taken_away_costs_nothing_before_its_claim_and_is_not_gone_until_i
 def test_a_new_leader_adopts_its_pods_and_deletes_only_its_own_leftovers(kubernetes, lead, monkeypatch):
     monkeypatch.setattr("headrace.executors.kubernetes.api._PAGE", 2)
     old, stranger = lead(), lead(installation="f" * 16)
-    kept, _, died = old.send("kept"), old.send("leftover"), old.send("died", "exit 1")
+    kept, _, died = old.send("kept"), old.send("leftover"), old.send("died", "exit 75")
     stranger.send("strangers")
     running(kubernetes, "kept", "leftover", "strangers")
     old.end_of(died)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 
 from headrace import __version__
 from headrace.executors.carrier import TICKET_VARIABLE
@@ -28,5 +29,9 @@ def command() -> None:
     done = agent.take(ticket)
     done.add_done_callback(lambda _: agent.stop("it has ended"))
     agent.run()
+    if error := done.exception():
+        # Nothing is wrong with the pod itself, so the scheduler may make another.
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL)
     if done.result() is None:
         raise HeadraceError("the attempt has ended, or has a worker already")

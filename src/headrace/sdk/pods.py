@@ -9,11 +9,13 @@ import msgspec
 
 from headrace.model.errors import nearest
 from headrace.model.pods import BASE, PodRequest
+from headrace.model.spec import KUBERNETES
 from headrace.sdk import runtime
 from headrace.sdk.operator import BaseOperator
 
 _OLD = "KubernetesExecutor"
-_KEYS = ("pod_override", "pod_template_file", _OLD)
+#: Airflow 1.10 had a section for each executor.
+_KEYS = ("pod_override", "pod_template_file", _OLD, "CeleryExecutor", "LocalExecutor")
 #: Where each of Airflow 1.10's keys goes in a pod.
 _OLD_PLACES = {
     "namespace": "metadata.namespace",
@@ -66,7 +68,7 @@ class _Shape(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
 
 def describe_pod(task: BaseOperator) -> str | None:
     """The value of `TaskSpec.pod`. Where there is no Kubernetes, `executor_config` is not looked at, as in Airflow."""
-    if not task.executor_config or "kubernetes" not in runtime.current.settings.executor:
+    if not task.executor_config or KUBERNETES not in runtime.current.settings.executor:
         return None
     try:
         return msgspec.json.encode(_request(task.executor_config), order="sorted").decode()

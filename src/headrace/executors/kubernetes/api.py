@@ -15,12 +15,18 @@ from urllib.parse import quote
 import msgspec
 import urllib3
 import yaml
-from kubernetes import client, config
+from kubernetes import client
+from kubernetes import config as _config
 
 from headrace.executors.kubernetes.status import Metadata, Pod
 from headrace.model.errors import HeadraceError
 
+#: The client has types for all but this.
+config: Any = _config
+
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+#: Calls at once, apart from watches. More would only be queued by the API server.
+CALLS = 16
 _PAGE = 500
 #: In seconds. The server ends a watch after its time, so a longer silence means that the connection is dead.
 _CONNECT_TIME, _ANSWER_TIME, _WATCH_TIME = 10, 40, 30
@@ -33,6 +39,14 @@ class ApiError(Exception):
     def __init__(self, code: int, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.code, self.retry_after = code, retry_after
+        # One code has several causes, which only the message tells apart.
+        self.is_duplicate = code == 409 and "already exists" in message
+        self.is_over_quota = code == 403 and ("exceeded quota" in message or "status unknown for quota" in message)
+        #: An API server may also say so for a moment as it starts.
+        self.lacks_rights = code == 401 or (code == 403 and " is forbidden: User " in message)
+        is_passing = code in (408, 409, 429) or self.is_over_quota or self.lacks_rights
+        #: Whether the same call would fail again.
+        self.is_lasting = 400 <= code < 500 and not is_passing
 
 
 class _Page(msgspec.Struct):
@@ -135,6 +149,7 @@ class Api:
         with self._lock:
             if (api := self._client) is None:
                 made = client.Configuration(retries=False)
+                made.connection_pool_maxsize = 2 * CALLS
                 try:
                     if self._kubeconfig:
                         config.load_kube_config(self._kubeconfig, self._context, made, persist_config=False)

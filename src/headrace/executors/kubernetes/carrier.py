@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ from typing import Any, assert_never
 
 from headrace.executors.carrier import Listener, Offer
 from headrace.executors.kubernetes import status
-from headrace.executors.kubernetes.api import Api, ApiError
+from headrace.executors.kubernetes.api import CALLS, Api, ApiError
 from headrace.executors.kubernetes.manifest import EPOCH_LABEL, INSTALLATION_LABEL, Json, Manifests
 from headrace.executors.kubernetes.status import Ending, Pod
 from headrace.executors.kubernetes.watching import Changed, Listed, News, follow, pauses
@@ -22,12 +23,15 @@ from headrace.settings import Settings
 
 log = logging.getLogger("headrace")
 
-#: Calls at once. More would only be queued by the API server.
-_CALLS = 16
-#: How many pods in a row may be taken from a task before it begins, at no cost. A node may refuse every one.
+#: How many pods in a row may end before their task begins, at no cost. A node may refuse every one.
 _FREE_PODS = 5
 #: Seconds for which a pod may be starting, with no reason given, before its events are read.
 _QUIET_START = 5.0
+
+
+def check(settings: Settings) -> None:
+    """Raise if the kubeconfig or the pod template is wrong. It does not use the network."""
+    Manifests(settings, "", 0, Api(settings.kubernetes_context, "").namespace).usual_namespace()
 
 
 class _Place:
@@ -53,7 +57,7 @@ class _Attempt:
         self.is_claimed = offer.instance.notes.worker is not None
         #: When its pod was first known to exist, and when it must have been claimed, on the monotonic clock.
         self.made_at: float | None = None
-        self.deadline = float("inf")
+        self.deadline = math.inf
         self.pod: Pod | None = None
         self.ending: Ending | None = None
         self.hindrance: str | None = None
@@ -62,6 +66,7 @@ class _Attempt:
 
     @property
     def instance(self) -> tuple[object, ...]:
+        """What the attempts of one task instance have in common."""
         return self.offer.instance.run, self.offer.instance.task_id, self.offer.instance.index
 
     async def wait(self, seconds: float | None = None) -> None:
@@ -87,7 +92,7 @@ class KubernetesCarrier:
         self._closed = threading.Event()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()
-        self._loop.set_default_executor(ThreadPoolExecutor(_CALLS, "kubernetes"))
+        self._loop.set_default_executor(ThreadPoolExecutor(CALLS, "kubernetes"))
         threading.Thread(target=self._serve, name="kubernetes", daemon=True).start()
 
     def adopt(self, offers: Sequence[Offer]) -> None:
@@ -206,21 +211,20 @@ class KubernetesCarrier:
         except ApiError as error:
             if held.made_at is not None:
                 return 0
-            # A 409 is also how a quota tells of a lost race.
-            if not (error.code == 409 and "already exists" in str(error)):
+            if not error.is_duplicate:
                 return self._refused(held, error)
         self._made(held)
         return 0
 
     def _refused(self, held: _Attempt, error: ApiError) -> float:
-        if error.code == 403 and "exceeded quota" in str(error):
-            held.place.over_quota[held.name] = held
-        elif error.code == 401 or (error.code == 403 and _is_passing(str(error))) or error is held.place.fault:
-            if 400 <= error.code < 429:
-                held.deadline = min(held.deadline, time.monotonic() + self._settings.kubernetes_start_timeout)
-        elif 400 <= error.code < 500 and error.code not in (408, 409, 429):
+        if error.is_lasting:
             held.ending = Ending(f"was refused by Kubernetes: {error}", True)
             return 0
+        if error.is_over_quota:
+            held.place.over_quota[held.name] = held
+        # Rights may never come, while room and an answer will.
+        limit = time.monotonic() + self._settings.kubernetes_start_timeout
+        held.deadline = min(held.deadline, limit) if error.lacks_rights else math.inf
         self._hold_up(held, "cannot be made yet", str(error))
         return error.retry_after
 
@@ -252,7 +256,7 @@ class KubernetesCarrier:
                 place.fault = news
             case Listed(pods, since):
                 for pod in pods:
-                    self._see(place, pod, is_inherited=not place.is_listed)
+                    self._see(place, pod)
                 place.is_listed, place.fault = True, None
                 present = {pod.metadata.name for pod in pods}
                 for held in place.attempts.values():
@@ -261,7 +265,7 @@ class KubernetesCarrier:
                     held.news.set()
             case Changed(pod, False):
                 self._see(place, pod)
-            case Changed(pod, True):
+            case Changed(pod):
                 if owner := place.attempts.get(pod.metadata.name):
                     self._see(place, pod)
                     owner.ending = owner.ending or Ending("was deleted", False)
@@ -271,13 +275,10 @@ class KubernetesCarrier:
             case _:
                 assert_never(news)
 
-    def _see(self, place: _Place, pod: Pod, is_inherited: bool = False) -> None:
+    def _see(self, place: _Place, pod: Pod) -> None:
         if held := place.attempts.get(pod.metadata.name):
             self._made(held)
             held.pod, held.ending = pod, status.ending(pod) or held.ending
-            if held.ending and held.ending.is_seen and is_inherited:
-                # It may have given up because no scheduler answered.
-                held.ending = held.ending._replace(is_its_fault=False)
             held.news.set()
             return
         epoch = pod.metadata.labels.get(EPOCH_LABEL, "")
@@ -302,8 +303,3 @@ class KubernetesCarrier:
                     log.warning("Cannot delete the pod %s yet: %s", name, error)
                 await asyncio.sleep(max(pause, error.retry_after))
         place.doomed.discard(name)
-
-
-def _is_passing(message: str) -> bool:
-    """Whether a 403 is one that an API server gives while it starts, or that a new namespace gives for a moment."""
-    return "cannot create resource" in message or "status unknown for quota" in message

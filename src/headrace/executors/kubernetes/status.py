@@ -1,5 +1,6 @@
 """What the API says of a pod, and what that means for its attempt."""
 
+import os
 import signal
 from typing import NamedTuple
 
@@ -79,7 +80,7 @@ def ending(pod: Pod) -> Ending | None:
     # A sidecar may keep the pod running long after the task's container.
     for each in status.container_statuses:
         if each.name == BASE and (end := each.state.terminated) and end.reason != _UNKNOWN:
-            return Ending(cause or _exit(end), not cause, is_seen=True)
+            return Ending(cause or _exit(end), not cause and end.exit_code != os.EX_TEMPFAIL, is_seen=True)
     if status.phase == "Failed" or pod.metadata.deletion_timestamp:
         for each in status.init_container_statuses:
             if not cause and (end := each.state.terminated) and end.exit_code:
