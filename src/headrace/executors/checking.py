@@ -18,6 +18,10 @@ def check_settings(settings: Settings) -> None:
         from headrace.executors.celery.application import make_app
 
         make_app(settings).close()
+    if "kubernetes" in settings.executor:
+        from headrace.executors.kubernetes.carrier import check
+
+        check(settings)
     if settings.storage_url:
         from headrace.executors.depots import Bucket
 
