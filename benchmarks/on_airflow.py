@@ -47,9 +47,9 @@ class Airflow(Scheduler):
         "FROM dag_run WHERE dag_id = '{dag_id}' ORDER BY id"
     )
 
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, bench: Workbench, environment: str = "airflow") -> None:
         super().__init__(bench, _variables(TUNING))
-        self._python = bench.python("airflow")
+        self._python = bench.python(environment)
         self._database = ""
         self._is_on_celery = False
 
@@ -78,14 +78,17 @@ class Airflow(Scheduler):
         if is_on_celery:
             urls = {"CELERY__BROKER_URL": f"{self.bench.redis}/1", "CELERY__RESULT_BACKEND": f"{self.bench.redis}/2"}
             self.processes.env |= _variables(CELERY_TUNING | urls)
+        self.serve_files(dags.resident(self.sizes, with_providers=True))
+
+    def serve_files(self, files: dict[str, str]) -> None:
+        """Start the services on these DAG files, among which is "one"."""
         home, password = self._prepare(), secrets.token_hex()
         (home / "simple_auth_manager_passwords.json.generated").write_text(json.dumps({"bench": password}))
-        files = dags.resident(self.sizes, with_providers=True)
         dags.write(home / "dags", files)
         self.processes.start(self.command("api-server", "--host", "127.0.0.1", "--port", str(self.port)))
         self.processes.start(self.command("scheduler", "--skip-serve-logs"))
         self.processes.start(self.command("dag-processor"))
-        if is_on_celery:
+        if self._is_on_celery:
             self.processes.start(
                 self.command("celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip")
             )

@@ -12,8 +12,11 @@ from benchmarks.dags import Sizes
 from benchmarks.processes import BenchmarkError
 
 PROJECT = Path(__file__).resolve().parent.parent
+_DBT = ["dbt-core>=1.11,<1.12", "dbt-postgres"]
 _PACKAGES = {
     "airflow": ["apache-airflow[postgres,http,celery,redis]>=3,<4"],
+    "dbt": _DBT,
+    "cosmos": ["apache-airflow[postgres]>=3,<4", "astronomer-cosmos", *_DBT],
     "prefect": ["prefect>=3,<4"],
     "providers": ["--editable", str(PROJECT)],
 }
@@ -57,7 +60,7 @@ class Workbench:
         }
 
     def python(self, name: str) -> Path:
-        """The interpreter of `airflow`, `prefect`, or `providers`: Headrace with the official providers."""
+        """The interpreter of a peer, or of `providers`: Headrace with the official providers."""
         if name not in self.environments:
             self.environments[name] = self._install(name)
         python = self.environments[name] / "bin" / "python"

@@ -51,5 +51,5 @@ def dbt_dags(
             own = {"schedule": schedules[name]} if schedules and name in schedules else {}
             with DAG(prefix + as_id, **{**(dag_args or {}), **own}) as dags[name]:
                 # A test that also reads a model which this DAG does not build is left out.
-                DbtTaskGroup(select=selector, **{"indirect_selection": "buildable", **group})
+                DbtTaskGroup(select=selector, **{"indirect_selection": "buildable", **group, "manifest": origin})
     return dags

@@ -130,12 +130,13 @@ class DbtTaskGroup(TaskGroup):
                 add_edge(start, task)
             tasks.append(task)
         if start:
-            end = DbtEndOperator(task_id=END, task_group=self, trigger_rule=TriggerRule.ALL_DONE)
+            end = DbtEndOperator(task_id=END, task_group=self, trigger_rule=TriggerRule.ALL_DONE_MIN_ONE_SUCCESS)
             # The end comes whatever has failed, so it cannot speak for the group.
             done = EmptyOperator(task_id=DONE, task_group=self, trigger_rule=TriggerRule.ALL_SUCCESS)
             for task in [task for task in tasks if not task.downstream_task_ids]:
                 add_edge(task, end)
                 add_edge(task, done)
+            add_edge(start, end)
             add_edge(end, done)
 
 
@@ -162,6 +163,8 @@ def origin_of(
     home: str, manifest: Any, manifest_conn_id: str | None, project: Project, vars: Any, target: Any, env: Any
 ) -> Origin:
     """Where the manifest comes from. If that is `dbt parse`, it gets the settings that are the same for every run."""
+    if isinstance(manifest, Origin):
+        return manifest
     if manifest is not None:
         if "://" in str(manifest) and not str(manifest).startswith("file://"):
             return Remote(manifest, manifest_conn_id)

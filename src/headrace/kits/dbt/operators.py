@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.kits.dbt.line import Line
 from headrace.kits.dbt.project import Settings
 from headrace.kits.dbt.steps import Step
-from headrace.sdk import Asset, BaseOperator, Check, Context, record_checks
+from headrace.sdk import Asset, BaseOperator, Check, Context, mask_secret, record_checks
 from headrace.sdk.exceptions import AirflowException, AirflowFailException
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ class _DbtOperator(BaseOperator):
 
     def set_xcomargs_dependencies(self) -> None:
         """The group does this once for all its tasks."""
+
+    def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
+        """Also mask the variables whose names look secret, before the rendered fields are stored."""
+        super().render_template_fields(context, jinja_env)
+        mask_secret(self.env, "env")
 
     @property
     def settings(self) -> Settings:

@@ -76,9 +76,10 @@ class _Copied(Origin):
     def __init__(self, name: str, *identity: object) -> None:
         self.name, self.cache = name, cache_folder("copy", name, *identity)
         self.file, self._note = f"{self.cache}/manifest.json", f"{self.cache}/version"
+        self._is_checked = False
 
     def update(self, at_once: bool = False) -> None:
-        if not (at_once or loading.checking):
+        if not at_once and (self._is_checked or not loading.checking):
             with suppress(FileNotFoundError):
                 if os.stat(self._note).st_mtime > time.time() - _TRUSTED_FOR:
                     return
@@ -89,6 +90,7 @@ class _Copied(Origin):
             if not note.exists() or note.read_bytes() != version:
                 write_whole(self.file, self._fetch())
             write_whole(self._note, version)
+        self._is_checked = True
 
     def _version(self) -> str:
         raise NotImplementedError
@@ -144,6 +146,7 @@ class Parsed(_Copied):
         return digest_of([(path, found.st_size, found.st_ctime_ns) for path, found in stats])
 
     def _fetch(self) -> bytes:
+        runtime.mask_secret(self._settings.env, "env")
         options, env = self._project.call(self._settings)
         command = [self._project.program(), "parse", *options, "--write-json"]
         with open(f"{self._project.cache}/lock", "w") as lock:

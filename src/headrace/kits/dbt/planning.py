@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
+from functools import lru_cache
 
 from headrace.kits.dbt.manifest import Manifest, Node, reach
 from headrace.kits.dbt.selection import choose
@@ -70,7 +71,7 @@ def _waits(manifest: Manifest, tasks: set[str]) -> dict[str, list[str]]:
     """What each node follows: what it reads, the tests of that, and for a model its unit tests."""
     nodes = manifest.nodes
     waits = {key: list(parents) for key, parents in manifest.parents.items()}
-    lineage = _Lineage(manifest)
+    lineage = _lineage_of(manifest)
     for key in tasks:
         if nodes[key].resource_type == "test":
             for blocked in lineage.first_after(manifest.parents[key]):
@@ -104,6 +105,10 @@ class _Lineage:
             found.append(key := self._order[first.bit_length() - 1])
             left &= ~(first | self._below[key])
         return found
+
+
+#: A file that makes many groups plans them all from one manifest.
+_lineage_of = lru_cache(1)(_Lineage)
 
 
 def _in_order(waits: dict[str, list[str]], keys: set[str]) -> list[str]:

@@ -65,8 +65,7 @@ class Settings(Struct, frozen=True):
         return [*(f"{name}={value}" for name, value in options.items() if value), *map(str, self.flags)]
 
     def environment(self) -> dict[str, str]:
-        """What they add to dbt's environment. Values whose names look secret are masked from now on."""
-        runtime.mask_secret(self.env, "env")
+        """What they add to dbt's environment."""
         return QUIET | {name: str(value) for name, value in self.env.items()}
 
 

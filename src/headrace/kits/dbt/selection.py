@@ -106,7 +106,9 @@ def _matcher(manifest: Manifest, method: str, value: str) -> Matcher:
         case ["path"]:
             return _in_path(manifest, value)
         case ["file"]:
-            return lambda node: like((path := PurePosixPath(node.original_file_path)).name) or like(path.stem)
+            return lambda node: (
+                like(name := node.original_file_path.rpartition("/")[2]) or like(name.rpartition(".")[0])
+            )
         case ["package"]:
             return lambda node: node.package_name == manifest.project if value == "this" else like(node.package_name)
         case ["config", *path] if path:

@@ -94,7 +94,7 @@ class Desk:
     def _has_idled(self) -> bool:
         is_awaited = self._held is not None and bool(select.select([self._held], [], [], 0)[0])
         limit = min(_GIVES_WAY_AFTER, self._idle_timeout) if is_awaited else self._idle_timeout
-        return time.monotonic() - self._idle_since >= limit
+        return not self._waiting and time.monotonic() - self._idle_since >= limit
 
     def _accept(self) -> None:
         while True:
