@@ -51,7 +51,7 @@ class Headrace(Scheduler):
     def stop(self) -> None:
         super().stop()
         if self._client:
-            self._client.__exit__()
+            self._client.__exit__(None, None, None)
         self._client, self._purpose, self._python = None, "", Path(sys.executable)
 
     def serve(self, providers: bool = False) -> None:
