@@ -105,7 +105,7 @@ def _of_assets(world: World, dag: Dag) -> Iterator[str]:
     if not (spec and spec.assets and queue):
         return
     if count := len({*(event_id for event_id, _ in queue.events), *dag.unrouted}):
-        yield f"{count:,} asset events are waiting for its next run"
+        yield f"{count:,} asset {'event is' if count == 1 else 'events are'} waiting for its next run"
     for part, gathering in islice((queue.open or {"": Gathering(spec.assets)}).items(), _INSTANCES_SHOWN):
         yield from _shortfalls(f'partition "{part}"' if part else "it", gathering, world.now, spec.zone)
     if dag.routing_fault:
