@@ -37,9 +37,10 @@ def test_a_subdag_runs_with_its_parents_dates_and_conf_and_the_two_read_each_oth
 def test_unit_tests_run_task_instances_by_hand_and_store_nothing(home):
     script = """
         from datetime import datetime
+        from unittest.mock import patch
         import pytest
         from airflow import DAG
-        from airflow.models import DagRun, TaskInstance
+        from airflow.models import Connection, DagRun, TaskInstance
         from airflow.operators.bash import BashOperator
         from airflow.operators.empty import EmptyOperator
         from airflow.operators.python import BranchPythonOperator, PythonOperator
@@ -75,6 +76,17 @@ def test_unit_tests_run_task_instances_by_hand_and_store_nothing(home):
         assert states == dict(a="success", b="skipped", choose="success", echo="success", fail="failed", note=None)
         note.run(start_date=day, end_date=datetime(2024, 3, 3), ignore_ti_state=True)
         assert seen == ["2024-03-01", "2024-03-02", "2024-03-03"] and len(DagRun.find("d")) == 3
+
+        note.clear()
+        assert run.get_task_instance("note").state is None
+        made_up = DagRun(dag_id="d", conf={"n": 1})
+        assert made_up.conf == {"n": 1} and isinstance(run, DagRun)
+        greet = BashOperator(task_id="greet", bash_command="{{ var.value.who }}@{{ conn.db.host }}")
+        with (
+            patch("airflow.models.Variable.get", return_value="ana"),
+            patch("airflow.models.Connection.get_connection_from_secrets", return_value=Connection(host="db1")),
+        ):
+            assert TaskInstance(greet, "2024-03-01").render_templates().bash_command == "ana@db1"
 
         alone = TaskInstance(PythonOperator(task_id="alone", python_callable=lambda ti: ti.xcom_push("k", 1)), day)
         alone.task.execute(alone.get_template_context())

@@ -52,7 +52,7 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
 TRIGGER_RULES = {"none_failed_or_skipped": TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, "dummy": TriggerRule.ALWAYS}
 
 
-_SPELT = {"DAG": sdk.DAG, "AnyTaskInstance": TaskInstance}
+_SPELT = {"DAG": sdk.DAG, "AnyDagRun": DagRun, "AnyTaskInstance": TaskInstance}
 
 
 class _Any(type):
@@ -94,13 +94,18 @@ class AnyTaskInstance(practice.PracticeInstance, metaclass=_Any):
         super().__init__(run, stored.record if stored else InstanceRecord(run.id, task.task_id, index, state), task)
 
 
-class Variable(sdk.Variable):
-    """`Variable`, with Airflow 2's name for the default."""
+class AnyDagRun(DagRun, metaclass=_Any):
+    """`DagRun(dag_id=...)`: a run that a test makes up to put in a context. It is stored nowhere."""
 
-    @classmethod
-    def get(cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, default: Any = NOTSET) -> Any:  # type: ignore[override]
-        """The value, or the default."""
-        return super().get(key, default if default_var is NOTSET else default_var, deserialize_json)
+    def __init__(self, dag_id: str = "", run_id: str | None = None, **fields: Any) -> None:
+        super().__init__(practice.described_run(dag_id, None, run_id=run_id, **fields))
+
+
+_get_variable, _get_connection = sdk.Variable.get, sdk.Connection.get
+
+
+def _variable(key: str, default_var: Any = NOTSET, deserialize_json: bool = False, default: Any = NOTSET) -> Any:
+    return _get_variable(key, default if default_var is NOTSET else default_var, deserialize_json)
 
 
 State = type(
@@ -227,7 +232,7 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "following_schedule": lambda self, dttm: _neighbour(self, dttm, later=True),
         "previous_schedule": lambda self, dttm: _neighbour(self, dttm, later=False),
     },
-    sdk.BaseOperator: {"run": practice.run_task, "shallow_copy_attrs": ()},
+    sdk.BaseOperator: {"run": practice.run_task, "clear": practice.forget_task, "shallow_copy_attrs": ()},
     sdk.PythonOperator: {
         "determine_kwargs": lambda self, context: determine_kwargs(self.python_callable, self.op_args, context)
     },
@@ -252,7 +257,9 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "prev_attempted_tries": property(lambda self: self.try_number),
     },
     sdk.Connection: {
-        "get_connection_from_secrets": sdk.Connection.get,
+        # Every look-up goes through the old name, which is the one that tests mock.
+        "get_connection_from_secrets": _get_connection,
+        "get": classmethod(lambda cls, conn_id: cls.get_connection_from_secrets(conn_id)),
         "parse_from_uri": sdk.Connection._read_uri,
         "get_password": lambda self: self.password,
         "get_extra": lambda self: self.extra,
@@ -260,6 +267,7 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "set_password": lambda self, value: setattr(self, "password", value),
         "set_extra": lambda self, value: setattr(self, "extra", value),
     },
+    sdk.Variable: {"get": staticmethod(_variable)},
     sdk.BaseHook: {"get_connections": classmethod(lambda cls, conn_id: [cls.get_connection(conn_id)])},
     TriggerRule: {name.upper(): rule for name, rule in TRIGGER_RULES.items()},
     RunType: {"DATASET_TRIGGERED": RunType.ASSET_TRIGGERED, "generate_run_id": _run_id},

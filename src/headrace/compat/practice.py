@@ -108,10 +108,11 @@ class _PracticeRun(DagRun):
         return ti
 
 
-def create_dagrun(
-    dag: DAG,
-    state: Any = RunState.RUNNING,
+def described_run(
+    dag_id: str,
+    dag: DAG | None,
     *,
+    state: Any = RunState.RUNNING,
     execution_date: Any = None,
     logical_date: Any = None,
     run_id: str | None = None,
@@ -119,15 +120,20 @@ def create_dagrun(
     conf: dict[str, Any] | None = None,
     data_interval: Any = None,
     **bookkeeping: Any,
-) -> DagRun:
-    """Make a run whose tasks have no state yet. It takes the place of one with the same id."""
-    bench("dag.create_dagrun()")
+) -> RunRecord:
+    """The run that Airflow's arguments for one describe."""
     date, kind = timezone.coerce_datetime(logical_date or execution_date or timezone.utcnow()), RunType(run_type)
-    run = made_up_run(dag.dag_id, dag, date.timestamp(), run_id or default_run_id(kind, date.timestamp()))
+    run = made_up_run(dag_id, dag, date.timestamp(), run_id or default_run_id(kind, date.timestamp()))
     if data_interval:
         start, end = (timezone.coerce_datetime(each).timestamp() for each in data_interval)
         run = replace(run, interval_start=start, interval_end=end)
-    run = adopt(replace(run, run_type=kind, state=RunState(state), conf=json.dumps(conf or {})))
+    return replace(run, run_type=kind, state=RunState(state), conf=json.dumps(conf or {}))
+
+
+def create_dagrun(dag: DAG, state: Any = RunState.RUNNING, **fields: Any) -> DagRun:
+    """Make a run whose tasks have no state yet. It takes the place of one with the same id."""
+    bench("dag.create_dagrun()")
+    run = adopt(described_run(dag.dag_id, dag, state=state, **fields))
     _instances.update({(run.id, task_id, ()): InstanceRecord(run.id, task_id) for task_id in dag.task_dict})
     return _PracticeRun(run, dag)
 
@@ -163,6 +169,14 @@ def forget(dag: DAG, *args: Any, **options: Any) -> None:
     bench("dag.clear()")
     for run in [each for each in _runs.values() if each.dag_id == dag.dag_id]:
         del _runs[run.id]
+
+
+def forget_task(task: BaseOperator, *args: Any, **options: Any) -> None:
+    """`task.clear()`: take away the task's state and XComs in every practice run."""
+    bench("task.clear()")
+    for key in [(run.id, task.task_id, ()) for run in _runs.values() if run.dag_id == task.dag_id]:
+        _instances[key] = InstanceRecord(*key)
+        _xcoms.pop(key, None)
 
 
 def answer(call: Any, stored: Callable[[Any], Any]) -> Any:

@@ -138,7 +138,7 @@ class DagRun:
         )
         return [
             run
-            for run in map(cls, reversed(runtime.current.call(wanted)))
+            for run in map(DagRun, reversed(runtime.current.call(wanted)))
             if external_trigger in (None, run.external_trigger)
             and run_type in (None, run.run_type)
             and not (no_backfills and run.run_type is RunType.BACKFILL_JOB)

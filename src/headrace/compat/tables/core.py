@@ -22,6 +22,8 @@ _PARAMS = offer("sdk.params", "Param ParamsDict DagParam")
 _NOTSET = offer("sdk.params", "NOTSET ArgNotSet")
 _CONTEXT = offer("sdk.context", "Context get_current_context context_merge context_to_airflow_vars")
 _OLD_INSTANCE = offer("compat.old", "TaskInstance=AnyTaskInstance")
+_OLD_RUN = offer("compat.old", "DagRun=AnyDagRun")
+_VARIABLE = offer("sdk.variables", "Variable")
 _INSTANCE = _OLD_INSTANCE | offer("sdk.instances", "TaskInstanceKey") | offer("sdk.context", "Context")
 _XCOM_ARG = offer("sdk.xcom_args", "XComArg PlainXComArg")
 _RETURN_KEY = offer("model.records", "XCOM_RETURN_KEY=RETURN_KEY")
@@ -138,10 +140,11 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.hooks.base": _HOOK,
     "airflow.listeners": offer("sdk.listeners", "hookimpl"),
     "airflow.macros": _MACROS,
-    "airflow.models": offer("compat.old", "DAG Variable")
+    "airflow.models": offer("compat.old", "DAG")
+    | _VARIABLE
     | _OPERATOR
     | _CONNECTION
-    | offer("sdk.instances", "DagRun")
+    | _OLD_RUN
     | _OLD_INSTANCE
     | _XCOM
     | _BAG
@@ -155,14 +158,14 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.models.dag": _OLD_DAG
     | offer("sdk.operator", "DagStateChangeCallback=Callbacks")
     | offer("sdk.instances", "get_last_dagrun"),
-    "airflow.models.dagrun": offer("sdk.instances", "DagRun"),
+    "airflow.models.dagrun": _OLD_RUN,
     "airflow.models.mappedoperator": _MAPPING,
     "airflow.models.param": _PARAMS,
     "airflow.models.skipmixin": _SKIPPING,
     "airflow.models.taskinstance": _INSTANCE,
     "airflow.models.taskinstancekey": _INSTANCE,
     "airflow.models.taskmixin": offer("sdk.wiring", "DAGNode=Node DependencyMixin=Node"),
-    "airflow.models.variable": offer("compat.old", "Variable"),
+    "airflow.models.variable": _VARIABLE,
     "airflow.models.xcom": _RETURN_KEY
     | _XCOM
     | offer("sdk.values", "LazyXComAccess=LazySequence LazyXComSelectSequence=LazySequence"),
@@ -195,6 +198,8 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.sdk.definitions._internal.types": _NOTSET,
     "airflow.sdk.definitions.asset": _TEAMS,
     "airflow.sdk.definitions.asset.access_control": _TEAMS,
+    "airflow.sdk.definitions.connection": _CONNECTION,
+    "airflow.sdk.definitions.variable": _VARIABLE,
     "airflow.sdk.definitions.context": _CONTEXT,
     "airflow.sdk.definitions.dag": offer("sdk.dags", "DAG dag"),
     "airflow.sdk.definitions.decorators": _DECORATORS,
