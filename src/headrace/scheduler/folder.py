@@ -34,6 +34,8 @@ _GATHER_FOR = 0.25
 DATA_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 #: Seconds between looks at the data that DAG files have named, which may lie outside the folder that is watched.
 _LOOK_AT_DATA_EVERY = 2.0
+#: Only a load can tell whether data at a URL has changed, so it counts as changed this often.
+_READ_URLS_EVERY = 30
 
 Stamp = tuple[int, int, int] | None
 
@@ -287,6 +289,8 @@ class Folder:
 
 
 def _stamp(path: str) -> Stamp:
+    if "://" in path:
+        return 0, 0, int(time.monotonic() // _READ_URLS_EVERY)
     try:
         found = os.stat(path)
     except OSError:
