@@ -7,7 +7,7 @@ import pytest
 from headrace.model.changes import InstanceDropped
 from headrace.model.errors import HeadraceError
 from headrace.model.groups import check_groups
-from headrace.model.outcomes import Failed, Succeeded
+from headrace.model.outcomes import Failed, Skipped, Succeeded
 from headrace.model.records import InstanceRecord
 from headrace.model.spec import GroupSpec
 from headrace.model.states import TaskState, TriggerRule
@@ -207,3 +207,12 @@ def test_in_airflow_3_a_task_of_a_mapped_group_that_never_could_run_stays_one_in
     sim.clear("before", "a")
     sim.drain()
     assert {sim.states()[f"{name}[{copy}]"] for name in "abc" for copy in (0, 1)} == {"success"}
+
+
+def test_a_group_that_cannot_expand_passes_a_failure_on_rather_than_the_skip_of_its_list():
+    inside = (task("a", "b", group="g"), task("b", group="g", trigger_rule=TriggerRule.ALL_FAILED))
+    sim = Simulator()
+    sim.trigger(dag("d", task("list", "a"), task("other", "a"), *inside, groups=[GroupSpec("g")], over={"g": "list"}))
+    sim.finish("list", Skipped("it chose to"))
+    sim.finish("other", Failed("it raised"))
+    assert sim.states() == {"list": "skipped", "other": "failed", "a": "upstream_failed", "b": "upstream_failed"}

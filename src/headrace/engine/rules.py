@@ -174,7 +174,12 @@ def _by_sources(rule: TriggerRule, facts: _Facts) -> Verdict:
         return Verdict(Act.FAIL, "the task that it maps over failed")
     if Fact.SOURCE_PENDING in facts:
         return Verdict(Act.WAIT, "the task that it maps over has not finished")
-    return Verdict(Act.SKIP, "the task that it maps over was skipped") if Fact.SOURCE_SKIPPED in facts else _RUN
+    if Fact.SOURCE_SKIPPED not in facts:
+        return _RUN
+    # Only a later task of a mapped group has a skipped source that is not among its upstream tasks.
+    if facts & _BAD and Fact.SKIPPED not in facts and rule not in EAGER_RULES:
+        return Verdict(Act.FAIL, "a task upstream failed, and the task that it maps over was skipped")
+    return Verdict(Act.SKIP, "the task that it maps over was skipped")
 
 
 def _by_cleared_sources(rule: TriggerRule, facts: _Facts) -> Verdict:
