@@ -165,6 +165,8 @@ class DagSpec(Struct, frozen=True, omit_defaults=True):
     doc: str | None = None
     #: Upstream id, downstream id, label.
     edge_labels: tuple[tuple[str, str, str], ...] = ()
+    #: The file's path within the DAG folder, if it lies there. That folder may since be elsewhere.
+    relative_file: str = ""
 
 
 class LoadError(Struct, frozen=True):
