@@ -117,7 +117,7 @@ def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
         pool=_name(task, "pool"),
         pool_slots=_whole(task, "pool_slots", least=1),
         queue=_name(task, "queue"),
-        executor=_executor(task) if getattr(task, "executor", None) else None,
+        executor=_executor(task) if task.executor else None,
         pod=describe_pod(task),
         priority_weight=_whole(task, "priority_weight", least=-(2**31)),
         weight_rule=WeightRule.ABSOLUTE if weights else _choice(task, "weight_rule", WeightRule),
