@@ -39,6 +39,7 @@ def version_of(spec: DagSpec, source: str) -> str:
     """A digest of a DAG and its file. Dates are left out, since many files compute them from the clock."""
     tasks = tuple(replace(task, start_date=None, end_date=None) for task in spec.tasks)
     timeless = replace(spec, window=replace(spec.window, earliest=None, latest=None), tasks=tasks)
+    timeless = replace(timeless, file=spec.relative_file or spec.file)
     return hashlib.sha256(json.encode([timeless, source], order="sorted")).hexdigest()[:16]
 
 

@@ -4,6 +4,8 @@ import os
 from collections import Counter
 from importlib.util import decode_source
 
+from msgspec.structs import replace
+
 from headrace.compat.hook import watching_for_old_paths
 from headrace.model.errors import HeadraceError
 from headrace.model.jobs import (
@@ -40,7 +42,9 @@ def describe(channel: Channel, job: Describe) -> Described:
     try:
         with watching_for_old_paths():
             loaded = loader.load(channel, job.file, None, keep_code=False)
-        specs = tuple(describe_dag(dag) for dag in loaded.dags)
+        folder = f"{channel.settings.dags_path}/"
+        relative = job.file.removeprefix(folder) if job.file.startswith(folder) else ""
+        specs = tuple(replace(describe_dag(dag), relative_file=relative) for dag in loaded.dags)
     except BaseException as error:
         return Described(error=loader.load_error(job.file, error), helpers=loader.helpers(job.file))
     lines = {dag.dag_id: dag.place[1] for dag in loaded.dags if dag.place[0] == job.file}

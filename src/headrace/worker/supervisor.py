@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from headrace import leftovers
 from headrace.model import jobs, places
@@ -42,7 +43,7 @@ class Supervisor:
         self.supervised: dict[int, Supervised] = {}
         self.deadlines: dict[Supervised, float] = {}
         self.sources = Sources(self.reactor, root, self._make_warm)
-        self._root_pid = root_pid
+        self._root_pid, self._dags_folder = root_pid, str(settings.dags_path)
         #: Jobs that have been taken and have not ended. Those not in `supervised` wait for a warm process.
         self._jobs: dict[int, jobs.Job] = {}
         self._unacknowledged: dict[int, jobs.Ended] = {}
@@ -186,6 +187,8 @@ class Supervisor:
                 self._take(message)
 
     def _take(self, job: jobs.Job) -> None:
+        if not isinstance(job, jobs.Describe) and job.dag and not job.dag.file.startswith("/"):
+            job = replace(job, dag=replace(job.dag, file=f"{self._dags_folder}/{job.dag.file}"))
         self._jobs[job.id] = job
         if isinstance(job, jobs.Attempt):
             self.sources.for_attempt(job, partial(self._start, job))
