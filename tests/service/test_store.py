@@ -104,6 +104,24 @@ def test_a_key_at_the_limit_is_stored_and_a_longer_one_fails_only_its_task(home)
         assert run.states[name] == "failed" and "1001 bytes, and the limit is 1000" in home.log(name)
 
 
+def test_a_value_that_cannot_be_sent_or_stored_fails_only_its_task(home):
+    run = home.run("""
+        from airflow.sdk import DAG, Variable, task
+        from headrace import check_rows
+        with DAG("d"):
+            [
+                task(task_id="pushed")(lambda ti: ti.xcom_push(5, 1))(),
+                task(task_id="pulled")(lambda ti: ti.xcom_pull([1, None]))(),
+                task(task_id="variable")(lambda: Variable.set("a", "b", description=5))(),
+                task(task_id="counted")(lambda: check_rows(1, tolerance=1, recent=2**63))(),
+            ] >> task(task_id="last", trigger_rule="all_done")(lambda: "ran")()
+    """)
+    assert run.values["last"] == "ran"
+    for name in ("pushed", "pulled", "variable"):
+        assert run.states[name] == "failed" and "Expected `str" in home.log(name)
+    assert "the database refused" in home.log("counted")
+
+
 def test_a_wrong_key_is_refused_at_the_start_and_a_lost_one_can_be_given_up(home, database):
     other = {"HEADRACE_SECRET_KEY": "another key, which is just as long"}
     assert home.command("variables", "set", "a", "1").returncode == 0

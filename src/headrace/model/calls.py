@@ -163,6 +163,10 @@ class RecordSighting(Call[None], frozen=True):
     update: AssetUpdate | None
     remember: tuple[str, str] | None = None
 
+    def __post_init__(self) -> None:
+        if self.remember:
+            check_key("the key of an asset's state", self.remember[0])
+
 
 class RecordChecks(Call[None], frozen=True):
     """Keep the checks that a try has made."""

@@ -10,6 +10,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.records import Index
 from headrace.model.spec import DagSpec
 from headrace.store import Database, assets, checks, dags, runs, xcoms
+from headrace.store.database import cause_of, is_callers_fault
 from headrace.store.vault import Vault
 
 
@@ -30,6 +31,11 @@ class Desk:
             return calls.Answer.of(self._result(call))
         except HeadraceError as error:
             return calls.Answer.of(error)
+        except Exception as error:
+            # A call is repeated until it is answered, so this one would bring down each owner that came after.
+            if not is_callers_fault(error):
+                raise
+            return calls.Answer.of(HeadraceError(f"the database refused {type(call).__name__}: {cause_of(error)}"))
 
     def xcoms_changed(self, run: int, task_id: str) -> None:
         """Forget what is remembered about a task's XComs."""

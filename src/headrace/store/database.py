@@ -22,7 +22,7 @@ from sqlalchemy import (
     select,
     text,
 )
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, OperationalError
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
@@ -136,6 +136,13 @@ def cause_of(error: BaseException) -> str:
     return " ".join(str(getattr(error, "orig", error)).split())
 
 
+def is_callers_fault(error: Exception) -> bool:
+    """Whether a statement failed for the values that it was given, so that trying it again cannot help."""
+    # PostgreSQL's class 54 is "program limit exceeded", which its driver counts among the outages.
+    is_past_a_limit = str(getattr(getattr(error, "orig", None), "sqlstate", "")).startswith("54")
+    return is_past_a_limit or isinstance(error, DataError | IntegrityError | OverflowError)
+
+
 def upgrade(connection: Connection) -> None:
     """Apply every migration that the database lacks."""
     from alembic import command
@@ -144,6 +151,13 @@ def upgrade(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "headrace.store:migrations")
     command.upgrade(config, "head")
+
+
+def add_row(connection: Connection, table: Table, **values: object) -> int:
+    """Insert a row, and give the key that was counted up for it. Some systems' SQLite is too old for `RETURNING`."""
+    key = connection.execute(table.insert().values(values)).inserted_primary_key
+    assert key is not None
+    return int(key[0])
 
 
 def upsert(dialect: str, table: Table, keep: tuple[str, ...] = ()) -> Insert:

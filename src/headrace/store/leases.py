@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, select
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
+from headrace.store.database import add_row
 
 
 class LeaseLostError(HeadraceError):
@@ -26,8 +27,7 @@ class Lease(NamedTuple):
     def take(cls, connection: Connection, owner: str, now: float) -> "Lease":
         """Take over. From this commit on, the previous holder can commit nothing."""
         connection.execute(delete(tables.lease).where(tables.lease.c.owner == owner))
-        statement = insert(tables.lease).values(owner=owner, taken_at=now).returning(tables.lease.c.epoch)
-        return cls(owner, connection.execute(statement).scalar_one())
+        return cls(owner, add_row(connection, tables.lease, owner=owner, taken_at=now))
 
     def ids(self) -> Iterator[int]:
         """Numbers for runs, attempts and events that no other holder can give out."""

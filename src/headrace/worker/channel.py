@@ -6,10 +6,13 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from msgspec import ValidationError
+
 from headrace.model.calls import Call
+from headrace.model.errors import HeadraceError
 from headrace.settings import Settings
 from headrace.worker.link import CHUNK, frame, unframe
-from headrace.worker.messages import TO_CHILD, Asking, FromChild, Mask
+from headrace.worker.messages import FROM_CHILD, TO_CHILD, Asking, FromChild, Mask
 
 T = TypeVar("T")
 
@@ -65,8 +68,7 @@ class Channel:
         self._lock, self._user = threading.Lock(), None
 
     def _exchange(self, message: FromChild, has_reply: bool) -> Any:
-        unsent = bytearray()
-        frame(message, unsent)
+        unsent = _framed(message)
         with self._lock:
             self._user = threading.get_ident()
             fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
@@ -81,3 +83,14 @@ class Channel:
             action, self._postponed = self._postponed, None
             action()
         return reply
+
+
+def _framed(message: FromChild) -> bytearray:
+    """Only reading checks types, and a message that the supervisor cannot read would end it and all its jobs."""
+    framed = bytearray()
+    try:
+        frame(message, framed)
+        unframe(framed[:], FROM_CHILD)
+    except (ValidationError, TypeError, OverflowError, UnicodeEncodeError) as error:
+        raise HeadraceError(f"Headrace cannot use a value that it was given: {error}") from None
+    return framed

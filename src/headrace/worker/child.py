@@ -26,7 +26,7 @@ from headrace.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from headrace.settings import Settings
 from headrace.worker import attempt, errands, loader, processes, rehearsal, sharing, warm
 from headrace.worker.channel import Channel
-from headrace.worker.messages import Done, HostTriggers, Preload, Serving, ShareLoad, Work
+from headrace.worker.messages import Done, HostTriggers, Preload, Serving, ShareLoad, Work, failure_of
 from headrace.worker.signals import STOP, TIME_OUT
 
 _settings: Settings
@@ -144,8 +144,7 @@ def _work(channel: Channel, work: Work) -> NoReturn:
         result = _perform(channel, work)
     except BaseException as error:
         execution.print_traceback(error)
-        reason = str(error) if isinstance(error, HeadraceError) else execution.reason_for(error)
-        result = Report(Failed(reason)) if isinstance(work.job, jobs.Attempt) else jobs.Broke(reason)
+        result = failure_of(work.job, str(error) if isinstance(error, HeadraceError) else execution.reason_for(error))
     if os.getpid() != pid:
         # The task forked, and this copy has run off the end. Only the original speaks for the job.
         sys.stdout.flush()
@@ -211,7 +210,10 @@ def _finish(channel: Channel, result: jobs.Result | None, heavy: set[str]) -> No
             stream.flush()  # type: ignore[union-attr]
     processes.flush_c_streams()
     has_descendants = processes.has_children()
-    channel.send(Done(result, tuple(sorted(heavy)), has_descendants))
+    try:
+        channel.send(Done(result, tuple(sorted(heavy)), has_descendants))
+    except HeadraceError as error:
+        channel.send(Done(_job and failure_of(_job, str(error)), (), has_descendants))
     if has_descendants:
         os.read(channel.descriptor, 1)
     os._exit(warm.DONE)

@@ -3,8 +3,9 @@
 from msgspec import Struct, msgpack
 
 from headrace.model.calls import AnyCall
-from headrace.model.jobs import Ended, Job, Reply, Result, Stop
-from headrace.model.outcomes import Report
+from headrace.model.jobs import Attempt, Broke, Describe, Described, Ended, Job, Reply, Result, Stop
+from headrace.model.outcomes import Failed, Report
+from headrace.model.spec import LoadError
 
 
 class Compiled(Struct, frozen=True, tag=True):
@@ -84,6 +85,13 @@ class Done(Struct, frozen=True, tag=True, omit_defaults=True):
     heavy: tuple[str, ...] = ()
     #: Processes that it started are still alive. It stays until its socket closes, so that they can be found.
     has_descendants: bool = False
+
+
+def failure_of(job: Job, reason: str) -> Result:
+    """The result of a job that has failed for this reason."""
+    if isinstance(job, Describe):
+        return Described(error=LoadError(job.file, None, f"while the file loaded, {reason}"))
+    return Report(Failed(reason)) if isinstance(job, Attempt) else Broke(reason)
 
 
 ToChild = Work | ShareLoad | Preload | HostTriggers | Stop | Reply

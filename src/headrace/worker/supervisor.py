@@ -18,12 +18,11 @@ from headrace.model import jobs, places
 from headrace.model.environment import SHARED_PROCESS
 from headrace.model.outcomes import Failed, Interrupted, Removed, Report, Skipped, Succeeded, Waiting
 from headrace.model.records import instance_name
-from headrace.model.spec import LoadError
 from headrace.settings import Settings
 from headrace.worker import processes
 from headrace.worker.link import Link, Reactor
 from headrace.worker.logs import Log, attempt_marker
-from headrace.worker.messages import Preload, ShareLoad, Work
+from headrace.worker.messages import Preload, ShareLoad, Work, failure_of
 from headrace.worker.nursery import Child, Warm, WarmProcessDied
 from headrace.worker.sources import Sources
 from headrace.worker.supervised import Ending, Supervised, Then
@@ -88,7 +87,12 @@ class Supervisor:
 
     def spare(self, pid: int) -> None:
         """Leave this process's descendants running after it."""
-        for each in processes.descendants(pid, processes.family_tree()):
+        # Those that were spared earlier and have ended are reaped and forgotten, since their ids will be used again.
+        processes.has_children()
+        below = processes.family_tree()
+        kept = [each for each in processes.descendants(os.getpid(), below) if self._is_spared(each)]
+        self._spared = set()
+        for each in (*kept, *processes.descendants(pid, below)):
             with suppress(ProcessLookupError):
                 self._spared.add(os.getsid(each))
 
@@ -222,7 +226,7 @@ class Supervisor:
             self._open_log(job, child.log)
         except OSError as error:
             child.release()
-            self.report(job, _failure(job, f"its log cannot be written: {error}"))
+            self.report(job, failure_of(job, f"its log cannot be written: {error}"))
             return
         supervised = Supervised(self, job.id, child, file, partial(self._finish, job))
         work = Work(job, None if isinstance(job, jobs.Describe) else self.sources.compiled.get(file or ""))
@@ -250,7 +254,7 @@ class Supervisor:
         log.open(f"{self.settings.home}/logs/{name}", f"{_stamp()} {what}\n")
 
     def _finish(self, job: jobs.Job, child: Child, ending: Ending) -> None:
-        result = ending if isinstance(ending, jobs.Result) else _failure(job, str(ending))
+        result = ending if isinstance(ending, jobs.Result) else failure_of(job, str(ending))
         if isinstance(result, Report):
             child.log.note(f"{_stamp()} {_summary(result)}")
         self.report(job, result)
@@ -268,12 +272,6 @@ class Supervisor:
 
 def _stamp() -> str:
     return time.strftime("[%Y-%m-%d %H:%M:%S]")
-
-
-def _failure(job: jobs.Job, reason: str) -> jobs.Result:
-    if isinstance(job, jobs.Describe):
-        return jobs.Described(error=LoadError(job.file, None, f"while the file loaded, {reason}"))
-    return Report(Failed(reason)) if isinstance(job, jobs.Attempt) else jobs.Broke(reason)
 
 
 def _summary(report: Report) -> str:
