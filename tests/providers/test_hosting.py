@@ -235,3 +235,22 @@ def test_a_retry_rejoins_the_outside_job_of_a_try_that_was_killed(home):
 def test_the_manual_gives_every_tested_version():
     manual = (Path(__file__).parents[2] / "docs" / "providers.md").read_text(encoding="utf-8")
     assert dict(re.findall(r"^\| `([a-z-]+)` \| ([\d.]+) \|", manual, re.MULTILINE)) == providers.TESTED
+
+
+def test_what_trino_hive_and_beam_take_from_the_core_matches_what_a_task_has(home):
+    run = home.run("""
+        import os, subprocess, sys
+        from airflow.providers.standard.utils.python_virtualenv import prepare_virtualenv
+        from airflow.sdk import DAG, task
+        from airflow.sdk.execution_time.context import AIRFLOW_VAR_NAME_FORMAT_MAPPING as NAMES
+
+        with DAG("d"):
+            @task
+            def look():
+                python = prepare_virtualenv(os.environ["SCRATCH"], sys.executable, system_site_packages=False)
+                prefix = subprocess.check_output([python, "-c", "import sys; print(sys.prefix, end='')"], text=True)
+                return [prefix, {row["default"]: os.environ[row["env_var_format"]] for row in NAMES.values()}]
+            look()
+    """)
+    prefix, facts = run.values["look"]
+    assert (prefix, facts["airflow.ctx.task_id"]) == (str(home.scratch), "look")
