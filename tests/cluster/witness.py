@@ -3,6 +3,7 @@
 import socket
 import socketserver
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -41,6 +42,8 @@ class Witness(socketserver.ThreadingTCPServer):
         self.module = MODULE.format(port=self.server_address[1])
         self.visits, self._present, self._open = [], {}, set()
         self._lock = threading.Lock()
+        #: How long a visit that is not gated is kept waiting.
+        self.delay = 0
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *error):
@@ -75,6 +78,7 @@ class Witness(socketserver.ThreadingTCPServer):
                 is_free = first[0] == "0" or visit.name in self._open
             try:
                 if is_free:
+                    time.sleep(self.delay)
                     line.sendall(b".")
                 visit.is_done = words.readline() == "done\n"
             finally:

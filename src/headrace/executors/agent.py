@@ -221,10 +221,8 @@ class Agent:
             self._send(jobs.Ended(held.attempt, Report(Interrupted())))
             self._let_go(held)
             return
-        settings = held.place.settings
-        held.log = Shipment(held.attempt, settings.path("logs"), grant.log)
-        dag = replace(grant.job.dag, file=str(settings.dags_path / grant.job.dag.file))
-        held.place.executor.send(replace(grant.job, dag=dag))
+        held.log = Shipment(held.attempt, held.place.settings.path("logs"), grant.log)
+        held.place.executor.send(grant.job)
 
     def _refused(self, held: _Held) -> None:
         held.is_granted, held.is_disowned = False, True

@@ -17,7 +17,7 @@ log = logging.getLogger("headrace")
 # Each fault is reported here, once, in place of the library's traceback at every try.
 _SILENT = logging.Logger("headrace.line", logging.CRITICAL + 1)
 _LONGEST_PAUSE = 1.0
-_REFUSED = "it refused the token; schedulers and API servers need the same database_url and secret_key"
+_REFUSED = "it refused the token; it needs the schedulers' database_url and secret_key, and the database to be up"
 
 
 class Party(Protocol):

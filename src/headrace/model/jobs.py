@@ -20,6 +20,7 @@ FIRST_ERRAND_ID = 1 << 62
 class DagRef(Struct, frozen=True, array_like=True):
     """Where to find a DAG, and how to read it."""
 
+    #: If it is relative, then to the worker's DAG folder.
     file: str
     dag_id: str
     airflow_version: Literal[2, 3]
@@ -27,7 +28,7 @@ class DagRef(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, spec: DagSpec) -> "DagRef":
         """The reference to a loaded DAG."""
-        return cls(spec.file, spec.dag_id, spec.airflow_version)
+        return cls(spec.relative_file or spec.file, spec.dag_id, spec.airflow_version)
 
 
 class Describe(Struct, frozen=True, tag=True):

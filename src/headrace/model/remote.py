@@ -145,7 +145,7 @@ class Granted(Struct, frozen=True, tag=True):
 
     attempt: int
     log: str
-    #: None for one that has begun. Its file is named from the DAG folder.
+    #: None for one that has begun.
     job: jobs.Attempt | None = None
     digest: str = ""
     #: Whether it would run again if it were lost, and so must stop when its worker is cut off.

@@ -65,7 +65,7 @@ class Folder:
         self._files: dict[str, _File] = {}
         self._entries: dict[str, _Entry] = {}
         #: Stored DAGs that the engine has not been told of, because their file may have changed since.
-        self._held = {dag.spec.dag_id: dag for dag in stored if dag.in_folder}
+        self._held = {dag.spec.dag_id: _here(dag, settings) for dag in stored if dag.in_folder}
         self._errors = {error.file: error for error in dags.load_errors(keeper.desk.connection)}
         self._known = {dag.spec.dag_id for dag in stored}
         self._waiting: dict[str, None] = {}
@@ -286,6 +286,13 @@ class Folder:
         # A message that holds the time or an address differs at each load, and is still the same fault.
         if self._settings.alert_urls and (old is None or old.line != error.line):
             self._keeper.owe(Notice(next(self._keeper.ids), "alert", "import_error", reason=str(error)))
+
+
+def _here(dag: dags.StoredDag, settings: Settings) -> dags.StoredDag:
+    """The last scheduler may have had the DAG folder in another place."""
+    return replace(
+        dag, spec=replace(dag.spec, file=str(settings.dags_path / (dag.spec.relative_file or dag.spec.file)))
+    )
 
 
 def _stamp(path: str) -> Stamp:

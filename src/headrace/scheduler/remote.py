@@ -5,7 +5,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -191,11 +190,9 @@ class Remote:
         holding.worker = claim.worker
         if holding.carrier:
             holding.carrier.claimed(claim.attempt)
-        job = jobs.Attempt.of(order, time.time())
-        file = str(Path(job.dag.file).relative_to(self._settings.dags_path))
+        job = jobs.Attempt.of(replace(order, peers=holding.peers), time.time())
         may_be_retried = job.instance.try_number <= job.max_tries or any(each.retries for each in order.spec.groups)
         log_name = places.log_of(job.run, job.instance)
-        job = replace(job, dag=replace(job.dag, file=file), peers=holding.peers)
         self._grant(line, holding, remote.Granted(claim.attempt, log_name, job, digest, may_be_retried))
 
     def _grant(self, line: int, holding: _Holding, grant: remote.Granted) -> None:
@@ -220,7 +217,7 @@ class Remote:
                 return
             if isinstance(code, Exception):
                 self._end(attempt, Report(Failed(str(code))))
-            elif not Path(order.spec.file).is_relative_to(self._settings.dags_path):
+            elif not order.spec.relative_file:
                 reason = f"{order.spec.file} is outside the DAG folder, so no worker has it; trigger a new run"
                 self._end(attempt, Report(Failed(reason, may_retry=False)))
             else:

@@ -87,8 +87,6 @@ def serve(settings: Settings, queues: list[str], slots: int, name: str | None, i
 
     # Putting messages back on a Redis that has gone ends the worker, and the leader publishes them again anyway.
     virtual.Channel.do_restore = False
-    # It advises a setting that `make_app` has chosen against.
-    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
     app.set_current()
     worker = app.Worker(
         hostname=name,
@@ -102,6 +100,8 @@ def serve(settings: Settings, queues: list[str], slots: int, name: str | None, i
         redirect_stdouts=False,
         quiet=True,
     )
+    # It advises a setting that `make_app` has chosen against.
+    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
     log.setLevel(logging.INFO)
     log.info("Worker %s serves %s, %d tasks at a time", worker.hostname, ", ".join(queues), slots)
     try:
