@@ -23,7 +23,7 @@ from headrace.worker.processes import adopt_orphans
 #: The slowest comes last, so that an interrupted run loses least.
 _CLASSES: dict[str, Callable[[Workbench], System]] = {"headrace": Headrace, "prefect": Prefect, "airflow": Airflow}
 _ENVIRONMENTS = {
-    "airflow": "Airflow 3 with its postgres and http providers",
+    "airflow": "Airflow 3 with its postgres, http, celery and redis providers",
     "prefect": "Prefect 3",
     "providers": "Headrace with the postgres and http providers",
 }

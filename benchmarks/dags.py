@@ -152,6 +152,12 @@ def shapes(sizes: Sizes) -> dict[str, str]:
     )
 
 
+def lasting() -> dict[str, str]:
+    """A DAG whose task outlasts the benchmark in its first try."""
+    task = "lambda ti: (mark(), time.sleep(3600 * (ti.try_number == 1)))"
+    return _file("lasting", f'    PythonOperator(task_id="t", python_callable={task}, retries=1, retry_delay=0)')
+
+
 def providers(sizes: Sizes) -> dict[str, str]:
     """The DAGs that need the official PostgreSQL and HTTP providers."""
     size = sizes.provider_tasks

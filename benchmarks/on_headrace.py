@@ -1,6 +1,10 @@
 """Headrace on its defaults: SQLite with durable commits, and a process for each task."""
 
 import json
+import secrets
+import shutil
+import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -32,6 +36,8 @@ class Headrace(Scheduler):
         self._home = self.folder
         #: What the current home was set up for.
         self._purpose = ""
+        #: Its settings, if it is a cluster's.
+        self._cluster: dict[str, str] = {}
 
     def version(self) -> str:
         return __version__
@@ -42,7 +48,9 @@ class Headrace(Scheduler):
     @property
     def client(self) -> Client:
         """What the command line uses to reach the home."""
-        self._client = self._client or Client(Settings(home=str(self._home)))
+        self._client = self._client or Client(
+            Settings(home=str(self._home), database_url=self._cluster.get("database_url", ""))
+        )
         return self._client
 
     def query(self, sql: str) -> list[Any]:
@@ -52,7 +60,7 @@ class Headrace(Scheduler):
         super().stop()
         if self._client:
             self._client.__exit__(None, None, None)
-        self._client, self._purpose, self._python = None, "", Path(sys.executable)
+        self._client, self._purpose, self._python, self._cluster = None, "", Path(sys.executable), {}
 
     def serve(self, providers: bool = False) -> None:
         purpose = "providers" if providers else "service"
@@ -65,6 +73,52 @@ class Headrace(Scheduler):
             self.processes.env |= self.bench.connections()
         self._stand_alone(len(files))
         self.triggered("one")
+
+    def serve_on_celery(self) -> None:
+        if self._purpose == "celery":
+            return
+        files = dags.resident(self.sizes, with_providers=False) | dags.lasting()
+        self._move("celery", files)
+        database = self.bench.postgres.url(self.bench.postgres.new_database())
+        self._cluster = {"database_url": database, "secret_key": secrets.token_hex(), "executor": "celery"}
+        self._cluster["broker_url"] = f"{self.bench.redis}/0"
+        self._worker = self._add_worker()
+        self._stand_alone(len(files))
+        self.triggered("one")
+
+    def recovery(self) -> Figures:
+        """On default settings: from a worker's death to a retry, and a frozen leader to its standby's commit."""
+        self.serve_on_celery()
+        home = self.new_folder()
+        shutil.copytree(self._home / "dags", home / "dags")
+        standby = {"HEADRACE_HOME": str(home), "HEADRACE_API_URL": f"http://127.0.0.1:{self.port}"}
+        self.processes.start(self.command("scheduler"), self._variables() | standby)
+        log = home / "scheduler.log"
+        self.processes.wait(lambda: log.exists() and "Standing by" in log.read_text(), "the standby", self.POLL)
+
+        def retry(dag_id: str) -> float:
+            before = len(self.lines(dag_id))
+            self.start_run(dag_id)
+            self.processes.wait(lambda: len(self.lines(dag_id)) > before, "the first try", self.POLL)
+            lost, self._worker = self._worker, self._add_worker()
+            killed = time.time()
+            self.processes.kill(lost)
+            return self.processes.wait(lambda: self.lines(dag_id)[before + 1 :], "the retry", self.POLL)[0] - killed
+
+        lost_worker = self.checked("lasting", 2, retry)
+        frozen = time.monotonic()
+        self._service.send_signal(signal.SIGSTOP)
+        self.start_run("one")
+        takeover = time.monotonic() - frozen
+        self.stop()
+        return {"takeover": takeover, "lost_worker": lost_worker}
+
+    def _add_worker(self) -> "subprocess.Popen[str]":
+        own = {"HEADRACE_HOME": str(self.new_folder()), "HEADRACE_BROKER_URL": self._cluster["broker_url"]}
+        return self.processes.start(self.command("celery", "worker"), own)
+
+    def _variables(self) -> dict[str, str]:
+        return {f"HEADRACE_{name.upper()}": value for name, value in self._cluster.items()}
 
     def span(self, dag_id: str) -> float:
         return self._run(dag_id)
@@ -136,7 +190,7 @@ class Headrace(Scheduler):
         self.sign_in("admin", password.read_text().strip())
 
     def _start(self, count: int, *args: str) -> None:
-        self.processes.start(self.command(*args))
+        self._service = self.processes.start(self.command(*args), self._variables())
         log = self._home / "scheduler.log"
         self.processes.wait(lambda: log.exists() and "Ready, with" in log.read_text(), "the DAGs to load", 0.02)
         for (message,) in self.query("SELECT message FROM load_error"):

@@ -74,6 +74,13 @@ class Processes:
         """The processor time of those that live, and of the children that they have reaped."""
         return _total(lambda process: sum(process.cpu_times()[:4]))
 
+    def kill(self, process: "subprocess.Popen[str]") -> None:
+        """End one and its descendants, as the loss of its machine would."""
+        self._services = [each for each in self._services if each[0] is not process]
+        for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
     def stop(self) -> None:
         """End them all. Their state is scratch, so none is given time to drain."""
         while found := _descendants():

@@ -1,4 +1,4 @@
-"""What the systems talk to: a PostgreSQL server and a web server, both on loopback and both thrown away."""
+"""What the systems talk to: PostgreSQL, Redis and a web server, all on loopback and all thrown away."""
 
 import os
 import pwd
@@ -75,6 +75,22 @@ def postgres(binaries: Path, patience: float) -> Iterator[Postgres]:
         finally:
             process.send_signal(signal.SIGQUIT)
             process.wait()
+
+
+@contextmanager
+def redis(folder: Path, patience: float) -> Iterator[str]:
+    """Run a Redis server that saves nothing, and give its URL."""
+    if not shutil.which("redis-server"):
+        raise BenchmarkError("there is no redis-server on the PATH; install Redis")
+    port, own = processes.free_port(), Processes(Path(tempfile.mkdtemp(dir=folder)), {}, patience)
+    process = own.start(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""])
+    processes.shared.add(process.pid)
+    try:
+        own.wait(lambda: processes.listening(port), "Redis", 0.05)
+        yield f"redis://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
 
 
 class Web(ThreadingHTTPServer):

@@ -93,6 +93,10 @@ class Scheduler(System):
         """Have the services up, warm and idle, with the DAGs loaded."""
 
     @abstractmethod
+    def serve_on_celery(self) -> None:
+        """The same on PostgreSQL, with one Celery worker on Redis."""
+
+    @abstractmethod
     def query(self, sql: str) -> list[Any]:
         """Rows from its database."""
 
@@ -191,6 +195,16 @@ class Scheduler(System):
         self.serve()
         count = self.sizes.runs
         return {"runs": self.checked("three", 3 * count, lambda dag_id: self.triggered(dag_id, count))}
+
+    def celery_chain(self) -> Figures:
+        """The chain, on a Celery worker."""
+        self.serve_on_celery()
+        return {"celery_chain": self.checked("chain", self.sizes.chain, self.triggered)}
+
+    def celery_fan(self) -> Figures:
+        """The fan-out, on a Celery worker."""
+        self.serve_on_celery()
+        return {"celery_fan": self.checked("fan", self.sizes.width + 2, self.triggered)}
 
     def sql(self) -> Figures:
         """A task that sends PostgreSQL one statement."""
