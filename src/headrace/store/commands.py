@@ -1,10 +1,11 @@
 """Commands on their way to an owner, and their answers on the way back."""
 
 from msgspec import json, msgpack
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, select, update
 
 from headrace.model.calls import Answer
 from headrace.model.commands import Command
+from headrace.store.database import add_row
 from headrace.store.rows import as_json
 from headrace.store.tables import command
 
@@ -14,8 +15,7 @@ _PENDING = select(*command.c["id", "body"]).where(command.c.answer.is_(None)).or
 
 def post(connection: Connection, owner: str, body: Command, now: float) -> int:
     """Store a command for an owner, and give its id."""
-    statement = insert(command).values(owner=owner, body=as_json(body), at=now).returning(command.c.id)
-    return int(connection.execute(statement).scalar_one())
+    return add_row(connection, command, owner=owner, body=as_json(body), at=now)
 
 
 def pending(connection: Connection, owner: str) -> list[tuple[int, Command]]:
