@@ -1,6 +1,7 @@
 """A WebSocket to the API server, dialled again whenever it breaks."""
 
 import logging
+import socket
 import threading
 from contextlib import suppress
 from queue import SimpleQueue
@@ -17,6 +18,8 @@ log = logging.getLogger("headrace")
 # Each fault is reported here, once, in place of the library's traceback at every try.
 _SILENT = logging.Logger("headrace.line", logging.CRITICAL + 1)
 _LONGEST_PAUSE = 1.0
+#: How long the other end may take nothing in, in seconds. Too low hangs up on a busy server.
+_PATIENCE = 15
 _REFUSED = "it refused the token; it needs the schedulers' database_url and secret_key, and the database to be up"
 
 
@@ -92,7 +95,7 @@ class Line:
                     max_size=None,
                     open_timeout=5,
                     ping_interval=5,
-                    ping_timeout=15,
+                    ping_timeout=_PATIENCE,
                     close_timeout=1,
                     logger=_SILENT,
                 ) as connection:
@@ -107,6 +110,8 @@ class Line:
 
     def _converse(self, connection: ClientConnection) -> None:
         outgoing: SimpleQueue[bytes | None] = SimpleQueue()
+        # A send that is stuck holds up the library's pings and its `close` too, so only the system can end it.
+        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _PATIENCE * 1000)
         threading.Thread(target=self._write, args=(connection, outgoing), name="line", daemon=True).start()
         self._mailbox.post(self._opened, outgoing)
         try:
