@@ -1,7 +1,6 @@
 """A cluster of real processes on this machine. Each has a home of its own, as if it were on another machine."""
 
 import json
-import socket
 from itertools import count
 
 import requests
@@ -83,8 +82,7 @@ class Cluster:
 
     def relay(self):
         """A way to the API server that can be cut."""
-        listener = socket.create_server(("127.0.0.1", 0))
-        self._relays.append(Relay(listener, lambda: socket.create_connection(("127.0.0.1", self.port))))
+        self._relays.append(Relay.to(self.port))
         return self._relays[-1]
 
     def reconnect(self):

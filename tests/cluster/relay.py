@@ -1,4 +1,4 @@
-"""A TCP relay that a test can cut."""
+"""A TCP relay that a test can cut or stall."""
 
 import socket
 import threading
@@ -13,7 +13,23 @@ class Relay:
         self._listener, self._connect = listener, connect
         self._lock = threading.Lock()
         self._open, self._is_cut = set(), False
+        self._flows = threading.Event()
+        self._flows.set()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @classmethod
+    def to(cls, port):
+        """A relay from a free loopback port to this one."""
+        return cls(socket.create_server(("127.0.0.1", 0)), lambda: socket.create_connection(("127.0.0.1", port)))
+
+    @contextmanager
+    def stalled(self):
+        """Keep the connections open, and hold back all that is sent, for the length of a `with` block."""
+        self._flows.clear()
+        try:
+            yield
+        finally:
+            self._flows.set()
 
     @contextmanager
     def cut(self):
@@ -46,20 +62,21 @@ class Relay:
                 if self._is_cut:
                     return
                 self._open |= {near, far}
-            back = threading.Thread(target=_pump, args=[far, near], daemon=True)
+            back = threading.Thread(target=self._pump, args=[far, near], daemon=True)
             back.start()
-            _pump(near, far)
+            self._pump(near, far)
             back.join()
             with self._lock:
                 self._open -= {near, far}
 
-
-def _pump(source, sink):
-    with suppress(OSError):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    _shut(sink)
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 16):
+                self._flows.wait()
+                sink.sendall(data)
+        self._flows.wait()
+        _shut(sink)
 
 
 def _shut(connection):

@@ -14,9 +14,9 @@ from headrace.scheduler import health
 from headrace.scheduler.waking import COMMANDS, Bell
 from headrace.store import commands as posted
 from headrace.store import seats, tables
+from tests.cluster.relay import Relay
 from tests.driving import Home, wait_until
 from tests.service.conftest import SCRATCH_MODULE
-from tests.service.relay import Relay
 from tests.service.serving import Service
 
 pytestmark = pytest.mark.cluster
@@ -122,14 +122,13 @@ def test_a_standby_adopts_the_tasks_of_a_leader_that_froze_in_a_commit_and_of_on
 
 def test_the_task_of_a_leader_that_is_cut_off_ends_before_another_machine_retries_it(machine, postgres_server):
     url, brief = postgres_server.new_database(), {"worker_lease": 9, "kill_grace": 0.5}
-    with closing(Relay(postgres_server.port)) as relay:
+    with closing(Relay.to(postgres_server.port)) as relay:
         old = machine("a", url.replace(f":{postgres_server.port}/", f":{relay.port}/"), **brief).start()
         new = stand_by(machine("b", url))
         new.trigger("ticking", "r")
         new.wait(lambda: new.home.lines("ticks"))
-        relay.cut()
-        new.wait(lambda: new.home.lines("ticks").count("2") > 10)
-        relay.mend()
+        with relay.stalled():
+            new.wait(lambda: new.home.lines("ticks").count("2") > 10)
         wait_until(
             lambda: "Standing by" in old.output and roles(new) == {new.process.pid: True, old.process.pid: False}
         )
