@@ -86,7 +86,7 @@ def test_a_token_serves_its_own_attempt_while_that_runs_and_nothing_else(
                 return list(zip(range(1), line, strict=False))
 
         wait_until(first_answer, "the leader's line")
-        with dial(mine.token) as line, dial(mine.token) as second_line:
+        with dial(mine.token) as second_line, dial(mine.token) as line:
             hand, thief = Hand(line), Hand(second_line)
             secret = jobs.Asked(mine.attempt, 1, calls.GetConnection("shop"))
             unowned = jobs.Asked(-1, 1, calls.GetConnection("shop"))
@@ -97,6 +97,9 @@ def test_a_token_serves_its_own_attempt_while_that_runs_and_nothing_else(
             assert isinstance(hand.ask(secret), jobs.Reply)
             again = remote.Claim(mine.attempt, mine.token, "another", (digest,), False)
             assert thief.ask(again) == remote.Refused(mine.attempt)
+            # The worker's own claim, held up on an older connection, does not take the attempt back there.
+            late = remote.Claim(mine.attempt, mine.token, "me", (digest,), True)
+            assert thief.ask(late, remote.Beat(1)) == remote.Renewed(1)
 
             names = (
                 "xcoms/pair/run/x",

@@ -197,6 +197,9 @@ class Remote:
 
     def _grant(self, line: int, holding: _Holding, grant: remote.Granted) -> None:
         def send() -> None:
+            # A claim can come late, by a connection that has closed or that its worker has replaced.
+            if line not in self._lines or line < (holding.line or 0):
+                return
             if self._held.get(grant.attempt) is not holding:
                 self._tell(line, remote.Refused(grant.attempt))
                 return

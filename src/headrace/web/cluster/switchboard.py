@@ -1,6 +1,7 @@
 """Passing messages between the leader and the workers, and keeping the logs that come with them."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import count
@@ -73,7 +74,8 @@ class Switchboard:
         self._site = site
         self._leader: _Line | None = None
         self._workers: dict[int, _Line] = {}
-        self._numbers = count()
+        # Above an earlier API server's, so that what the leader still has to say to its workers reaches no others.
+        self._numbers = count(time.time_ns())
 
     async def serve(self, socket: WebSocket) -> None:
         """Serve one connection to its end."""
