@@ -3,19 +3,22 @@
 import json
 import signal
 from base64 import b64decode
+from contextlib import closing, suppress
 
 import pytest
 import redis
 import requests
 from msgspec import msgpack
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from headrace import __version__
 from headrace.model import calls, jobs, remote
 from headrace.model.outcomes import Report, Succeeded
+from headrace.store.vault import Vault
 from tests.cluster import brokers
 from tests.cluster.clusters import Cluster
+from tests.cluster.relay import Relay
 from tests.driving import PATIENCE, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -121,3 +124,21 @@ def test_a_token_serves_its_own_attempt_while_that_runs_and_nothing_else(
             assert sorted(cluster.service.states("pair", "run").values()) == ["queued", "success"]
             assert status("GET", names[0]) == 403
             assert hand.ask(secret, remote.Beat(2)) == remote.Renewed(2)
+
+
+def test_a_leader_that_may_have_been_replaced_renews_no_lease(tmp_path, postgres_server):
+    url = postgres_server.new_database()
+    with closing(Relay.to(postgres_server.port)) as relay, Cluster(tmp_path, url) as cluster:
+        cluster.add_scheduler(database_url=url.replace(f":{postgres_server.port}/", f":{relay.port}/"))
+        key = Vault(cluster.home.settings.home, cluster.home.settings.secret_key).derived_key(remote.KEY_PURPOSE)
+        token = remote.sign(key, remote.AttemptPass(1, 1, "none", ()))
+        address = f"ws://127.0.0.1:{cluster.port}/cluster/line"
+
+        def first_answer():
+            headers = {"Authorization": f"Bearer {token}"}
+            with suppress(OSError, ConnectionClosed), connect(address, additional_headers=headers) as line:
+                return Hand(line).ask(remote.Beat(1), remote.Claim(1, token, "me", (), True))
+
+        wait_until(lambda: first_answer() == remote.Renewed(1), "a renewal")
+        with relay.stalled():
+            wait_until(lambda: first_answer() == remote.Refused(1), "the leader to answer only the claim")

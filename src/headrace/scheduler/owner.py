@@ -85,6 +85,11 @@ class Owner(Keeper):
         """Whether stopping now would cut something short. Remote attempts carry on without a leader."""
         return bool(self.local_attempts() or self.errands.are_notifying or (self.exports and self.exports.is_busy))
 
+    @property
+    def is_surely_seated(self) -> bool:
+        """Whether no other owner can have taken over yet, and so be counting its workers' leases."""
+        return True
+
     def restore(self) -> None:
         """Take up the stored runs and the owed notices. Nothing starts until `set_capacity`."""
         super().restore()

@@ -148,7 +148,8 @@ class Remote:
             case remote.Beat(at):
                 for attempt in granted:
                     self._held[attempt].silence = 0.0
-                self._tell_once_committed(line, remote.Renewed(at))
+                if self._owner.is_surely_seated:
+                    self._tell_once_committed(line, remote.Renewed(at))
             case jobs.Asked(_, _, calls.RecordSighting()):
                 log.warning("A remote worker reported an asset's event, which only the scheduler's watchers may")
             # A negative id is the worker's own work: one load of a file, for several of its attempts.

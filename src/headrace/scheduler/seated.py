@@ -7,7 +7,7 @@ from headrace.model import events, jobs
 from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.scheduler.owner import Owner
 from headrace.scheduler.seat import BEAT, Seat, SharedSeat
-from headrace.store import LeaseLostError, leases
+from headrace.store import LeaseLostError, leases, seats
 
 #: What a worker is allowed for killing, beyond `kill_grace`, in seconds.
 _MARGIN = 1.0
@@ -26,6 +26,11 @@ class SeatedOwner(Owner):
         if isinstance(seat, SharedSeat):
             self._seat, self._allowed = seat, lease - kill_grace - _MARGIN
             self._keep_sitting(seat)
+
+    @property
+    def is_surely_seated(self) -> bool:
+        """See `Owner`. One that is cut off from the database may take long to find that out."""
+        return not self._seat or time.clock_gettime(time.CLOCK_BOOTTIME) < self._seat.renewed_at + seats.TERM
 
     def reconcile(self, alive: tuple[int, ...], forgive: bool = False) -> None:
         """An attempt that was started in another place counts as alive until it is surely over."""
