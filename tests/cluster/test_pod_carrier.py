@@ -103,8 +103,8 @@ def test_a_pod_taken_away_costs_nothing_before_its_claim_and_is_not_gone_until_i
     kubernetes.call("POST", f"pods/{names[1]}/eviction", eviction)
     assert leader.end_of(early) == (f"its pod {names[0]} was deleted", False)
     assert "EvictionByEvictionAPI" in leader.end_of(evicted)[0]
-    assert "EvictionByEvictionAPI" in leader.stops[evicted.attempt]
-    assert forced.attempt not in leader.ends and "was deleted" in leader.stops[forced.attempt]
+    assert "was deleted" in wait_until(lambda: leader.stops.get(forced.attempt), "word of the forced deletion")
+    assert forced.attempt not in leader.ends
 
     # A node that refuses every pod must not be sent new ones for ever.
     pinned = {"spec": {"nodeName": "node"}, "resources": {"requests": {"cpu": 5000}}}

@@ -30,7 +30,6 @@ CALLS = 16
 _PAGE = 500
 #: In seconds. The server ends a watch after its time, so a longer silence means that the connection is dead.
 _CONNECT_TIME, _ANSWER_TIME, _WATCH_TIME = 10, 40, 30
-_NO_ANSWER = (urllib3.exceptions.HTTPError, client.ApiException, config.ConfigException, msgspec.DecodeError, OSError)
 
 
 class ApiError(Exception):
@@ -123,8 +122,8 @@ class Api:
     def _answer(
         self, method: str, namespace: str, path: str, body: Any, query: dict[str, Any]
     ) -> Iterator[urllib3.HTTPResponse]:
-        api = self._logged_in()
         try:
+            api = self._logged_in()
             # This also renews a token that is due.
             request = api.param_serialize(
                 method,
@@ -134,14 +133,18 @@ class Api:
                 body=body,
                 auth_settings=["BearerToken"],
             )
+        except Exception as error:  # Each way of logging in has errors of its own.
+            raise ApiError(401, f"cannot log in: {error}") from None
+        try:
             with api.call_api(*request, _request_timeout=(_CONNECT_TIME, _ANSWER_TIME)).response as answer:
-                if answer.status == 401:
-                    # The kubeconfig may have been given a new token or certificate.
-                    self._client = None
                 if answer.status >= 300:
-                    raise _error(answer)
+                    refusal = _error(answer)
+                    if refusal.lacks_rights:
+                        # The kubeconfig may have a new token or certificate, or its plugin may work now.
+                        self._client = None
+                    raise refusal
                 yield answer
-        except _NO_ANSWER as error:
+        except (urllib3.exceptions.HTTPError, client.ApiException, msgspec.DecodeError, OSError) as error:
             raise ApiError(0, f"no answer from {api.configuration.host}: {getattr(error, 'reason', error)}") from None
 
     def _logged_in(self) -> Any:
@@ -150,13 +153,10 @@ class Api:
             if (api := self._client) is None:
                 made = client.Configuration(retries=False)
                 made.connection_pool_maxsize = 2 * CALLS
-                try:
-                    if self._kubeconfig:
-                        config.load_kube_config(self._kubeconfig, self._context, made, persist_config=False)
-                    else:
-                        config.load_incluster_config(made)
-                except (config.ConfigException, yaml.YAMLError, OSError) as error:
-                    raise ApiError(401, f"cannot log in: {error}") from None
+                if self._kubeconfig:
+                    config.load_kube_config(self._kubeconfig, self._context, made, persist_config=False)
+                else:
+                    config.load_incluster_config(made)
                 api = self._client = client.ApiClient(made)
             return api
 

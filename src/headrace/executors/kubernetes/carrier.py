@@ -60,7 +60,9 @@ class _Attempt:
         self.deadline = math.inf
         self.pod: Pod | None = None
         self.ending: Ending | None = None
+        #: What keeps it from beginning, and what the leader was last told.
         self.hindrance: str | None = None
+        self.told = ""
         self.news = asyncio.Event()
         self.task: asyncio.Task[None] | None = None
 
@@ -184,7 +186,11 @@ class KubernetesCarrier:
                 limit = f"{self._settings.kubernetes_start_timeout:g} s (kubernetes_start_timeout)"
                 held.ending = Ending(f"did not start in {limit}{cause}", True)
                 break
-            pause = max(next(waits), await (self._make(held) if held.made_at is None else self._explain(held)))
+            pause = next(waits)
+            if held.made_at is None:
+                pause = max(pause, await self._make(held))
+            if held.made_at is not None and not held.ending:
+                await self._explain(held, held.made_at)
             if not held.ending:
                 await held.wait(min(pause, held.deadline - time.monotonic()))
         # A process that nobody has seen end may be alive, unless it never got the attempt and now never will.
@@ -233,22 +239,19 @@ class KubernetesCarrier:
             held.made_at = time.monotonic()
             held.deadline = held.made_at + self._settings.kubernetes_start_timeout
             held.place.over_quota.pop(held.name, None)
-            self._hold_up(held, "is starting", None)
 
-    async def _explain(self, held: _Attempt) -> float:
-        assert held.made_at is not None
+    async def _explain(self, held: _Attempt, made_at: float) -> None:
         why = status.hindrance(held.pod) if held.pod else None
-        if why is None and time.monotonic() > held.made_at + _QUIET_START:
-            with suppress(ApiError):
+        with suppress(ApiError):
+            if why is None and time.monotonic() > made_at + _QUIET_START:
                 why = await asyncio.to_thread(self._api.last_warning, held.place.name, held.name)
-        if why:
-            self._hold_up(held, "cannot start yet", why)
-        return 0
+            self._hold_up(held, "cannot start yet" if why else "is starting", why)
 
     def _hold_up(self, held: _Attempt, state: str, why: str | None) -> None:
-        if (why is None or why != held.hindrance) and not held.is_claimed:
-            held.hindrance = why
-            self._listener.held_up(held.offer.attempt, f"its pod {held.name} {state}" + (f": {why}" if why else ""))
+        told = f"its pod {held.name} {state}" + (f": {why}" if why else "")
+        if told != held.told and not held.is_claimed:
+            held.hindrance, held.told = why, told
+            self._listener.held_up(held.offer.attempt, told)
 
     def _hear(self, place: _Place, news: News) -> None:
         match news:
