@@ -144,6 +144,19 @@ def test_the_task_of_a_leader_that_is_cut_off_ends_before_another_machine_retrie
         wait_until(lambda: old.run("gated", "r").state == "success")
 
 
+def test_without_a_scheduler_only_a_task_that_could_be_retried_is_stopped(machine, postgres_server):
+    service = machine("a", postgres_server.new_database(), worker_lease=6, kill_grace=0.5).start()
+    home = service.home
+    service.trigger("gated", "r")
+    service.trigger("ticking", "r")
+    service.wait(lambda: home.lines("first") and home.lines("ticks"))
+    service.kill()
+    wait_until(lambda: "it was stopped" in home.log("tick"))
+    (home.scratch / "gate").touch()
+    assert service.start().wait_for_run("gated", "r").state == "success"
+    assert home.lines("first") == ["x"]
+
+
 def test_a_leader_that_keeps_failing_lets_a_standby_lead(machine, postgres_server):
     url = postgres_server.new_database()
     broken, sound = machine("a", url), machine("b", url)

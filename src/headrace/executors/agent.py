@@ -47,7 +47,6 @@ class _Held:
         self.job: jobs.Attempt | None = None
         self.log: Shipment | None = None
         self.report: Report | None = None
-        self.may_be_retried = True
         #: Whether this connection has been granted it, and has been told of its end.
         self.is_granted = self.is_reported = False
         #: Whether the leader has refused it since it began.
@@ -216,7 +215,7 @@ class Agent:
             self._ship(held)
             return
         assert grant.job is not None
-        held.place, held.job, held.may_be_retried = self._places.get(grant.digest), grant.job, grant.may_be_retried
+        held.place, held.job = self._places.get(grant.digest), grant.job
         if held.place is None or held.place.executor is None or not held.place.is_ready or self._has_lapsed(held):
             self._send(jobs.Ended(held.attempt, Report(Interrupted())))
             self._let_go(held)
@@ -323,7 +322,7 @@ class Agent:
             fault = (self._line and self._line.fault) or "no scheduler answers"
             if held.job is None or (held.report and self._is_stopping):
                 self._give_up(held, fault)
-            elif held.may_be_retried:
+            elif held.job.may_be_retried:
                 self._halt(held, f"its worker was cut off for too long: {fault}")
         self._beat()
         newest = max(self._places.values(), key=lambda place: place.used_at, default=None)

@@ -53,13 +53,17 @@ class Attempt(Struct, frozen=True, tag=True):
     ready_at: float
     sent_at: float
     peers: int
+    #: Whether it would run again if it were lost, and so must stop when its worker is cut off.
+    may_be_retried: bool
 
     @classmethod
     def of(cls, order: StartAttempt, now: float) -> "Attempt":
         """The job that carries out an order."""
         task, record = order.task, order.instance
-        limits = (record.tries_before + task.retries, task.execution_timeout)
-        return cls(order.attempt, DagRef.of(order.spec), order.run, record, *limits, order.ready_at, now, order.peers)
+        max_tries = record.tries_before + task.retries
+        may_be_retried = record.try_number <= max_tries or any(each.retries for each in order.spec.groups)
+        terms = (max_tries, task.execution_timeout, order.ready_at, now, order.peers, may_be_retried)
+        return cls(order.attempt, DagRef.of(order.spec), order.run, record, *terms)
 
 
 class Measure(Struct, frozen=True, tag=True):
@@ -191,7 +195,7 @@ class Acknowledge(Struct, frozen=True, tag=True):
 
 
 class Extend(Struct, frozen=True, tag=True):
-    """Stop every attempt at this moment of CLOCK_BOOTTIME, unless a later is sent. Others may then retry them."""
+    """At this moment of CLOCK_BOOTTIME, unless a later is sent, stop the attempts that others may then make again."""
 
     until: float
 

@@ -148,8 +148,6 @@ class Granted(Struct, frozen=True, tag=True):
     #: None for one that has begun.
     job: jobs.Attempt | None = None
     digest: str = ""
-    #: Whether it would run again if it were lost, and so must stop when its worker is cut off.
-    may_be_retried: bool = True
 
 
 class Refused(Struct, frozen=True, tag=True):

@@ -192,9 +192,8 @@ class Remote:
         if holding.carrier:
             holding.carrier.claimed(claim.attempt)
         job = jobs.Attempt.of(replace(order, peers=holding.peers), time.time())
-        may_be_retried = job.instance.try_number <= job.max_tries or any(each.retries for each in order.spec.groups)
         log_name = places.log_of(job.run, job.instance)
-        self._grant(line, holding, remote.Granted(claim.attempt, log_name, job, digest, may_be_retried))
+        self._grant(line, holding, remote.Granted(claim.attempt, log_name, job, digest))
 
     def _grant(self, line: int, holding: _Holding, grant: remote.Granted) -> None:
         def send() -> None:

@@ -16,7 +16,7 @@ _MARGIN = 1.0
 class SeatedOwner(Owner):
     """Keeps local attempts from overlapping with their retries on another machine.
 
-    Its worker stops them all within a lease of the seat's last renewal, and it waits as long for those of others.
+    Its worker stops those with retries within a lease of the seat's last renewal, and it waits as long for others'.
     """
 
     _seat: SharedSeat | None = None

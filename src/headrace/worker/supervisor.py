@@ -137,11 +137,13 @@ class Supervisor:
                 each.deadline_passed()
 
     def _enforce_lease(self) -> float:
-        """Stop the attempts if their time is up, and give the seconds until it must be looked at again."""
+        """Once their time is up, stop the attempts that could run again elsewhere. Gives the seconds until then."""
         if (left := self._time_left()) > 0:
             return left
-        for job_id in [job_id for job_id, job in self._jobs.items() if isinstance(job, jobs.Attempt)]:
-            self._stop(jobs.Stop(job_id, "its owner was out of touch for longer than worker_lease", for_good=False))
+        for job in list(self._jobs.values()):
+            # Whoever continues a `headrace run` makes its attempts again, even those without retries.
+            if isinstance(job, jobs.Attempt) and (job.may_be_retried or not self._outlives_owner):
+                self._stop(jobs.Stop(job.id, "its owner was out of touch for longer than worker_lease", for_good=False))
         return 0.1
 
     def _time_left(self) -> float:
