@@ -76,6 +76,7 @@ class Sentinel(_Broker):
 
 class RabbitMq(_Broker):
     programs = (_RABBITMQ, "epmd")
+    config = ""
 
     @property
     def url(self):
@@ -92,7 +93,9 @@ class RabbitMq(_Broker):
             )
         )
         (self._folder / "plugins").write_text("[].")
+        (self._folder / "advanced.config").write_text(f"[{{rabbit, [{self.config}]}}].")
         fixed = {
+            "RABBITMQ_ADVANCED_CONFIG_FILE": self._folder / "advanced.config",
             "HOME": self._folder,
             "ERL_EPMD_PORT": mapper,
             "RABBITMQ_NODENAME": "test@localhost",
@@ -110,6 +113,12 @@ class RabbitMq(_Broker):
             2,
             env=os.environ | {name: str(value) for name, value in fixed.items()},
         )
+
+
+class ImpatientRabbitMq(RabbitMq):
+    """It waits three seconds for an acknowledgement, where the usual one waits half an hour."""
+
+    config = "{consumer_timeout, 3000}, {channel_tick_interval, 500}"
 
 
 def _redis(port):

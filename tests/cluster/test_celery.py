@@ -95,11 +95,13 @@ def release(cluster, run_id):
         cluster.witness.open(f"{run_id} {name}")
 
 
-@pytest.mark.parametrize("kind", [brokers.Redis, brokers.Sentinel, brokers.RabbitMq])
+@pytest.mark.parametrize("kind", [brokers.Redis, brokers.Sentinel, brokers.ImpatientRabbitMq])
 def test_tasks_carry_on_through_the_loss_of_the_broker(start, kind):
     cluster = start(kind)
     cluster.add_worker()
     visits = hold(cluster, "run")
+    if kind is brokers.ImpatientRabbitMq:
+        cluster.broker.wait_for("has timed out waiting for delivery acknowledgement")
     if kind is brokers.Sentinel:
         cluster.broker.master.stop()
     else:

@@ -36,6 +36,8 @@ def make_app(settings: Settings) -> Celery:
         broker_transport_options=(_REDIS_OPTIONS if is_redis else {}) | options,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
+        # RabbitMQ closes the channel of a message that is unacknowledged for half an hour, which would end the worker.
+        broker_channel_error_retry=True,
         task_default_queue=DEFAULT_QUEUE,
         task_ignore_result=True,
         # Together these have a worker take a message only when it has a free slot, which keeps the engine's order.
