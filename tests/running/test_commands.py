@@ -134,9 +134,15 @@ with DAG("报表"):
 def test_secrets_are_stored_encrypted_and_masked_wherever_a_task_prints_them(home):
     run = home.run(
         """
-        import os, sys, time
+        import json, os, sys, time
         from airflow.providers.standard.operators.bash import BashOperator
         from airflow.sdk import DAG, Connection, Variable, task
+        from airflow.sdk.exceptions import AirflowSkipException
+
+        @task
+        def escaped(given):
+            print(given, json.dumps(given))
+            raise AirflowSkipException(given["word"])
 
         @task
         def leak():
@@ -151,7 +157,9 @@ def test_secrets_are_stored_encrypted_and_masked_wherever_a_task_prints_them(hom
         with DAG("d"):
             store = task(lambda: [Variable.set("api_token", "open-" + "sesame"), Variable.set("colour", "teal")], task_id="s")
             store() >> [leak(), BashOperator(task_id="shell", bash_command="echo {{ conn.db.password }}; false")]
+            escaped({"word": "{{ conn.odd.password }}"})
         """,
+        AIRFLOW_CONN_ODD="postgres://me:%5C%C3%A9-back-door@localhost/db",
         AIRFLOW_CONN_DB="postgres://me:hunter-two@localhost/db",
     )
     assert "*** teal" in home.log("leak")
@@ -159,6 +167,7 @@ def test_secrets_are_stored_encrypted_and_masked_wherever_a_task_prints_them(hom
     stored = b"".join(path.read_bytes() for path in home.path.rglob("*") if path.is_file()) + run.stderr.encode()
     assert b"open-sesame" not in stored
     assert b"hunter-two" not in stored
+    assert run.states["escaped"] == "skipped" and b"back-door" not in stored
     assert (home.path / "keys" / "secrets.key").stat().st_mode & 0o077 == 0
 
 

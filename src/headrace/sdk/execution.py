@@ -54,7 +54,7 @@ def outcome_of(error: BaseException) -> Outcome:
     """What an exception from a task means. A failure's traceback goes to the log."""
     match error:
         case exceptions.AirflowSkipException():
-            return Skipped(str(error) or "it raised AirflowSkipException")
+            return Skipped(_shown(str(error)) or "it raised AirflowSkipException")
         case exceptions.AirflowRescheduleException():
             return Waiting(Wait(until=error.reschedule_date.timestamp(), watch=error.watch))
         case exceptions.TaskAwaitingInput():
@@ -74,7 +74,12 @@ def reason_for(error: BaseException) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return runtime.redact(text)[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
+    return _shown(text)
+
+
+def _shown(text: str, longest: int = _LONGEST_REASON) -> str:
+    """Users' text as it may be stored for others to read."""
+    return runtime.redact(text)[:longest].encode(errors="backslashreplace").decode()
 
 
 def user_traceback(error: BaseException) -> str:
@@ -144,7 +149,7 @@ def label_of(ti: TaskInstance) -> str | None:
     """The rendered `map_index_template`, if the task has one that can be rendered."""
     try:
         template = ti.index and ti.task.map_index_template
-        return runtime.redact(str(ti.task.render_template(template, ti.context)))[:250] if template else None
+        return _shown(str(ti.task.render_template(template, ti.context)), 250) if template else None
     except Exception as error:
         task_log.warning("map_index_template could not be rendered: %s", error)
         return None
@@ -269,4 +274,4 @@ def _xcoms(ti: TaskInstance, result: Any) -> dict[str, XComValue]:
 
 def _rendered_fields(ti: TaskInstance) -> str:
     shown = {name: value for name in ti.task.template_fields if (value := getattr(ti.task, name)) is not None}
-    return json.dumps({name: runtime.redact(str(value))[:_LONGEST_FIELD] for name, value in shown.items()})
+    return json.dumps({name: _shown(str(value), _LONGEST_FIELD) for name, value in shown.items()})

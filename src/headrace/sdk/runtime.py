@@ -1,5 +1,6 @@
 """How the authoring API reaches the world. A worker installs the real thing; without one, nothing is stored."""
 
+import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -80,7 +81,7 @@ def is_secret_name(name: object) -> bool:
 
 def mask_secret(secret: Any, name: str | None = None) -> None:
     """Mask a value in logs: always if it has no name, else if its name, or its key in a dict, looks secret."""
-    found = {part for text in _secret_texts(secret, name, name is None) for part in (text, *text.splitlines())}
+    found = {part for text in _secret_texts(secret, name, name is None) for part in _spellings(text)}
     if fresh := [text for text in found - secrets if len(text.strip()) >= SHORTEST_SECRET]:
         secrets.update(fresh)
         current.mask(fresh)
@@ -103,6 +104,11 @@ def redact_value(value: Any, name: str | None = None, max_depth: int | None = No
         items = [redact_value(item, name) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """As it is, line by line, and as it shows within a printed dict or in JSON."""
+    return secret, *secret.splitlines(), repr(secret)[1:-1], json.dumps(secret)[1:-1]
 
 
 def _secret_texts(value: Any, name: object, known: bool) -> Iterator[str]:
