@@ -131,6 +131,8 @@ def test_a_queue_that_nobody_serves_says_so_and_priorities_hold_once_somebody_do
         row["worker_name"]: (row["queues"], row["slots"]) for row in cluster.service.cli("celery", "list-workers")
     }
     assert listed[worker.name] == (["gpu"], 1)
+    (logs,) = worker.path.glob("snapshots/*/*/logs/ranked")
+    wait_until(lambda: not any(logs.iterdir()), "the worker to keep nothing of the run")
 
 
 def test_a_message_that_redis_delivers_again_runs_nothing(start):

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import time
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import assert_never
@@ -280,9 +280,13 @@ class Agent:
         place, shipment = held.place, held.log
 
         def leave() -> None:
-            # The try's next attempt may have begun here already.
-            if shipment and not any(each.log and each.log.path == shipment.path for each in self._held.values()):
+            # The try's next attempt, or another of its run, may have begun here already.
+            in_use = {each.log.path for each in self._held.values() if each.log}
+            if shipment and shipment.path not in in_use:
                 shipment.path.unlink(missing_ok=True)
+                if not any(path.parent == shipment.path.parent for path in in_use):
+                    with suppress(OSError):
+                        shipment.path.parent.rmdir()
             held.done.set_result(held.report)
 
         if place and shipment:
