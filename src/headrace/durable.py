@@ -16,6 +16,14 @@ def sync_folder(folder: "str | os.PathLike[str]") -> None:
         os.close(descriptor)
 
 
+def put_in_place(draft: Path, final: Path, *, overwrite: bool = True) -> None:
+    """Give a finished file its name, durably. Without `overwrite`, a name that is taken raises FileExistsError."""
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    (os.replace if overwrite else os.link)(draft, final)
+    sync_folder(final.parent)
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only if the block ends well."""
@@ -24,9 +32,6 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
     try:
         with draft.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
-    sync_folder(path.parent)

@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from queue import SimpleQueue
 
 import watchfiles
 
+from headrace.executors.mailbox import Mailbox
 from headrace.scheduler import files
 from headrace.scheduler.folder import DATA_ENDINGS
 from headrace.worker.link import Reactor
@@ -21,10 +21,8 @@ class Watcher:
 
     def __init__(self, folder: Path, reactor: Reactor, changed: Callable[[set[str]], object]) -> None:
         self._folder, self._changed = folder, changed
-        self._batches: SimpleQueue[set[str]] = SimpleQueue()
-        self._bell = os.eventfd(0, os.EFD_CLOEXEC)
+        self._mailbox = Mailbox(reactor)
         self._stop = threading.Event()
-        reactor.watch(self._bell, self._hear)
         self._thread = threading.Thread(target=self._watch, name="watcher", daemon=True)
         self._thread.start()
 
@@ -32,14 +30,7 @@ class Watcher:
         """Stop watching."""
         self._stop.set()
         self._thread.join()
-        os.close(self._bell)
-
-    def _hear(self) -> None:
-        os.eventfd_read(self._bell)
-        paths: set[str] = set()
-        while not self._batches.empty():
-            paths |= self._batches.get()
-        self._changed(paths)
+        self._mailbox.close()
 
     def _watch(self) -> None:
         reported = None
@@ -66,8 +57,7 @@ class Watcher:
             ignore_permission_denied=True,
         ):
             if batch or is_first:
-                self._batches.put({path for _, path in batch})
-                os.eventfd_write(self._bell, 1)
+                self._mailbox.post(self._changed, {path for _, path in batch})
             is_first = False
             if self._folder.stat().st_ino != identity:
                 return

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from headrace import leftovers
-from headrace.durable import sync_folder
+from headrace.durable import put_in_place, sync_folder
 from headrace.model.errors import HeadraceError
 from headrace.sdk import runtime
 from headrace.sdk.storage import ObjectStoragePath
@@ -177,12 +177,9 @@ def _prepare(target: Path) -> Path:
 
 
 def _rename(draft: Path, final: Path, overwrite: bool) -> None:
-    with draft.open("rb") as file:
-        if final.exists():
-            shutil.copymode(final, draft)
-        os.fsync(file.fileno())
-    (os.replace if overwrite else os.link)(draft, final)
-    sync_folder(final.parent)
+    if final.exists():
+        shutil.copymode(final, draft)
+    put_in_place(draft, final, overwrite=overwrite)
 
 
 def _upload(draft: Path, filesystem: Any, path: str, journal: leftovers.Journal, overwrite: bool) -> None:

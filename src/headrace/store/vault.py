@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import json
 from sqlalchemy import Connection, delete, insert, select
 
-from headrace.durable import sync_folder
+from headrace.durable import put_in_place
 from headrace.model.errors import HeadraceError
 from headrace.model.keys import check_key
 from headrace.model.records import ConnectionRecord
@@ -146,8 +146,6 @@ class Vault:
         self._key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self._key_file.parent, buffering=0) as draft:
             draft.write(os.urandom(32).hex().encode())
-            os.fsync(draft.fileno())
-            # A link never replaces, so of two processes that race, both end with the same key.
+            # Of two processes that race, both end with the same key.
             with suppress(FileExistsError):
-                os.link(draft.name, self._key_file)
-        sync_folder(self._key_file.parent)
+                put_in_place(Path(draft.name), self._key_file, overwrite=False)
