@@ -94,6 +94,7 @@ def test_unit_tests_run_task_instances_by_hand_and_store_nothing(home):
     """
     done = home.command("python", "-c", textwrap.dedent(script))
     assert done.returncode == 0, done.stderr
+    assert "This run lives only in this process" in done.stderr
     assert home.command("dags", "list-runs", "-o", "json").stdout.strip() == "[]"
 
 

@@ -19,6 +19,7 @@ from headrace.model.schedules import Window
 from headrace.model.states import RunState, RunType, TaskState
 from headrace.sdk import DAG, BaseOperator, context, timezone
 from headrace.sdk.instances import DagRun, TaskInstance, made_up_run
+from headrace.sdk.runtime import task_log
 from headrace.sdk.testing import bench
 
 _Key = tuple[int, str, Index]
@@ -133,6 +134,7 @@ def described_run(
 def create_dagrun(dag: DAG, state: Any = RunState.RUNNING, **fields: Any) -> DagRun:
     """Make a run whose tasks have no state yet. It takes the place of one with the same id."""
     bench("dag.create_dagrun()")
+    task_log.warning("This run lives only in this process; to start a real one: headrace dags trigger %s", dag.dag_id)
     run = adopt(described_run(dag.dag_id, dag, state=state, **fields))
     _instances.update({(run.id, task_id, ()): InstanceRecord(run.id, task_id) for task_id in dag.task_dict})
     return _PracticeRun(run, dag)
@@ -165,8 +167,9 @@ def run_task(task: BaseOperator, start_date: Any = None, end_date: Any = None, *
 
 
 def forget(dag: DAG, *args: Any, **options: Any) -> None:
-    """`dag.clear()`: forget the DAG's practice runs. Stored runs are cleared with `headrace tasks clear`."""
+    """`dag.clear()`: forget the DAG's practice runs."""
     bench("dag.clear()")
+    _warn_of_stored_runs(dag.dag_id)
     for run in [each for each in _runs.values() if each.dag_id == dag.dag_id]:
         del _runs[run.id]
 
@@ -174,6 +177,7 @@ def forget(dag: DAG, *args: Any, **options: Any) -> None:
 def forget_task(task: BaseOperator, *args: Any, **options: Any) -> None:
     """`task.clear()`: take away the task's state and XComs in every practice run."""
     bench("task.clear()")
+    _warn_of_stored_runs(task.dag_id)
     for key in [(run.id, task.task_id, ()) for run in _runs.values() if run.dag_id == task.dag_id]:
         _instances[key] = InstanceRecord(*key)
         _xcoms.pop(key, None)
@@ -199,6 +203,11 @@ def answer(call: Any, stored: Callable[[Any], Any]) -> Any:
         case calls.SetRendered() if own:
             return None
     return stored(call)
+
+
+def _warn_of_stored_runs(dag_id: str) -> None:
+    if any(run.id not in _runs for run in DagRun.find(dag_id)):
+        task_log.warning("Stored runs are not cleared from Python; run: headrace tasks clear %s", dag_id)
 
 
 def _key(ti: TaskInstance) -> _Key:
