@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headrace.model import commands, events
 from headrace.model.assets import AssetEvent
 from headrace.model.calls import TriggerRun
-from headrace.model.changes import PauseSet
+from headrace.model.changes import AssetEventRouted, PauseSet, XComSet
 from headrace.model.errors import HeadraceError
 from headrace.model.records import RunRecord, ScheduleRecord
 from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, TaskState
@@ -36,6 +36,8 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
             if (run := _changeable(keeper, dag_id, run_id)).state in ACTIVE_RUNS:
                 keeper.take_up(run)
                 keeper.handle(events.Woken(run.id, *key))
+        case commands.WriteXCom(dag_id, run_id, key, name, value):
+            keeper.change(XComSet(_changeable(keeper, dag_id, run_id).id, *key, name, value, time.time()))
         case commands.MarkTasks():
             _mark_tasks(keeper, command)
         case commands.MarkRun():
@@ -48,6 +50,10 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
             event = AssetEvent(next(keeper.ids), update, time.time())
             keeper.change(event)
             return event
+        case commands.DropQueuedEvents(dag_id, dropped):
+            _drop_queued_events(keeper, dags.get_dag(connection, dag_id), dropped)
+        case commands.DeleteRun(dag_id, run_id):
+            retention.delete_run(keeper, settings, _changeable(keeper, dag_id, run_id))
         case commands.DeleteDag(dag_id):
             return retention.delete_dag(keeper, settings, dag_id)
         case commands.Clean():
@@ -69,6 +75,17 @@ def _set_paused(keeper: Keeper, dag: dags.StoredDag, paused: bool) -> None:
     # An interim keeper's engine does not know what is paused, and so would see no change in unpausing.
     keeper.change(PauseSet(dag.spec.dag_id, paused))
     keeper.handle(events.PauseChanged(dag.spec.dag_id, paused))
+
+
+def _drop_queued_events(keeper: Keeper, dag: dags.StoredDag, dropped: tuple[int, ...]) -> None:
+    dag_id = dag.spec.dag_id
+    for event in dropped:
+        keeper.change(AssetEventRouted(dag_id, event, ()))
+    if (known := keeper.engine.world.dags.get(dag_id)) and known.spec:
+        # The engine forgets the queue of a DAG that is withdrawn, and is then told what is left of it.
+        keeper.handle(events.DagWithdrawn(dag_id))
+        keeper.handle(catalog.loaded(keeper.desk.connection, dag.spec, dag.version, dag.last_tick))
+        keeper.read_asset_queues({dag_id})
 
 
 def _changeable(keeper: Keeper, dag_id: str, run_id: str) -> RunRecord:
