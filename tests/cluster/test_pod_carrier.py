@@ -4,6 +4,7 @@ import threading
 from contextlib import ExitStack
 
 import pytest
+from msgspec.structs import replace
 
 from headrace.executors.kubernetes.api import Api, ApiError
 from headrace.settings import Settings
@@ -124,13 +125,14 @@ def test_a_new_leader_adopts_its_pods_and_deletes_only_its_own_leftovers(kuberne
     old, stranger = lead(), lead(installation="f" * 16)
     kept, _, died = old.send("kept"), old.send("leftover"), old.send("died", "exit 75")
     stranger.send("strangers")
-    running(kubernetes, "kept", "leftover", "strangers")
+    moved = replace(offer("moved", worker="its pod", namespace="changed-since"), attempt=old.send("moved").attempt)
+    running(kubernetes, "kept", "leftover", "strangers", "moved")
     old.end_of(died)
     before = pods(kubernetes)["kept"]["metadata"]["uid"]
 
     # The old leader stays open, as one that is cut off from the database does.
     unsent, lost = offer("unsent"), offer("lost", worker="a pod that is gone")
-    new = lead(kept, died, unsent, lost, epoch=2)
+    new = lead(kept, died, moved, unsent, lost, epoch=2)
     running(kubernetes, "unsent")
     assert new.end_of(died)[1] is False
     wait_until(lambda: "leftover" not in pods(kubernetes), "the leftover to be deleted")
@@ -138,7 +140,7 @@ def test_a_new_leader_adopts_its_pods_and_deletes_only_its_own_leftovers(kuberne
     # By the time that it has dealt with a later pod, the old leader has seen the new one's.
     old.end_of(old.send("late", "exit 1"))
     wait_until(lambda: "late" not in pods(kubernetes), "the old leader's pod to be deleted")
-    assert pods(kubernetes).keys() == {"kept", "died", "unsent", "strangers"}
+    assert pods(kubernetes).keys() == {"kept", "died", "moved", "unsent", "strangers"}
     assert pods(kubernetes)["kept"]["metadata"]["uid"] == before
     assert new.ends.keys() == {died.attempt}
 

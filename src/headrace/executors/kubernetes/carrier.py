@@ -285,7 +285,9 @@ class KubernetesCarrier:
             held.news.set()
             return
         epoch = pod.metadata.labels.get(EPOCH_LABEL, "")
-        if epoch.isdecimal() and int(epoch) <= self._epoch and not pod.metadata.deletion_timestamp:
+        # An adopted attempt is looked for in the wrong namespace if that has been changed since its pod was made.
+        is_wanted = any(pod.metadata.name in each.attempts for each in self._places.values())
+        if epoch.isdecimal() and int(epoch) <= self._epoch and not (is_wanted or pod.metadata.deletion_timestamp):
             self._doom(place, pod.metadata.name, 0)
 
     def _doom(self, place: _Place, name: str, delay: float) -> None:
