@@ -20,8 +20,10 @@ DAGS = f'''
 import os, time
 from datetime import datetime, timedelta
 from airflow.providers.standard.operators.bash import BashOperator
+from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
 from airflow.sdk import DAG, Asset, Param, TaskGroup, task
+from headrace.sdk import check_rows, check_score
 
 ORDERS = Asset(name="orders", uri="s3://lake/orders")
 AWAKE = dict(is_paused_upon_creation=False)
@@ -56,6 +58,13 @@ with DAG(
 with DAG("dashboard", schedule=[ORDERS], **AWAKE):
     BashOperator(task_id="refresh", bash_command="true")
 
+with DAG("train", schedule=Asset("clicks").accumulated("rows", at_least=5000, max_wait=timedelta(days=1)), **AWAKE):
+    BashOperator(task_id="fit", bash_command="true")
+
+for version in (2, 3):
+    with DAG(f"hoard{{version}}", schedule=[Asset(f"heap{{version}}")]):
+        BashOperator(task_id="sort", bash_command="true")
+
 with DAG("audit", **AWAKE):
     ExternalTaskSensor(task_id="wait", external_dag_id="sales", external_task_id="load", mode="reschedule")
 
@@ -77,6 +86,22 @@ with DAG("gated", **AWAKE):
 
 with DAG("pooled", **AWAKE):
     BashOperator(task_id="train", bash_command="true", pool="gpu")
+
+with DAG("asks", **AWAKE):
+    ApprovalOperator(task_id="ship", subject="Ship <b>it</b>?", params={{"copies": Param(1, type="integer", minimum=1)}})
+
+with DAG("quality", on_success_callback=lambda context: print("told {MARKUP}"), **AWAKE):
+    @task
+    def measure(dag_run=None):
+        check_rows(dag_run.conf["rows"])
+        check_score("{MARKUP}", dag_run.conf["rows"] / 4000, at_least=0.5, severity="warn")
+        return b"x" * 1_000_000
+
+    @task(cache=True)
+    def costly():
+        return 42
+
+    measure(), costly()
 '''
 
 

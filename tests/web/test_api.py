@@ -43,6 +43,29 @@ def test_triggers_that_race_with_one_run_id_make_one_run(web):
     assert [run.run_id for run in web.runs("dormant")] == ["once"]
     (entry,) = web.caller("Admin").json("/api/v2/eventLogs", run_id="once")["event_logs"]
     assert (entry["owner"], entry["event"]) == ("User", "trigger")
+    assert web.caller("Admin").json(f"/api/v1/eventLogs/{entry['event_log_id']}") == entry
+
+
+def test_a_deleted_run_leaves_no_log_and_a_queued_one_never_starts(web, op):
+    runs, logs = "/api/v2/dags/sales/dagRuns", web.home.path / "logs" / "sales" / web.finished("deleted")
+    assert logs.exists() and op.delete(f"{runs}/deleted").status_code == 204 and not logs.exists()
+    assert op.post(runs, json={"dag_run_id": "deleted", "run_after": "2100-01-01"}).json()["state"] == "queued"
+    assert op.delete(f"{runs}/deleted").status_code == 204
+    assert web.instances("sales", web.finished("deleted"))["load"].try_number == 1
+    entries = web.caller("Admin").json("/api/v2/eventLogs", run_id="deleted", owner="Op")["event_logs"]
+    assert [it["event"] for it in entries] == ["delete_run", "trigger", "delete_run"]
+
+
+def test_an_xcom_that_is_written_reaches_the_next_task_and_keeps_its_secrets(web, op):
+    tasks = f"/api/v2/dags/sales/dagRuns/{web.finished('rewritten')}/taskInstances"
+    assert op.patch(f"{tasks}/load/xcomEntries/return_value", json={"value": {"password": "***"}}).ok
+    assert web.values("sales", "rewritten")["load"] == {"password": "hush-xcom"}
+    assert op.patch(f"{tasks}/shape.double/xcomEntries/return_value", json={"value": 100, "map_index": 0}).ok
+    assert op.post(f"{tasks}/load/xcomEntries", json={"key": "headrace_cache_key", "value": 1}).status_code == 400
+    clearing = {"dag_run_id": "rewritten", "task_ids": ["load"], "only_failed": False, "dry_run": False}
+    assert op.post("/api/v2/dags/sales/clearTaskInstances", json=clearing).ok
+    web.wait_for_run("sales", "rewritten", "success")
+    assert web.values("sales", "rewritten")["load"]["total"] == 106
 
 
 def test_lists_are_filtered_ordered_and_paged(web, op):
@@ -103,6 +126,7 @@ def test_a_log_comes_as_text_or_lines_and_continues_from_a_token(web, op):
 def test_a_missing_pool_is_named_and_making_it_frees_the_task(web, op):
     path = f"/api/v2/dags/pooled/dagRuns/{web.trigger('pooled', 'one')}/taskInstances/train"
     web.wait_for_task("pooled", "one", "train", "scheduled")
+    assert "gpu" in op.json("/api/v1/dagWarnings")["dag_warnings"][0]["message"]
     assert 'pool "gpu"' in op.json(f"{path}/dependencies")["dependencies"][0]["reason"]
     assert (
         "gpu" in op.get("/dags/pooled/task?run=one&task=train").text.partition('id="why"')[2].partition("</section>")[0]
@@ -110,5 +134,6 @@ def test_a_missing_pool_is_named_and_making_it_frees_the_task(web, op):
     gauges = {family.name: family.samples for family in text_string_to_metric_families(op.get("/metrics").text)}
     assert gauges["headrace_scheduler_up"][0].value == gauges["headrace_import_errors"][0].value == 1
     assert {it.labels["state"]: it.value for it in gauges["headrace_task_instances"]}["scheduled"] >= 1
-    assert op.post("/api/v2/pools", json={"name": "gpu", "slots": 1}).status_code == 201
+    assert op.post("/api/v2/pools", json={"name": "gpu", "slots": 1, "rate": "30/m"}).json()["rate"] == "30/m"
+    assert "<td>30/m" in op.get("/pools").text and 'headrace_pool_rate{pool="gpu"} 0.5' in op.get("/metrics").text
     assert web.wait_for_task("pooled", "one", "train", "success").try_number == 1

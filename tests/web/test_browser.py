@@ -140,7 +140,9 @@ def test_groups_fold_and_a_mapped_task_leads_to_its_copies(web, page):
     page.locator("#graph a", has_text="mapped × 3").click()
     expect(page.get_by_role("link", name="shape.double[")).to_have_count(3)
     page.goto("/lineage")
-    expect(page.locator("#graph a title")).to_have_text(["orders", "audit", "dashboard", "sales"])
+    expect(page.locator("#graph a title")).to_have_text(
+        ["clicks", "heap2", "heap3", "orders", "audit", "dashboard", "hoard2", "hoard3", "sales", "train"]
+    )
 
 
 def test_a_graph_of_two_thousand_tasks_is_drawn_whole(web, page):

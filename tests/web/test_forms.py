@@ -72,22 +72,26 @@ def test_a_user_keeps_tokens_that_only_they_can_revoke(web, op):
     assert mine.get("/").status_code == 303
 
 
-def test_an_approval_is_answered_once_on_its_page_and_records_who_did(own_web):
-    source = """
-        from airflow.providers.standard.operators.hitl import ApprovalOperator
-        from airflow.sdk import DAG
-
-        with DAG("asks", is_paused_upon_creation=False):
-            ApprovalOperator(task_id="ship", subject="Ship <b>it</b>?")
-    """
-    own_web.home.write(source, "asks.py")
-    user = own_web.caller("User")
-    wait_until(lambda: user.get("/dags/asks").status_code == 200)
-    run = own_web.trigger("asks")
+def test_an_approval_is_answered_once_on_its_page_and_records_who_did(web):
+    user, run = web.caller("User"), web.trigger("asks")
     where = f"?run={quote(run)}&task=ship"
     wait_until(lambda: "<h2>Ship &lt;b&gt;it&lt;/b&gt;?</h2>" in user.get(f"/dags/asks/task{where}").text)
-    assert user.submit(f"/dags/asks/answer{where}", option="Perhaps").status_code == 400
-    assert user.submit(f"/dags/asks/answer{where}", option="Approve").status_code == 303
-    own_web.wait_for_run("asks", run, "success")
-    assert own_web.values("asks", run)["ship"]["responded_by_user"]["name"] == "User"
-    assert user.submit(f"/dags/asks/answer{where}", option="Reject").status_code == 409
+    assert 'name="param.copies" type="number" value="1"' in user.get(f"/dags/asks/task{where}").text
+
+    def answer(option, copies):
+        return user.submit(f"/dags/asks/answer{where}", option=option, **{"param.copies": copies}).status_code
+
+    assert [answer("Perhaps", 1), answer("Approve", 0), answer("Approve", 3)] == [400, 400, 303]
+    web.wait_for_run("asks", run, "success")
+    given = web.values("asks", run)["ship"]
+    assert (given["responded_by_user"]["name"], given["params_input"]) == ("User", {"copies": 3})
+    assert answer("Reject", 1) == 409
+    assert "<td>User<td>answer" in (text := user.get(f"/dags/asks/run{where}").text) and "ship: Approve" in text
+
+
+def test_a_backfill_runs_dates_again_when_the_form_says_so(web, op):
+    day = "2024-01-18"
+    assert op.post("/api/v2/backfills", json={"dag_id": "daily", "from_date": day, "to_date": day}).ok
+    web.wait_for_run("daily", f"backfill__{day}T00:00:00+00:00", "success")
+    form = {"since": day, "until": day, "reprocess": "completed"}
+    assert "<td>run again<td>" in op.submit("/dags/daily/backfill", **form).text

@@ -17,7 +17,7 @@ PUBLIC = {"/login", "/auth/token", "/health", "/api/v1/health", "/api/v2/monitor
 LEAST_ROLE = [
     (r"\w+ /(users|audit|api/v./eventLogs)", "Admin"),
     (r"\w+ (/api/v.)?/(variables|connections)", "Op"),
-    (r"(POST|PATCH|DELETE) (/api/v.)?/pools|DELETE ", "Op"),
+    (r"(POST|PATCH|DELETE) (/api/v.)?/pools|DELETE |(POST|PATCH) \S+/xcomEntries", "Op"),
     (r"GET /dags/\S+/(trigger|backfill|repair)$", "User"),
     (r"GET |POST /(account|logout)|POST \S+/list$", "Viewer"),
     (r"", "User"),

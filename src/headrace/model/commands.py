@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from headrace.model.assets import AssetEvent, AssetUpdate
 from headrace.model.calls import Call, TriggerRun
-from headrace.model.records import Index, InstanceRecord, RunRecord
+from headrace.model.records import Index, InstanceRecord, RunRecord, XComValue
 from headrace.model.schedules import Tick
 from headrace.model.states import RunState, TaskState
 
@@ -51,6 +51,18 @@ class Wake(Call[None], frozen=True):
     dag_id: str
     run_id: str
     key: Key
+    #: For the audit log.
+    chosen: tuple[str, ...] = ()
+
+
+class WriteXCom(Call[None], frozen=True):
+    """Store, or with None delete, an XCom of a task instance."""
+
+    dag_id: str
+    run_id: str
+    key: Key
+    name: str
+    value: XComValue | None
 
 
 class MarkTasks(Call[None], frozen=True):
@@ -92,6 +104,20 @@ class EmitAssetEvent(Call[AssetEvent], frozen=True):
     """Record that an asset has changed."""
 
     update: AssetUpdate
+
+
+class DropQueuedEvents(Call[None], frozen=True):
+    """Have a DAG stop counting these asset events toward its next run."""
+
+    dag_id: str
+    events: tuple[int, ...]
+
+
+class DeleteRun(Call[None], frozen=True):
+    """Delete a run that is not running, with its logs and XComs."""
+
+    dag_id: str
+    run_id: str
 
 
 class DeleteDag(Call[int], frozen=True):
@@ -140,11 +166,14 @@ Command = (
     | SetPaused
     | Clear
     | Wake
+    | WriteXCom
     | MarkTasks
     | MarkRun
     | StartBackfill
     | CancelBackfill
     | EmitAssetEvent
+    | DropQueuedEvents
+    | DeleteRun
     | DeleteDag
     | Clean
     | Why

@@ -54,7 +54,7 @@ def answer(client: Client, question: Question, chosen: list[str], params: dict[s
     text = json.dumps(reply | {"responded_by_user": {"id": user, "name": user}})
     with client.database.writing() as connection:
         Vault(client.settings.home, client.settings.secret_key).set_variable(connection, answer_key(run, *key), text)
-    client.submit(commands.Wake(run.dag_id, run.run_id, key), client.owner_of(run.dag_id, run.run_id))
+    client.submit(commands.Wake(run.dag_id, run.run_id, key, tuple(chosen)), client.owner_of(run.dag_id, run.run_id))
 
 
 def _check(asked: dict[str, Any], chosen: list[str], params: dict[str, Any]) -> None:

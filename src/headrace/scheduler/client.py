@@ -51,6 +51,8 @@ class Client:
     def __init__(self, settings: Settings, database: Database | None = None) -> None:
         self.settings = settings
         self.database = database or Database(settings.database)
+        #: In whose name its commands go in the audit log. With None they do not.
+        self.username: str | None = None
         self._loaded_at = -inf
         self._stack = ExitStack()
         self._stack.enter_context(explained(self.database))
@@ -76,8 +78,9 @@ class Client:
     def submit(self, command: Call[T], owner: str = SCHEDULER) -> T:
         """Have a command applied durably, and give its result or raise its refusal."""
         try:
-            with self.database.writing() as connection:
-                command_id = posted.post(connection, owner, cast(commands.Command, command), time.time())
+            # Nothing is promised until the answer, whose commit is durable.
+            with self.database.unsynced() as connection:
+                command_id = posted.post(connection, owner, cast(commands.Command, command), time.time(), self.username)
         except OperationalError as error:
             raise HeadraceError(f"the database cannot be written: {cause_of(error)}") from None
         deadline = time.monotonic() + _PATIENCE

@@ -67,7 +67,11 @@ def is_running(settings: Settings) -> bool:
 
 def fault(settings: Settings) -> str | None:
     """What keeps the leader from working or, while there is none, every scheduler."""
-    found = schedulers(settings)
+    return fault_among(schedulers(settings))
+
+
+def fault_among(found: list[Scheduler]) -> str | None:
+    """`fault`, given the schedulers."""
     faults = [each.fault for each in found if each.is_leader or not found[0].is_leader]
     return faults[0] if faults and all(faults) else None
 

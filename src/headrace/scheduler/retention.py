@@ -7,7 +7,8 @@ from headrace.model import changes, events, places
 from headrace.model.calls import FindRuns
 from headrace.model.commands import Clean
 from headrace.model.errors import ConflictError, HeadraceError
-from headrace.model.states import ACTIVE_RUNS
+from headrace.model.records import RunRecord
+from headrace.model.states import ACTIVE_RUNS, RunState
 from headrace.scheduler.keeper import Keeper
 from headrace.settings import Settings
 from headrace.store import dags, runs, upkeep
@@ -29,21 +30,38 @@ def clean(keeper: Keeper, settings: Settings, command: Clean) -> int:
     return len(expired)
 
 
+def delete_run(keeper: Keeper, settings: Settings, run: RunRecord) -> None:
+    """Delete a run that has ended, or that has not started."""
+    if run.state is RunState.QUEUED:
+        keeper.take_up(run)
+        keeper.handle(events.RunMarked(run.id, RunState.FAILED, "it was deleted"))
+        keeper.drop_notices()
+        keeper.flush()
+        run = runs.need_run(keeper.desk.connection, run.dag_id, run.run_id)
+    _need_ended(keeper, run)
+    _delete_files(settings, [places.run_folder(run.dag_id, run.run_id)])
+    keeper.change(changes.RunsDeleted((run.id,)))
+
+
 def delete_dag(keeper: Keeper, settings: Settings, dag_id: str) -> int:
     """Delete a DAG that has no active run, and give the number of its runs."""
     connection = keeper.desk.connection
     dags.get_dag(connection, dag_id)
     found = runs.find_runs(connection, FindRuns((dag_id,)))
     for run in found:
-        if run.state in ACTIVE_RUNS or keeper.engine.active_run(dag_id, run.run_id):
-            raise ConflictError(
-                f'run "{run.run_id}" of DAG "{dag_id}" has not ended; wait for it, or end it with: '
-                f"headrace dags mark {dag_id} {run.run_id} failed"
-            )
+        _need_ended(keeper, run)
     _delete_files(settings, [places.file_name(dag_id)])
     keeper.handle(events.DagWithdrawn(dag_id))
     keeper.change(changes.DagDeleted(dag_id))
     return len(found)
+
+
+def _need_ended(keeper: Keeper, run: RunRecord) -> None:
+    if run.state in ACTIVE_RUNS or keeper.engine.active_run(run.dag_id, run.run_id):
+        raise ConflictError(
+            f'run "{run.run_id}" of DAG "{run.dag_id}" has not ended; wait for it, or end it with: '
+            f"headrace dags mark {run.dag_id} {run.run_id} failed"
+        )
 
 
 def _delete_files(settings: Settings, folders: list[str]) -> None:

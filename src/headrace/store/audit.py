@@ -1,14 +1,34 @@
 """What people did and wrote: the audit log, and notes on runs and task instances."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from headrace.model.records import Index
+from headrace.model import commands
+from headrace.model.calls import TriggerRun
+from headrace.model.moments import iso
+from headrace.model.records import Index, instance_name
+from headrace.store import backfills
 from headrace.store.database import upsert
+from headrace.store.prepared import Prepared
 from headrace.store.rows import index_of, map_path, without_nul
 from headrace.store.tables import audit, note
+
+_NAMES_RECORDED = 20
+
+
+class Deed(NamedTuple):
+    """Something that was done. `detail` must hold no secret."""
+
+    action: str
+    detail: str = ""
+    dag_id: str | None = None
+    run_id: str | None = None
+
+
+_WRITTEN = ("at", "username", *Deed._fields)
+_RECORD = Prepared(lambda _: insert(audit).values({name: bindparam(name) for name in _WRITTEN}).inline(), *_WRITTEN)
 
 
 class Entry(NamedTuple):
@@ -23,12 +43,47 @@ class Entry(NamedTuple):
     detail: str
 
 
-def record(connection: Connection, at: float, *texts: str | None) -> None:
-    """Add an entry, given its fields from `username` on."""
-    connection.execute(insert(audit), dict(zip(Entry._fields[1:], (at, *map(without_nul, texts)), strict=True)))
+def record(connection: Connection, at: float, username: str, deed: Deed) -> None:
+    """Add an entry."""
+    _RECORD.run(connection, at, *map(without_nul, (username, *deed)))
 
 
-def find_entries(connection: Connection, limit: int, offset: int = 0, **equal: str | None) -> tuple[list[Entry], int]:
+def deeds_of(connection: Connection, command: commands.Command, result: Any) -> Iterator[Deed]:
+    """What a command that had this result did, if it changed anything."""
+    match command:
+        case TriggerRun():
+            yield Deed("trigger", "", result.dag_id, result.run_id)
+        case commands.SetPaused(dag_id, paused):
+            yield Deed("pause" if paused else "unpause", "", dag_id)
+        case commands.Clear(selections):
+            yield from (_on_instances("clear", each) for each in selections)
+        case commands.MarkTasks(selection, state):
+            yield _on_instances(f"mark_{state}", selection)
+        case commands.Wake(dag_id, run_id, key, chosen):
+            yield Deed("answer", f"{instance_name(*key)}: {', '.join(chosen)}", dag_id, run_id)
+        case commands.WriteXCom(dag_id, run_id, key, name, value):
+            yield Deed("set_xcom" if value else "delete_xcom", f"{instance_name(*key)}: {name}", dag_id, run_id)
+        case commands.MarkRun(dag_id, run_id, state):
+            yield Deed(f"mark_run_{state}", "", dag_id, run_id)
+        case commands.StartBackfill(dag_id, ticks):
+            yield Deed("backfill", f"{result}, from {iso(ticks[0].start)} to {iso(ticks[-1].start)}", dag_id)
+        case commands.CancelBackfill(backfill):
+            yield Deed("cancel_backfill", str(backfill), backfills.get_backfill(connection, backfill).dag_id)
+        case commands.EmitAssetEvent(update):
+            yield Deed("asset_event", str(update.asset))
+        case commands.DropQueuedEvents(dag_id, events):
+            yield Deed("drop_queued_events", f"{len(events)} events", dag_id)
+        case commands.DeleteRun(dag_id, run_id):
+            yield Deed("delete_run", "", dag_id, run_id)
+        case commands.DeleteDag(dag_id):
+            yield Deed("delete_dag", f"{result} runs", dag_id)
+        case commands.Clean(before) if result:
+            yield Deed("clean", f"{result} runs from before {iso(before)}")
+        case commands.ImportHistory(dag_id):
+            yield Deed("import_history", f"{result} runs", dag_id)
+
+
+def find_entries(connection: Connection, limit: int, offset: int = 0, **equal: object) -> tuple[list[Entry], int]:
     """A page of the entries whose columns have the values that are not None, latest first, and their number."""
     query = select(audit).filter_by(**{name: value for name, value in equal.items() if value is not None})
     total = connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
@@ -49,3 +104,9 @@ def find_notes(connection: Connection, runs: Collection[int]) -> dict[tuple[int,
     """The notes on these runs and their task instances."""
     rows = connection.execute(select(note).where(note.c.run.in_(runs)))
     return {(run, task_id, index_of(path)): text for run, task_id, path, text in rows}
+
+
+def _on_instances(action: str, selection: commands.Selection) -> Deed:
+    names = ", ".join(instance_name(*key) for key in selection.keys[:_NAMES_RECORDED])
+    more = len(selection.keys) - _NAMES_RECORDED
+    return Deed(action, names + f" and {more} more" * (more > 0), selection.dag_id, selection.run_id)

@@ -3,11 +3,23 @@
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Executable, Select, and_, bindparam, false, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    and_,
+    bindparam,
+    false,
+    func,
+    literal_column,
+    or_,
+    select,
+    text,
+    true,
+)
 
 from headrace.model.assets import AssetEvent
 from headrace.model.errors import HeadraceError
@@ -16,7 +28,19 @@ from headrace.model.schedules import Tick
 from headrace.model.states import ACTIVE_RUNS, FINISHED
 from headrace.store.prepared import Prepared
 from headrace.store.rows import instance_of, map_path, run_of
-from headrace.store.tables import asset_event, audit, dag, dag_version, delivery, instance, load_error, rendered, run
+from headrace.store.tables import (
+    asset_event,
+    audit,
+    check_result,
+    dag,
+    dag_version,
+    delivery,
+    instance,
+    load_error,
+    rendered,
+    run,
+    worker,
+)
 
 #: A field, one of `_TESTS`, and the value to test against.
 Condition = tuple[str, str, Any]
@@ -27,8 +51,8 @@ _TESTS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "in": lambda column, values: or_(
         column.in_([it for it in values if it is not None]), column.is_(None) if None in values else false()
     ),
-    "pattern": lambda column, text: or_(
-        *(column.ilike(f"%{choice.strip()}%", escape="\\") for choice in text.split("|")[:100])
+    "pattern": lambda column, typed: or_(
+        *(column.ilike(f"%{choice.strip()}%", escape="\\") for choice in typed.split("|")[:100])
     ),
     "gte": operator.ge,
     "gt": operator.gt,
@@ -52,19 +76,53 @@ _OWN_FIELDS: Mapping[str, Fields] = {
     }
     for table in (run, instance)
 }
-_IS_ACTIVE = run.c.state.in_([state.value for state in ACTIVE_RUNS])
-_RECENT = select(run).where(run.c.dag_id == bindparam("id")).order_by(run.c.date.desc()).limit(bindparam("most"))
+
+
+def _written(value: object) -> ColumnElement[Any]:
+    """A constant in a statement's own text, since a `Prepared` binds only what it is given."""
+    return literal_column(repr(value))
+
+
+_IS_ACTIVE = run.c.state.in_([_written(state.value) for state in sorted(ACTIVE_RUNS)])
+_IS_ITS = run.c.dag_id == bindparam("id")
+_LATEST_STATE = (
+    select(run.c.state)
+    .where(run.c.dag_id == dag.c.dag_id)
+    .order_by(run.c.date.desc())
+    .suffix_with("LIMIT 1")
+    .scalar_subquery()
+)
+_LATEST_STATES = Prepared(lambda _: select(dag.c.dag_id, _LATEST_STATE))
+_FAILING = Prepared(
+    lambda _: select(dag.c.dag_id).where(dag.c.in_folder, _written("failed") == _LATEST_STATE).order_by(dag.c.dag_id)
+)
+_RUNNING = Prepared(
+    lambda _: (
+        select(*run.c["dag_id", "run_id", "started_at"])
+        .where(run.c.state == _written("running"))
+        .order_by(run.c.started_at.desc())
+    )
+)
+_TALLY = Prepared(
+    lambda _: (
+        select(*instance.c["task_id", "state"], func.count())
+        .where(instance.c.run == bindparam("run"))
+        .group_by(*instance.c["task_id", "state"])
+    ),
+    "run",
+)
 _DAGS = select(*dag.c["dag_id", "version", "in_folder", "paused", "loaded_at", "next_tick"])
 _STANDINGS = Prepared(lambda _: _DAGS.order_by(dag.c.dag_id))
 _STANDING = Prepared(lambda _: _DAGS.where(dag.c.dag_id == bindparam("id")), "id")
-_STRIP = Prepared(
+_RECENT = Prepared(
     lambda _: (
-        select(*run.c["run_id", "state", "started_at", "queued_at"])
-        .where(run.c.dag_id == bindparam("id"))
+        select(run.c.run_id, run.c.state, func.coalesce(run.c.started_at, run.c.queued_at))
+        .where(_IS_ITS)
         .order_by(run.c.date.desc())
-        .suffix_with("LIMIT 14")
+        .suffix_with(text("LIMIT :most"))
     ),
     "id",
+    "most",
 )
 _TICK = json.Decoder(Tick)
 
@@ -85,21 +143,23 @@ class Standing(NamedTuple):
     in_folder: bool
     paused: bool
     loaded_at: float
-    tick: str | None
-
-    @property
-    def next_tick(self) -> Tick | None:
-        """Its next scheduled run."""
-        return None if self.tick is None else _TICK.decode(self.tick)
+    next_tick: Tick | None
 
 
-def standings(connection: Connection, dag_id: str | None = None) -> list[Standing]:
-    """Every DAG, or the one of this id, in order of id, without the cost of reading its spec."""
-    cursor = _STANDINGS.run(connection) if dag_id is None else _STANDING.run(connection, dag_id)
-    return [
-        Standing(name, version, bool(known), bool(paused), at, tick)
-        for name, version, known, paused, at, tick in cursor.fetchall()
-    ]
+def standing(connection: Connection, dag_id: str) -> Standing | None:
+    """A DAG, without the cost of reading its spec."""
+    return next(map(standing_of, _STANDING.run(connection, dag_id).fetchall()), None)
+
+
+def standing_rows(connection: Connection) -> list[tuple[Any, ...]]:
+    """Every DAG, in order of id, as `standing_of` takes it. Comparing rows costs far less than making records."""
+    return list(_STANDINGS.run(connection).fetchall())
+
+
+def standing_of(row: Sequence[Any]) -> Standing:
+    """A row as a record."""
+    dag_id, version, in_folder, paused, loaded_at, tick = row
+    return Standing(dag_id, version, bool(in_folder), bool(paused), loaded_at, tick and _TICK.decode(tick))
 
 
 def source_of(connection: Connection, dag_id: str, version: str) -> str:
@@ -114,19 +174,22 @@ def error_times(connection: Connection) -> dict[str, float]:
 
 def latest_states(connection: Connection) -> dict[str, str | None]:
     """The state of each DAG's latest run."""
-    latest = select(run.c.state).where(run.c.dag_id == dag.c.dag_id).order_by(run.c.date.desc()).limit(1)
-    return dict(connection.execute(select(dag.c.dag_id, latest.scalar_subquery())).tuples().all())
+    return dict(_LATEST_STATES.run(connection).fetchall())
 
 
-def recent_runs(connection: Connection, dag_id: str, most: int) -> list[RunRecord]:
-    """A DAG's latest runs, oldest first."""
-    return [run_of(row) for row in reversed(connection.execute(_RECENT, {"id": dag_id, "most": most}).all())]
+def failing(connection: Connection) -> list[str]:
+    """The DAGs in the folder whose latest run has failed, in order."""
+    return [dag_id for (dag_id,) in _FAILING.run(connection).fetchall()]
 
 
-def strip(connection: Connection, dag_id: str) -> list[tuple[str, str, float]]:
-    """The id, state and start of a DAG's last few runs, oldest first. A list of DAGs asks this of each."""
-    rows = _STRIP.run(connection, dag_id).fetchall()
-    return [(run_id, state, started or queued) for run_id, state, started, queued in reversed(rows)]
+def running(connection: Connection) -> list[tuple[str, str, float]]:
+    """The DAG, id and start of each run that is running, the latest to start first."""
+    return list(_RUNNING.run(connection).fetchall())
+
+
+def recent_runs(connection: Connection, dag_id: str, most: int) -> tuple[tuple[str, str, float], ...]:
+    """The id, state and start of a DAG's last few runs, latest first. A list of DAGs asks this of each."""
+    return tuple(_RECENT.run(connection, dag_id, most).fetchall())
 
 
 def page_of_runs(connection: Connection, where: Iterable[Condition], paging: Paging) -> tuple[list[RunRecord], int]:
@@ -178,15 +241,23 @@ def runs_started_by(connection: Connection, events: Collection[int]) -> dict[int
 
 
 def tally(
-    connection: Connection, runs: Collection[int], task_ids: Collection[str] | None = None
+    connection: Connection, runs: Collection[int], task_ids: Collection[str]
 ) -> dict[tuple[int, str], dict[str | None, int]]:
     """For each task in each of these runs, how many of its instances are in each state."""
     columns = instance.c["run", "task_id", "state"]
     query = select(*columns, func.count()).where(instance.c.run.in_(runs)).group_by(*columns)
     found: dict[tuple[int, str], dict[str | None, int]] = defaultdict(dict)
-    rows = connection.execute(query if task_ids is None else query.where(instance.c.task_id.in_(task_ids)))
+    rows = connection.execute(query.where(instance.c.task_id.in_(task_ids)))
     for key, task_id, state, count in map(tuple, rows.all()):
         found[key, task_id][state] = count
+    return found
+
+
+def tally_of_run(connection: Connection, key: int) -> dict[str, dict[str | None, int]]:
+    """`tally`, for every task of one run."""
+    found: dict[str, dict[str | None, int]] = defaultdict(dict)
+    for task_id, state, count in _TALLY.run(connection, key).fetchall():
+        found[task_id][state] = count
     return found
 
 
@@ -197,17 +268,19 @@ def task_lengths(connection: Connection, runs: Collection[int], task_id: str) ->
     return dict(connection.execute(query).tuples().all())
 
 
-def under_way(connection: Connection) -> list[tuple[str, str, str, str, int]]:
-    """The unfinished instances that have a state, counted by DAG, version, task and state."""
-    columns = (run.c.dag_id, run.c.version, instance.c.task_id, instance.c.state)
+def under_way(connection: Connection) -> list[tuple[str, str, str, str, str, int]]:
+    """The unfinished instances that have a state, counted by owner, DAG, version, task and state."""
+    columns = (run.c.owner, run.c.dag_id, run.c.version, instance.c.task_id, instance.c.state)
     query = select(*columns, func.count()).join_from(run, instance, and_(instance.c.run == run.c.id, _IS_ACTIVE))
     query = query.where(instance.c.state.not_in([state.value for state in FINISHED])).group_by(*columns)
     return list(connection.execute(query).tuples())
 
 
-def run_counts(connection: Connection) -> Counter[str]:
-    """How many runs are in each state."""
-    return Counter(dict(connection.execute(select(run.c.state, func.count()).group_by(run.c.state)).tuples().all()))
+def run_counts(connection: Connection, dag_id: str | None = None) -> Counter[str]:
+    """How many runs, of one DAG or of all, are in each state."""
+    query = select(run.c.state, func.count()).group_by(run.c.state)
+    rows = connection.execute(query if dag_id is None else query.where(run.c.dag_id == dag_id))
+    return Counter(dict(rows.tuples().all()))
 
 
 def rendered_fields(connection: Connection, key: int, task_id: str, index: Index) -> dict[str, Any]:
@@ -216,27 +289,54 @@ def rendered_fields(connection: Connection, key: int, task_id: str, index: Index
     return json.decode(connection.scalar(query) or "{}", type=dict[str, Any])
 
 
-def pulse(connection: Connection, dag_id: str | None) -> list[Any]:
-    """A few rows that change when what is shown of one DAG does, or of them all."""
-    return [sorted(map(repr, connection.execute(query, {"id": dag_id}))) for query in _pulse(dag_id is None)]
+def pulse(connection: Connection, dag_id: str | None, with_work: bool) -> list[Any]:
+    """A few rows that change when what is shown of one DAG does, or of them all, perhaps with their tasks."""
+    if dag_id is not None:
+        return [it.run(connection, dag_id).fetchall() for it in (_ITS_PULSE, _ITS_WORK)]
+    return [it.run(connection).fetchall() for it in ((_PULSE, _WORK, _WORKERS) if with_work else (_PULSE,))]
 
 
-@cache
-def _pulse(is_of_all: bool) -> list[Executable]:
-    dags = select(func.count(), func.count().filter(dag.c.paused), func.max(dag.c.loaded_at), func.max(dag.c.next_tick))
-    active = select(run.c.state, func.count(), func.max(run.c.id)).where(_IS_ACTIVE).group_by(run.c.state)
-    others = select(func.count(), func.max(load_error.c.at), select(func.max(audit.c.id)).scalar_subquery())
-    if is_of_all:
-        return [others, dags, active, select(func.count()).select_from(run)]
-    its = run.c.dag_id == bindparam("id")
-    tasks = select(instance.c.state, func.count(), func.sum(instance.c.try_number)).group_by(instance.c.state)
-    return [
-        others,
-        dags.where(dag.c.dag_id == bindparam("id")),
-        active.where(its),
-        select(func.count(), func.max(run.c.ended_at)).where(its),
-        tasks.where(instance.c.run.in_(select(run.c.id).where(its, _IS_ACTIVE))),
+def _pulse(of_dag: Callable[[Any], ColumnElement[bool]]) -> Select[Any]:
+    active = select(run.c.id).where(of_dag(run), _IS_ACTIVE)
+    parts = [
+        select(
+            func.count(),
+            func.count().filter(dag.c.paused),
+            func.count().filter(dag.c.in_folder),
+            func.max(dag.c.loaded_at),
+            func.max(dag.c.next_tick),
+        ).where(of_dag(dag)),
+        select(func.count(), func.count(run.c.started_at), func.max(run.c.id)).where(of_dag(run), _IS_ACTIVE),
+        select(func.count(), func.max(load_error.c.at)),
+        select(func.max(audit.c.id)),
+        select(func.count()).where(of_dag(delivery), delivery.c.run.is_(None)),
+        select(func.count()).where(check_result.c.run.in_(active)),
     ]
+    first, *others = (part.subquery() for part in parts)
+    query = select(first, *others).select_from(first)
+    for other in others:
+        query = query.join(other, true())
+    return query
+
+
+def _work(active: Select[Any]) -> Select[Any]:
+    sums = (func.sum(it) for it in (instance.c.try_number, func.length(instance.c.reason)))
+    query = select(instance.c.state, func.count(), *sums).where(instance.c.run.in_(active))
+    return query.group_by(instance.c.state).order_by(instance.c.state)
+
+
+_PULSE = Prepared(
+    lambda _: _pulse(lambda _: true()).add_columns(select(func.count()).select_from(run).scalar_subquery())
+)
+_ITS_PULSE = Prepared(
+    lambda _: _pulse(lambda table: table.c.dag_id == bindparam("id")).add_columns(
+        *(select(it).where(_IS_ITS).scalar_subquery() for it in (func.count(), func.max(run.c.ended_at)))
+    ),
+    "id",
+)
+_WORK = Prepared(lambda _: _work(select(run.c.id).where(_IS_ACTIVE)))
+_ITS_WORK = Prepared(lambda _: _work(select(run.c.id).where(_IS_ITS, _IS_ACTIVE)), "id")
+_WORKERS = Prepared(lambda _: select(worker).order_by(worker.c.name))
 
 
 def _conditions(fields: Fields, where: Iterable[Condition]) -> list[ColumnElement[bool]]:

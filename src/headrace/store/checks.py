@@ -55,9 +55,12 @@ def history(
     index: Index | None = None,
     name: str | None = None,
     limit: int = 100,
+    series: str | None = None,
 ) -> list[CheckRecord]:
     """The checks that match across a DAG's runs, the latest run and try first."""
     query = _matching(task_id, index, name).where(run.c.dag_id == dag_id)
+    if series is not None:
+        query = query.where(check_result.c.series == series)
     order = (run.c.date.desc(), check_result.c.at.desc(), check_result.c.name)
     return [_record_of(row) for row in connection.execute(query.order_by(*order).limit(limit))]
 

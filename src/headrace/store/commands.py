@@ -1,37 +1,59 @@
 """Commands on their way to an owner, and their answers on the way back."""
 
+import time
+from typing import Any
+
 from msgspec import json, msgpack
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from headrace.model.calls import Answer
 from headrace.model.commands import Command
+from headrace.store import audit
 from headrace.store.database import add_row
-from headrace.store.rows import as_json
+from headrace.store.prepared import Prepared
+from headrace.store.rows import as_json, without_nul
 from headrace.store.tables import command
 
 _COMMAND = json.Decoder(Command)
-_PENDING = select(*command.c["id", "body"]).where(command.c.answer.is_(None)).order_by(command.c.id)
+_IS_IT = command.c.id == bindparam("number")
+_PENDING = Prepared(
+    lambda _: (
+        select(*command.c["id", "body"])
+        .where(command.c.answer.is_(None), command.c.owner == bindparam("owner"))
+        .order_by(command.c.id)
+    ),
+    "owner",
+)
+_SET_ANSWER = Prepared(lambda _: update(command).where(_IS_IT).values(answer=bindparam("given")), "given", "number")
+_SIGNED = Prepared(
+    lambda _: select(*command.c["username", "body"]).where(_IS_IT, command.c.username.is_not(None)), "number"
+)
+_GET_ANSWER = Prepared(lambda _: select(command.c.answer).where(_IS_IT, command.c.answer.is_not(None)), "number")
 
 
-def post(connection: Connection, owner: str, body: Command, now: float) -> int:
+def post(connection: Connection, owner: str, body: Command, now: float, username: str | None = None) -> int:
     """Store a command for an owner, and give its id."""
-    return add_row(connection, command, owner=owner, body=as_json(body), at=now)
+    return add_row(connection, command, owner=owner, body=as_json(body), at=now, username=without_nul(username))
 
 
 def pending(connection: Connection, owner: str) -> list[tuple[int, Command]]:
     """An owner's unanswered commands, oldest first."""
-    return [(row[0], _COMMAND.decode(row[1])) for row in connection.execute(_PENDING.where(command.c.owner == owner))]
+    return [(number, _COMMAND.decode(body)) for number, body in _PENDING.run(connection, owner).fetchall()]
 
 
 def set_answer(connection: Connection, command_id: int, answer: Answer) -> None:
-    """Answer a command."""
-    connection.execute(update(command).where(command.c.id == command_id).values(answer=msgpack.encode(answer)))
+    """Answer a command. What it did for a user goes in the audit log, in the same commit."""
+    _SET_ANSWER.run(connection, msgpack.encode(answer), command_id)
+    for username, body in () if answer.refusal else _SIGNED.run(connection, command_id).fetchall():
+        done: Any = _COMMAND.decode(body)
+        for deed in audit.deeds_of(connection, done, answer.to(done)):
+            audit.record(connection, time.time(), username, deed)
 
 
 def get_answer(connection: Connection, command_id: int) -> Answer | None:
     """A command's answer, once it has one."""
-    encoded = connection.scalar(select(command.c.answer).where(command.c.id == command_id))
-    return None if encoded is None else msgpack.decode(encoded, type=Answer)
+    rows = _GET_ANSWER.run(connection, command_id).fetchall()
+    return msgpack.decode(rows[0][0], type=Answer) if rows else None
 
 
 def withdraw(connection: Connection, command_id: int) -> None:

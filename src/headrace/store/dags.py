@@ -17,6 +17,16 @@ from headrace.store.tables import dag, dag_version, load_error
 _SPEC = json.Decoder(DagSpec)
 _TICK = json.Decoder(Tick)
 _STANDING = Prepared(lambda _: select(*dag.c["paused", "last_tick"]).where(dag.c.dag_id == bindparam("id")), "id")
+_CURRENT = select(
+    dag_version.c.spec,
+    *dag.c["version", "in_folder", "paused", "loaded_at", "last_tick", "next_tick"],
+    dag_version.c.created_at,
+).join_from(dag, dag_version, and_(dag_version.c.dag_id == dag.c.dag_id, dag_version.c.version == dag.c.version))
+_ALL = Prepared(lambda _: _CURRENT.order_by(dag.c.dag_id))
+_ONE = Prepared(lambda _: _CURRENT.where(dag.c.dag_id == bindparam("id")), "id")
+_LOAD_ERRORS = Prepared(
+    lambda _: select(*load_error.c["file", "line", "message", "traceback"]).order_by(load_error.c.file)
+)
 _PUT_VERSION = Prepared(lambda dialect: upsert(dialect, dag_version, ("created_at",)), *dag_version.columns.keys())
 _PUT_DAG = Prepared(lambda dialect: upsert(dialect, dag, ("paused", "last_tick", "next_tick")), *dag.columns.keys())
 
@@ -80,8 +90,7 @@ def set_load_error(connection: Connection, file: str, error: LoadError | None, n
 
 def load_errors(connection: Connection) -> list[LoadError]:
     """Why each file of the DAG folder that does not load does not, in order of file."""
-    query = select(*load_error.c["file", "line", "message", "traceback"]).order_by(load_error.c.file)
-    return [LoadError(*row) for row in connection.execute(query)]
+    return [LoadError(*row) for row in _LOAD_ERRORS.run(connection).fetchall()]
 
 
 def get_spec(connection: Connection, dag_id: str, version: str) -> DagSpec:
@@ -94,26 +103,10 @@ def get_spec(connection: Connection, dag_id: str, version: str) -> DagSpec:
 
 def find_dags(connection: Connection, dag_id: str | None = None) -> list[StoredDag]:
     """Every DAG, or the one of this id, in order of id."""
-    current = and_(dag_version.c.dag_id == dag.c.dag_id, dag_version.c.version == dag.c.version)
-    columns = dag.c["version", "in_folder", "paused", "loaded_at", "last_tick", "next_tick"]
-    query = (
-        select(dag_version.c.spec, *columns, dag_version.c.created_at)
-        .join_from(dag, dag_version, current)
-        .order_by(dag.c.dag_id)
-    )
-    rows = connection.execute(query if dag_id is None else query.where(dag.c.dag_id == dag_id))
+    cursor = _ALL.run(connection) if dag_id is None else _ONE.run(connection, dag_id)
     return [
-        StoredDag(
-            _SPEC.decode(it.spec),
-            it.version,
-            it.in_folder,
-            it.paused,
-            it.loaded_at,
-            _tick(it.last_tick),
-            _tick(it.next_tick),
-            it.created_at,
-        )
-        for it in rows
+        StoredDag(_SPEC.decode(spec), version, bool(in_folder), bool(paused), at, _tick(last), _tick(due), created_at)
+        for spec, version, in_folder, paused, at, last, due, created_at in cursor.fetchall()
     ]
 
 

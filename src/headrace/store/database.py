@@ -43,6 +43,10 @@ _BEGIN_ON_POSTGRES = f"""
     SELECT pg_advisory_xact_lock({int.from_bytes(b"headrace")});
     NOTIFY {CHANGES}
 """
+_UNSYNCED = {
+    False: ("PRAGMA synchronous=NORMAL", "PRAGMA synchronous=FULL"),
+    True: ("SET synchronous_commit = off", "RESET synchronous_commit"),
+}
 
 
 class Database:
@@ -76,6 +80,18 @@ class Database:
         with self.engine.begin() as connection:
             connection.exec_driver_sql(self.begin)
             yield connection
+
+    @contextmanager
+    def unsynced(self) -> Iterator[Connection]:
+        """As `reading`, for a write that does not wait for the disk. Anyone's next commit makes it durable too."""
+        relax, restore = _UNSYNCED[self.is_shared]
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql(relax)
+            try:
+                yield connection
+            finally:
+                if not connection.invalidated:
+                    connection.exec_driver_sql(restore)
 
     def notify(self, channel: str, word: bytes = b"") -> None:
         """On PostgreSQL, wake those who listen to a channel."""

@@ -18,6 +18,7 @@ from headrace.store.prepared import Prepared
 from headrace.store.rows import instance_of, run_of
 from headrace.store.tables import run
 
+_NAMED = Prepared(lambda _: select(run).filter_by(dag_id=bindparam("id"), run_id=bindparam("name")), "id", "name")
 _LATER_RUNS = Prepared(
     lambda _: select(*run.c["date", "run_type"]).where(
         run.c.dag_id == bindparam("id"), run.c.date > bindparam("after")
@@ -49,8 +50,7 @@ def find_runs(connection: Connection, wanted: FindRuns) -> list[RunRecord]:
 
 def get_run(connection: Connection, dag_id: str, run_id: str) -> RunRecord | None:
     """One run."""
-    row = connection.execute(select(run).where(run.c.dag_id == dag_id, run.c.run_id == run_id)).first()
-    return None if row is None else run_of(row)
+    return next(map(run_of, _NAMED.run(connection, dag_id, run_id).fetchall()), None)
 
 
 def need_run(connection: Connection, dag_id: str, run_id: str) -> RunRecord:

@@ -236,6 +236,8 @@ command = Table(
     _needed("body"),
     _needed("at", Double),
     Column("answer", LargeBinary),
+    #: In whose name it goes in the audit log, if anyone's.
+    Column("username", Text),
     sqlite_autoincrement=True,
 )
 
@@ -309,7 +311,7 @@ token = Table(
 )
 
 
-#: Who did what, through the pages or the API.
+#: Who did what.
 audit = Table(
     "audit",
     metadata,

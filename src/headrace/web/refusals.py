@@ -45,7 +45,12 @@ def answer(request: Request, error: Exception) -> Response:
         case OperationalError():
             return _refusal(request, 503, "the database cannot be reached, or is busy")
         case _:
-            return _refusal(request, {NotFoundError: 404, ConflictError: 409}.get(type(error), 400), str(error))  # type: ignore[arg-type]
+            return _refusal(request, status_of(error), str(error))
+
+
+def status_of(error: Exception) -> int:
+    """The status for a `HeadraceError`."""
+    return 404 if isinstance(error, NotFoundError) else 409 if isinstance(error, ConflictError) else 400
 
 
 def _refusal(request: Request, status: int, detail: Any, headers: Mapping[str, str] | None = None) -> Response:

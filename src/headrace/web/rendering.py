@@ -18,11 +18,13 @@ from msgspec import json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse
 
+from headrace.model.checks import CheckRecord
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import zone_info
 from headrace.model.records import InstanceRecord, RunRecord, instance_name
 from headrace.store.rows import map_path
 from headrace.web.masking import masked
+from headrace.web.workforce import worker_name
 
 #: Of the states of a task's copies, or of a group's tasks, the first of these stands for them all.
 _URGENCY = (
@@ -57,13 +59,13 @@ def zone_of(request: Request) -> str:
 
 def link(path: str, /, **query: object) -> str:
     """An address. Parts of the query that are None or empty are left out."""
-    kept = [f"{_quoted(name)}={_quoted(str(value))}" for name, value in query.items() if value not in (None, "")]
+    kept = [f"{quoted(name)}={quoted(str(value))}" for name, value in query.items() if value not in (None, "")]
     return f"{path}?{'&'.join(kept)}" if kept else path
 
 
 def dag_link(dag_id: str, tab: str = "", /, **query: object) -> str:
     """The address of one of a DAG's pages. Run and task ids go in the query, where any text is safe."""
-    return link(f"/dags/{_quoted(dag_id)}/{tab}".removesuffix("/"), **query)
+    return link(f"/dags/{quoted(dag_id)}/{tab}".removesuffix("/"), **query)
 
 
 def task_link(run: RunRecord, record: InstanceRecord, tab: str = "task", /, **query: object) -> str:
@@ -71,16 +73,23 @@ def task_link(run: RunRecord, record: InstanceRecord, tab: str = "task", /, **qu
     return dag_link(run.dag_id, tab, run=run.run_id, task=record.task_id, index=map_path(record.index), **query)
 
 
+def _check_link(dag_id: str, record: CheckRecord) -> str:
+    return dag_link(dag_id, "check", task=record.task_id, name=record.check.name, series=record.series)
+
+
 def overall(counts: Mapping[str | None, int]) -> str:
     """The state that stands for several."""
     return min(counts, key=_URGENCY.index) or "none"
 
 
-def _run_cells(dag_id: str, runs: Iterable[tuple[str, str, float]]) -> Markup:
-    """A cell for each run. Pages have hundreds of cells, which take several times as long to make in a template."""
+@lru_cache(4096)
+def _run_cells(dag_id: str, runs: tuple[tuple[str, str, float], ...]) -> Markup:
+    """A cell for each run, given latest first. A template takes several times as long to make hundreds of them."""
     address = dag_link(dag_id, "run")
     return Markup(
-        "".join([_cell(f"{address}?run={_quoted(name)}", state, f"{name}: {state}") for name, state, _ in runs])
+        "".join(
+            [_cell(f"{address}?run={quoted(name)}", state, f"{name}: {state}") for name, state, _ in reversed(runs)]
+        )
     )
 
 
@@ -89,7 +98,7 @@ def _task_cells(
 ) -> Markup:
     """One task's row of the grid, given each run's key and the address of its tasks."""
     states = [(address, (counts := tally.get((key, task_id))) and overall(counts)) for key, address in runs]
-    name = _quoted(task_id)
+    name = quoted(task_id)
     return Markup(
         "".join(
             [
@@ -105,7 +114,8 @@ def _cell(address: str, state: str, title: str) -> str:
 
 
 @lru_cache(4096)
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
+    """Text as one part of an address."""
     return quote(text, safe="")
 
 
@@ -153,7 +163,7 @@ _TEMPLATES = Environment(
     loader=PackageLoader("headrace.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
 _TEMPLATES.globals.update(link=link, dag_link=dag_link, task_link=task_link, here=_here, instance_name=instance_name)
-_TEMPLATES.globals.update(run_cells=_run_cells, task_cells=_task_cells)
+_TEMPLATES.globals.update(check_link=_check_link, run_cells=_run_cells, task_cells=_task_cells)
 _TEMPLATES.filters.update(
     when=_when,
     took=took,
@@ -165,4 +175,8 @@ _TEMPLATES.filters.update(
     pretty=lambda value: value if isinstance(value, str) else json.format(json.encode(value)).decode(),
     unpacked=lambda text: masked(json.decode(text)),
     number="{:,}".format,
+    amount=lambda value: (
+        "" if value is None else f"{round(value, 3) if abs(value) >= 1 else float(f'{value:.4g}'):,.15g}"
+    ),
+    worker=worker_name,
 )

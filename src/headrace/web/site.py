@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -82,6 +83,29 @@ class Outline:
         return {group.group_id: group.parent for group in self.spec.groups}
 
 
+Listed = tuple[browsing.Standing, Outline]
+
+
+class Listing:
+    """Every DAG, in order of id, and what is often asked of them."""
+
+    def __init__(self, every: list[Listed]) -> None:
+        self.every = every
+        self.in_folder = [each for each in every if each[0].in_folder]
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """Those of the DAGs in the folder, in order."""
+        return sorted({tag for _, outline in self.in_folder for tag in outline.spec.tags})
+
+    @cached_property
+    def coming(self) -> list[tuple[float, str]]:
+        """When each active DAG's next run is due, soonest first."""
+        return sorted(
+            (dag.next_tick.run_after, dag.dag_id) for dag, _ in self.in_folder if dag.next_tick and not dag.paused
+        )
+
+
 class Site:
     """One home, as every request sees it."""
 
@@ -96,29 +120,40 @@ class Site:
         self.outline = lru_cache(_VERSIONS_KEPT)(self._read_outline)
         #: Streams end when this becomes true, so that the server can stop.
         self.is_stopping: Callable[[], bool] = lambda: False
+        self._listed: tuple[list[tuple[Any, ...]], Listing] = [], Listing([])
         self._idle: SimpleQueue[Client] = SimpleQueue()
 
     @contextmanager
-    def client(self) -> Iterator[Client]:
-        """A client that no other request is using."""
+    def client(self, username: str | None = None) -> Iterator[Client]:
+        """A client that no other request is using, which acts in this name."""
         try:
             client = self._idle.get_nowait()
         except Empty:
             client = Client(self.settings, self.database)
+        client.username = username
         try:
             yield client
         finally:
             client.release()
             self._idle.put(client)
 
-    def listing(self, connection: Connection) -> list[tuple[browsing.Standing, Outline]]:
-        """Every DAG, in order of id."""
-        return [(each, self.outline(each.dag_id, each.version)) for each in browsing.standings(connection)]
+    def listing(self, connection: Connection) -> Listing:
+        """Every DAG as it is stored now."""
+        rows, (earlier, listing) = browsing.standing_rows(connection), self._listed
+        if rows != earlier:
+            same = dict(zip(earlier, listing.every, strict=True))
+            listing = Listing([same.get(row) or self.listed(browsing.standing_of(row)) for row in rows])
+            self._listed = rows, listing
+        return listing
+
+    def listed(self, dag: browsing.Standing) -> Listed:
+        """A DAG with its current version."""
+        return dag, self.outline(dag.dag_id, dag.version)
 
     def slots_in_use(self, connection: Connection) -> dict[str, Counter[str]]:
         """For each pool, the slots that its unfinished task instances want, by their state."""
         found: dict[str, Counter[str]] = defaultdict(Counter)
-        for dag_id, version, task_id, state, count in browsing.under_way(connection):
+        for _, dag_id, version, task_id, state, count in browsing.under_way(connection):
             task = self.outline(dag_id, version).task(task_id)
             found[task.pool][state] += count * task.pool_slots
         return found

@@ -1,8 +1,8 @@
 """One request by someone who has signed in. A route names the least role that may use it as its parameter's type."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -13,13 +13,14 @@ from starlette.requests import Request
 
 from headrace.model.errors import NotFoundError
 from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
+from headrace.scheduler import approving
 from headrace.scheduler.client import Client
 from headrace.scheduler.lineage import Assets
 from headrace.store import audit, browsing, dags, runs
 from headrace.store.rows import map_path
 from headrace.web import refusals
 from headrace.web.accounts import Person, Role
-from headrace.web.site import Outline, Site
+from headrace.web.site import Listed, Outline, Site
 
 
 class Visit:
@@ -34,22 +35,24 @@ class Visit:
     @cached_property
     def client(self) -> Client:
         """Taken only once the route runs, so that requests which wait for a thread hold no connection."""
-        return self._stack.enter_context(self.site.client())
+        return self._stack.enter_context(self.site.client(self.person.username))
 
     @property
     def db(self) -> Connection:
         """A connection for queries."""
         return self.client.connection
 
-    def dag(self, dag_id: str) -> tuple[browsing.Standing, Outline]:
+    def dag(self, dag_id: str) -> Listed:
         """A DAG at its current version."""
-        while not (found := browsing.standings(self.db, dag_id)):
+        while not (found := browsing.standing(self.db, dag_id)):
             # Raises, with the nearest id, unless the DAG has just come.
             dags.get_dag(self.db, dag_id)
-        return found[0], self.site.outline(dag_id, found[0].version)
+        return self.site.listed(found)
 
     def run(self, dag_id: str, run_id: str) -> RunRecord:
         """A run."""
+        if found := runs.get_run(self.db, dag_id, run_id):
+            return found
         self.dag(dag_id)
         return runs.need_run(self.db, dag_id, run_id)
 
@@ -71,18 +74,22 @@ class Visit:
         earlier = [it for it in runs.earlier_tries(self.db, record.run, [record.task_id]) if it.index == record.index]
         return earlier + [record] * all(it.try_number != record.try_number for it in earlier)
 
+    def question(self, run: RunRecord, task_id: str, index: Index) -> approving.Question | None:
+        """What a task instance is waiting for someone to answer."""
+        found = approving.open_questions(self.db, self.site.settings, run, task_id)
+        return next((each for each in found if each.position == index), None)
+
     def assets(self) -> Assets:
         """Every asset."""
-        return Assets(self.db, [outline.spec for dag, outline in self.site.listing(self.db) if dag.in_folder])
+        return Assets(self.db, [outline.spec for _, outline in self.site.listing(self.db).in_folder])
 
-    def writing(self) -> AbstractContextManager[Connection]:
-        """A transaction."""
-        return self.client.database.writing()
-
-    def record(self, action: str, detail: str = "", dag_id: str | None = None, run_id: str | None = None) -> None:
-        """Add to the audit log. `detail` must hold no secret."""
-        with self.writing() as connection:
-            audit.record(connection, time.time(), self.person.username, action, dag_id, run_id, detail)
+    @contextmanager
+    def changing(self, action: str, detail: str, run: RunRecord | None = None) -> Iterator[Connection]:
+        """A transaction that ends with an entry in the audit log. `detail` must hold no secret."""
+        deed = audit.Deed(action, detail, *((run.dag_id, run.run_id) if run else ()))
+        with self.site.database.writing() as connection:
+            yield connection
+            audit.record(connection, time.time(), self.person.username, deed)
 
     def needs(self, role: Role) -> None:
         """Refuse someone who lacks a role."""

@@ -58,6 +58,12 @@ datasets = apis.DatasetApi(client)
 assert datasets.get_dataset("s3://lake/orders").consuming_dags[0].dag_id == "dashboard"
 assert datasets.create_dataset_event(models.CreateDatasetEvent(dataset_uri="s3://lake/orders")).source_dag_id is None
 assert datasets.get_dataset_events(source_run_id=RUN[1]).total_entries == 1
+datasets.create_dataset_event(models.CreateDatasetEvent(dataset_uri="heap2"))
+assert datasets.get_dag_dataset_queued_event("hoard2", "heap2").uri == "heap2"
+assert datasets.get_dataset_queued_events("heap2").total_entries == 1
+assert [status_of(datasets.delete_dataset_queued_events, "heap2") for _ in range(2)] == [None, 404]
+assert apis.DagStatsApi(client).get_dag_stats("sales").dags[0].dag_id == "sales"
+assert [status_of(runs.delete_dag_run, *RUN) for _ in range(2)] == [None, 404]
 
 pools, variables, connections = apis.PoolApi(client), apis.VariableApi(client), apis.ConnectionApi(client)
 assert pools.post_pool(models.Pool(name="two", slots=2)).open_slots == 2

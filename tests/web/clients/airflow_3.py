@@ -1,5 +1,6 @@
 """A user's script for Airflow 3's official client, which checks every reply against its models."""
 
+import json
 import sys
 import time
 from datetime import UTC, datetime
@@ -67,7 +68,40 @@ wait_for("success")
 assert tasks.get_task_instance(*RUN, "report").rendered_fields["bash_command"] == f"echo {RUN[1]}"
 assert runs.patch_dag_run(*RUN, af.DAGRunPatchBody(state="failed")).state == "failed"
 
-(orders,) = assets.get_assets().assets
+XCOM = (RUN[0], "load", RUN[1])
+tagged = {"__headrace__": "tuple", "value": [1]}
+assert (
+    xcoms.create_xcom_entry(*XCOM, af.XComCreateBody(key="a/b", value={"token": "t", "n": 1})).value["token"] == "***"
+)
+assert status_of(xcoms.create_xcom_entry, *XCOM, af.XComCreateBody(key="a/b", value=2)) == 409
+assert xcoms.update_xcom_entry(*XCOM, "a/b", af.XComUpdateBody(value={"token": "***", "n": 2})).value["n"] == 2
+assert xcoms.update_xcom_entry(*XCOM, "a/b", af.XComUpdateBody(value=tagged)).value["__headrace__"] == "dict"
+assert [status_of(xcoms.delete_xcom_entry, *XCOM, "a/b") for _ in range(2)] == [None, 404]
+(stats,) = af.DagStatsApi(client).get_dag_stats(["sales"]).dags
+assert {it.state: it.count for it in stats.stats}["failed"] >= 1
+assert af.DagWarningApi(client).list_dag_warnings(dag_id="sales").total_entries == 0
+assert [it.job_type for it in af.JobApi(client).get_jobs(is_alive=True).jobs] == ["SchedulerJob"]
+
+ASKS = ("asks", "asked-3")
+runs.trigger_dag_run(ASKS[0], af.TriggerDAGRunPostBody(dag_run_id=ASKS[1]))
+while not tasks.get_hitl_details("~", ASKS[1], response_received=False).total_entries:
+    time.sleep(0.02)
+assert tasks.get_hitl_detail(*ASKS, "ship", -1).options == ["Approve", "Reject"]
+assert status_of(runs.delete_dag_run, *ASKS) == 409
+answer = af.UpdateHITLDetailPayload(chosen_options=["Approve"], params_input={"copies": 2})
+assert tasks.update_hitl_detail(*ASKS, "ship", -1, answer).responded_by.name == "Op"
+lines = runs.wait_dag_run_until_finished_without_preload_content(*ASKS, 0.1, ["ship"]).read().splitlines()
+assert json.loads(lines[-1])["results"]["ship"]["params_input"] == {"copies": 2}
+assert [status_of(runs.delete_dag_run, *ASKS) for _ in range(2)] == [None, 404]
+
+(heap,) = assets.get_assets(name_pattern="heap3").assets
+assets.create_asset_event(af.CreateAssetEventsBody(asset_id=heap.id))
+assert [it.dag_id for it in assets.get_asset_queued_events(heap.id).queued_events] == ["hoard3"]
+assert assets.get_dag_asset_queued_event("hoard3", heap.id).asset_id == heap.id
+assert [status_of(assets.delete_dag_asset_queued_events, "hoard3") for _ in range(2)] == [None, 404]
+
+(orders,) = assets.get_assets(name_pattern="orders").assets
+assert assets.materialize_asset(orders.id).dag_id == "sales"
 assert ([it.dag_id for it in orders.scheduled_dags], orders.producing_tasks[0].task_id) == (["dashboard"], "report")
 assert assets.create_asset_event(af.CreateAssetEventsBody(asset_id=orders.id, extra={"n": 1})).extra == {"n": 1}
 assert assets.get_asset_events(asset_id=orders.id, source_run_id=RUN[1]).total_entries == 1
@@ -94,3 +128,25 @@ assert (
 )
 for delete in (pools.delete_pool, variables.delete_variable, connections.delete_connection):
     assert [status_of(delete, "three") for _ in range(2)] == [None, 404]
+
+
+def bulk(call, kind, action, entities, **options):
+    done = getattr(call(kind.from_dict({"actions": [{"action": action, "entities": entities, **options}]})), action)
+    return done.success, [it["status_code"] for it in done.errors]
+
+
+for call, kind, made in [
+    (variables.bulk_variables, af.BulkBodyVariableBody, [{"key": it, "value": it} for it in "ab"]),
+    (pools.bulk_pools, af.BulkBodyPoolBody, [{"name": it, "slots": 1} for it in "ab"]),
+    (
+        connections.bulk_connections,
+        af.BulkBodyConnectionBody,
+        [{"connection_id": it, "conn_type": "http"} for it in "ab"],
+    ),
+]:
+    assert bulk(call, kind, "create", made[:1]) == (["a"], [])
+    assert bulk(call, kind, "create", made) == ([], [409])
+    assert bulk(call, kind, "update", made, action_on_non_existence="skip") == (["a"], [])
+    assert bulk(call, kind, "create", made, action_on_existence="overwrite") == (["a", "b"], [])
+    assert bulk(call, kind, "delete", ["a", "c"]) == ([], [404])
+    assert bulk(call, kind, "delete", ["a", "b"]) == (["a", "b"], [])

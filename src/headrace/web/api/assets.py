@@ -1,25 +1,27 @@
 """Assets, which Airflow 2 calls datasets, and their events."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from msgspec import json
 from pydantic import Field
 from starlette.responses import Response
 
 from headrace.model.assets import AssetEvent, AssetKey, AssetUpdate
-from headrace.model.errors import NotFoundError
+from headrace.model.commands import DropQueuedEvents
+from headrace.model.errors import ConflictError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
 from headrace.model.records import RunRecord
 from headrace.store import assets, browsing
-from headrace.web import actions
+from headrace.web import actions, progress
 from headrace.web.api import shapes
-from headrace.web.api.inputs import LARGEST, ListedPage, Strict, among, matches, split, with_ranges
-from headrace.web.api.runs import RUN
+from headrace.web.api.inputs import LARGEST, ListedPage, Moment, Strict, among, matches, split, with_ranges
+from headrace.web.api.runs import RUN, NewRun, trigger_dag_run
 from headrace.web.api.shapes import Row, collection, reply
 from headrace.web.masking import masked
-from headrace.web.visits import AsUser, AsViewer, Visit
+from headrace.web.visits import AsOp, AsUser, AsViewer, Visit
 
 v1, v2 = APIRouter(), APIRouter()
 
@@ -57,6 +59,27 @@ class NewDatasetEvent(Strict):
 
     dataset_uri: str
     extra: dict[str, Any] | None = None
+
+
+def _queued(
+    visit: AsViewer,
+    dag_id: str | None = None,
+    asset_id: int | None = None,
+    uri: str | None = None,
+    before: Moment | None = None,
+) -> dict[str, list[AssetEvent]]:
+    key = _by_id(visit, asset_id) if asset_id is not None else visit.assets().find(uri) if uri is not None else None
+    found = assets.queued_events(visit.db, None if dag_id is None else [visit.dag(dag_id)[0].dag_id])
+    until = before.timestamp() if before else inf
+    kept = {
+        name: [it for it in events if key in (None, it.update.asset) and it.at < until]
+        for name, events in found.items()
+    }
+    return {name: events for name, events in kept.items() if events}
+
+
+#: The waiting events that a request names, by DAG.
+Queued = Annotated[dict[str, list[AssetEvent]], Depends(_queued)]
 
 
 @v1.get("/datasets")
@@ -106,6 +129,54 @@ def create_dataset_event(visit: AsUser, body: NewDatasetEvent) -> Response:
     return reply(_events(visit, [actions.emit(visit, visit.assets().find(body.dataset_uri), body.extra)])[0])
 
 
+@v2.get("/dags/{dag_id}/assets/progress")
+def get_asset_progress(visit: AsViewer, dag_id: str) -> Response:
+    """Headrace's own: how far the waiting events go toward each part of a DAG's condition."""
+    found = progress.of_dag(visit.db, visit.dag(dag_id)[1].spec)
+    rows = [it._asdict() | {"asset": str(it.asset), "due": iso_or_none(it.due)} for it in found]
+    return collection("progress", rows, len(rows))
+
+
+@v1.get("/dags/{dag_id}/datasets/queuedEvent")
+@v2.get("/dags/{dag_id}/assets/queuedEvents")
+@v1.get("/datasets/queuedEvent/{uri:path}")
+@v2.get("/assets/{asset_id}/queuedEvents")
+def get_queued_events(visit: AsViewer, queued: Queued) -> Response:
+    """The assets whose events wait for a DAG's next run, dated by the latest of those."""
+    rows = _queued_rows(visit, queued)
+    return collection("queued_events", rows, len(rows))
+
+
+@v1.get("/dags/{dag_id}/datasets/queuedEvent/{uri:path}")
+@v2.get("/dags/{dag_id}/assets/{asset_id}/queuedEvents")
+def get_queued_event(visit: AsViewer, queued: Queued) -> Response:
+    """The same, for one DAG and one asset."""
+    return reply(_queued_rows(visit, _some(queued))[0])
+
+
+@v1.delete("/dags/{dag_id}/datasets/queuedEvent", status_code=204)
+@v2.delete("/dags/{dag_id}/assets/queuedEvents", status_code=204)
+@v1.delete("/datasets/queuedEvent/{uri:path}", status_code=204)
+@v2.delete("/assets/{asset_id}/queuedEvents", status_code=204)
+@v1.delete("/dags/{dag_id}/datasets/queuedEvent/{uri:path}", status_code=204)
+@v2.delete("/dags/{dag_id}/assets/{asset_id}/queuedEvents", status_code=204)
+def delete_queued_events(visit: AsOp, queued: Queued) -> None:
+    """Stop counting waiting events toward a run. They stay in their asset's history."""
+    for dag_id, events in _some(queued).items():
+        visit.client.submit(DropQueuedEvents(dag_id, tuple({each.id for each in events})))
+
+
+@v2.post("/assets/{asset_id}/materialize")
+def materialize_asset(visit: AsUser, asset_id: int, body: NewRun | None = None) -> Response:
+    """Trigger the one DAG that updates an asset."""
+    key = _by_id(visit, asset_id)
+    if not (producers := sorted(visit.assets().producers[key])):
+        raise NotFoundError(f'no DAG updates the asset "{key}"')
+    if len(producers) > 1:
+        raise ConflictError(f'several DAGs update the asset "{key}"; trigger one of: {", ".join(producers)}')
+    return trigger_dag_run(visit, producers[0], body or NewRun())
+
+
 @v2.get("/assets/{asset_id}")
 def get_asset(visit: AsViewer, asset_id: int) -> Response:
     """One asset."""
@@ -124,6 +195,21 @@ def get_upstream_events(visit: AsViewer, dag_id: str, dag_run_id: str) -> Respon
     """The events that started a run."""
     found = assets.find_events(visit.db, run=visit.run(dag_id, dag_run_id).id)
     return collection(f"{_word(visit)}_events", _events(visit, found), len(found))
+
+
+def _some(queued: dict[str, list[AssetEvent]]) -> dict[str, list[AssetEvent]]:
+    if not queued:
+        raise NotFoundError("no such event is waiting")
+    return queued
+
+
+def _queued_rows(visit: Visit, queued: dict[str, list[AssetEvent]]) -> list[Row]:
+    latest = {(dag_id, it.update.asset): it.at for dag_id, events in queued.items() for it in events}
+    return [
+        {"dag_id": dag_id, "created_at": iso(at)}
+        | ({"uri": key.uri} if visit.is_v1 else {"asset_id": _id(key), "dag_display_name": visit.dag(dag_id)[1].name})
+        for (dag_id, key), at in latest.items()
+    ]
 
 
 def _word(visit: Visit) -> str:

@@ -1,6 +1,6 @@
 """Backfills, which only Airflow 3's API has."""
 
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query
 from msgspec import json
@@ -41,8 +41,7 @@ class NewBackfill(Strict):
 
     def arguments(self) -> tuple[StartBackfill, float, float]:
         """As `actions` takes it."""
-        again = cast(Reprocess, self.reprocess_behavior or "none")
-        how = (self.max_active_runs, self.run_backwards, again)
+        how = (self.max_active_runs, self.run_backwards, self.reprocess_behavior or Reprocess.NONE)
         command = StartBackfill(self.dag_id, (), *how, actions.as_json(self.dag_run_conf))
         return command, self.from_date.timestamp(), self.to_date.timestamp()
 

@@ -9,16 +9,15 @@ from starlette.responses import PlainTextResponse, Response
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso
 from headrace.model.states import RunState
-from headrace.store import browsing, dags
+from headrace.store import browsing, dags, pools
 from headrace.web import actions
 from headrace.web.api import shapes
 from headrace.web.api.inputs import ListedPage, Strict, UpdateMask, matches, split
 from headrace.web.api.shapes import Row, collection, reply
-from headrace.web.site import Outline
+from headrace.web.site import Listed
 from headrace.web.visits import AsOp, AsUser, AsViewer, Visit
 
 both, v2 = APIRouter(), APIRouter()
-Listed = tuple[browsing.Standing, Outline]
 
 
 class DagQuery(ListedPage):
@@ -52,6 +51,19 @@ class TagQuery(ListedPage):
     """Which tags."""
 
     tag_name_pattern: str | None = None
+
+
+class StatsQuery(Strict):
+    """Which DAGs' runs to count."""
+
+    dag_ids: list[str] = Field(default_factory=list)
+
+
+class WarningQuery(ListedPage):
+    """Which warnings."""
+
+    dag_id: str | None = None
+    warning_type: str | None = None
 
 
 @both.get("/dags")
@@ -126,9 +138,42 @@ def get_dag_source(visit: AsViewer, dag_id: str) -> Response:
 @v2.get("/dagTags")
 def get_dag_tags(visit: AsViewer, query: Annotated[TagQuery, Query()]) -> Response:
     """The tags that DAGs have."""
-    known = {tag for dag, outline in visit.site.listing(visit.db) if dag.in_folder for tag in outline.spec.tags}
-    tags = sorted(tag for tag in known if matches(query.tag_name_pattern, tag))
+    tags = [tag for tag in visit.site.listing(visit.db).tags if matches(query.tag_name_pattern, tag)]
     return collection("tags", query.of(tags, visit.is_v1, {"name": str}), len(tags))
+
+
+@both.get("/dagStats")
+def get_dag_stats(visit: AsViewer, query: Annotated[StatsQuery, Query()]) -> Response:
+    """How many runs of each of these DAGs, or of every DAG, are in each state."""
+    wanted = set(split(query.dag_ids))
+    found = [it for it in visit.site.listing(visit.db).every if not wanted or it[0].dag_id in wanted]
+    rows = []
+    for dag, outline in found:
+        counts = browsing.run_counts(visit.db, dag.dag_id)
+        stats = [{"state": state, "count": counts[state]} for state in RunState]
+        rows.append(
+            {"dag_id": dag.dag_id, "stats": stats} | ({} if visit.is_v1 else {"dag_display_name": outline.name})
+        )
+    return collection("dags", rows, len(rows))
+
+
+@both.get("/dagWarnings")
+def get_dag_warnings(visit: AsViewer, query: Annotated[WarningQuery, Query()]) -> Response:
+    """The DAGs whose tasks name a pool that does not exist."""
+    known = pools.known_pools(visit.db)
+    rows = [
+        {
+            "dag_id": dag.dag_id,
+            "warning_type": "non-existent pool",
+            "message": f"its tasks wait for pools that do not exist: {', '.join(sorted(unknown))}",
+            "timestamp": iso(dag.loaded_at),
+            **({} if visit.is_v1 else {"dag_display_name": outline.name}),
+        }
+        for dag, outline in visit.site.listing(visit.db).in_folder
+        if query.dag_id in (None, dag.dag_id) and query.warning_type in (None, "non-existent pool")
+        if (unknown := {task.pool for task in outline.spec.tasks} - known.keys())
+    ]
+    return collection("dag_warnings", query.of(rows, visit.is_v1, shapes.by("dag_id", "timestamp")), len(rows))
 
 
 @both.get("/importErrors")
@@ -157,7 +202,7 @@ def _find(visit: Visit, query: DagQuery) -> tuple[list[Listed], int]:
     tags, enough = split(query.tags), all if query.tags_match_mode == "all" else any
     found = [
         (dag, outline)
-        for dag, outline in visit.site.listing(visit.db)
+        for dag, outline in visit.site.listing(visit.db).every
         if (dag.in_folder or not (query.only_active and query.exclude_stale))
         and query.paused in (None, dag.paused)
         and (not tags or enough(tag in outline.spec.tags for tag in tags))

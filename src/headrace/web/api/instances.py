@@ -1,22 +1,23 @@
-"""Task instances, with their logs and XComs."""
+"""Task instances, with their logs and checks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query
 from msgspec import json
+from msgspec.structs import asdict
 from pydantic import Field
 from starlette.convertors import IntegerConvertor, register_url_convertor
 from starlette.responses import Response, StreamingResponse
 
-from headrace.model.calls import FindRuns, GetXComs, XComEntry
+from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError
-from headrace.model.moments import iso, iso_or_none
+from headrace.model.moments import iso
 from headrace.model.records import InstanceRecord, RunRecord, map_index
 from headrace.model.states import FINISHED, TaskState
 from headrace.scheduler import explaining
 from headrace.scheduler.selecting import Chosen, Reach
-from headrace.store import browsing, dags, runs, xcoms
+from headrace.store import browsing, checks, dags, runs
 from headrace.store.rows import map_path
 from headrace.web import actions, outputs
 from headrace.web.api import shapes
@@ -131,11 +132,13 @@ class StateUpdate(Widening):
     dry_run: bool = True
 
 
-class XComQuery(ListedPage):
-    """Which XComs."""
+class CheckQuery(Strict):
+    """Which checks. `limit` applies where no run is named."""
 
-    xcom_key: str | None = None
-    map_index: MapIndex | None = None
+    dag_run_id: str | None = None
+    task_id: str | None = None
+    name: str | None = None
+    limit: Annotated[int, Field(ge=1, le=10_000)] = 100
 
 
 @both.get(RUN + "/taskInstances")
@@ -176,7 +179,7 @@ def get_task_instance(
     visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex = -1
 ) -> Response:
     """One task instance, with its rendered fields."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
     fields = browsing.rendered_fields(visit.db, run.id, task_id, record.index)
     return reply(shapes.instances(visit, [(run, record)])[0] | {"rendered_fields": fields})
 
@@ -187,7 +190,7 @@ def get_task_instance_tries(
     visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex = -1
 ) -> Response:
     """Every try of a task instance."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
     rows = shapes.instances(visit, [(run, each) for each in visit.tries(record)])
     return collection("task_instances", rows, len(rows))
 
@@ -198,7 +201,7 @@ def get_task_instance_try(
     visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, task_try_number: Try, map_index: MapIndex = -1
 ) -> Response:
     """One try of a task instance."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
     for each in visit.tries(record):
         if each.try_number == task_try_number:
             return reply(shapes.instances(visit, [(run, each)])[0])
@@ -211,7 +214,7 @@ def get_task_instance_dependencies(
     visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex = -1
 ) -> Response:
     """What a task instance is waiting for."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
     reasons = [] if record.state in FINISHED else explaining.of_run(visit.client, run, task_id)
     return reply({"dependencies": [{"name": subject, "reason": reason} for subject, reason in reasons]})
 
@@ -281,7 +284,7 @@ def set_task_instance_note(
     visit: AsUser, dag_id: str, dag_run_id: str, task_id: str, body: Note, map_index: MapIndex = -1
 ) -> Response:
     """Write on a task instance."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
     actions.set_note(visit, run, task_id, record.index, body.note or "")
     return reply(shapes.instances(visit, [(run, record)])[0])
 
@@ -313,7 +316,7 @@ def get_log(
     token: Annotated[int, Query(ge=0, le=2**53)] = 0,
 ) -> Response:
     """The log of one try: all of it as text or NDJSON, or up to 4 MB as JSON, with a token for what follows."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
     if not 0 < try_number <= record.try_number:
         raise NotFoundError(f'task "{task_id}" has had no try {try_number}')
     path = outputs.log_path(visit.site.settings, run, record, try_number)
@@ -330,37 +333,26 @@ def get_log(
     return reply({"content": list(_messages(piece)), "continuation_token": str(piece.end) if has_more else None})
 
 
-@both.get(TASK + "/xcomEntries")
-def get_xcom_entries(
-    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[XComQuery, Query()]
-) -> Response:
-    """List the XComs of a task or, with "~", of a run."""
-    run = visit.run(dag_id, dag_run_id)
-    wanted = GetXComs(run.id, None if task_id == ANY else (task_id,), query.xcom_key, index_of(query.map_index))
-    rows = [_xcom(visit, run, entry) for entry in xcoms.find_xcoms(visit.db, wanted)]
-    keys = shapes.by("key", "task_id", "map_index", "timestamp")
-    return collection("xcom_entries", query.of(rows, visit.is_v1, keys), len(rows))
+@v2.get("/dags/{dag_id}/checks")
+def get_checks(visit: AsViewer, dag_id: str, query: Annotated[CheckQuery, Query()]) -> Response:
+    """Headrace's own: the checks of every try in one run, or the latest across a DAG's runs."""
+    visit.dag(dag_id)
+    if query.dag_run_id is None:
+        found = checks.history(visit.db, dag_id, query.task_id, name=query.name, limit=query.limit)
+    else:
+        found = checks.of_run(visit.db, visit.run(dag_id, query.dag_run_id).id, query.task_id)
+        found = [it for it in found if query.name in (None, it.check.name)]
+    rows = [
+        asdict(it.check)
+        | {"dag_run_id": it.run_id, "task_id": it.task_id, "map_index": map_index(it.index)}
+        | {"try_number": it.try_number, "series": it.series, "timestamp": iso(it.at)}
+        for it in found
+    ]
+    return collection("checks", rows, len(rows))
 
 
-@both.get(TASK + "/xcomEntries/{xcom_key:path}")
-def get_xcom_entry(
-    visit: AsViewer,
-    dag_id: str,
-    dag_run_id: str,
-    task_id: str,
-    xcom_key: str,
-    map_index: MapIndex = -1,
-    stringify: bool | None = None,
-) -> Response:
-    """One XCom. Airflow 2 gives its value as text unless `stringify` is false."""
-    run, record = _find(visit, dag_id, dag_run_id, task_id, map_index)
-    for entry in xcoms.find_xcoms(visit.db, GetXComs(run.id, (task_id,), xcom_key, record.index)):
-        value, as_text = outputs.xcom_value(visit.site.settings, entry), visit.is_v1 if stringify is None else stringify
-        return reply(_xcom(visit, run, entry) | {"value": str(value) if as_text else value})
-    raise NotFoundError(f'task "{task_id}" has no XCom "{xcom_key}"')
-
-
-def _find(visit: Visit, dag_id: str, run_id: str, task_id: str, position: int) -> tuple[RunRecord, InstanceRecord]:
+def find(visit: Visit, dag_id: str, run_id: str, task_id: str, position: int) -> tuple[RunRecord, InstanceRecord]:
+    """The task instance that a path names, and its run."""
     run = visit.run(dag_id, run_id)
     return run, visit.instance(run, task_id, index_of(position))
 
@@ -395,23 +387,3 @@ def _write_on(visit: Visit, chosen: list[Chosen], note: str | None) -> None:
 
 def _messages(piece: outputs.Piece) -> Iterator[Row]:
     return ({"event": line} for line in piece.text.splitlines())
-
-
-def _xcom(visit: Visit, run: RunRecord, entry: XComEntry) -> Row:
-    shared = {
-        "key": entry.key,
-        "dag_id": run.dag_id,
-        "task_id": entry.task_id,
-        "map_index": map_index(entry.index),
-        "timestamp": iso(entry.at),
-    }
-    if visit.is_v1:
-        return shared | {"execution_date": shapes.execution_date(run)}
-    outline = visit.outline(run)
-    return shared | {
-        "run_id": run.run_id,
-        "logical_date": iso_or_none(run.logical_date),
-        "run_after": iso(run.run_after),
-        "dag_display_name": outline.name,
-        "task_display_name": outline.task(entry.task_id).display_name or entry.task_id,
-    }

@@ -1,14 +1,9 @@
-"""Tokens, health, metrics and the audit log."""
+"""Tokens, health, workers and the audit log."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import APIRouter, Query
-from prometheus_client import CollectorRegistry, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from fastapi import APIRouter, Path, Query
 from pydantic import BaseModel
 from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
@@ -16,19 +11,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from headrace import __version__
-from headrace.model.errors import HeadraceError
+from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso
-from headrace.model.states import FINISHED, RunState, TaskState
 from headrace.scheduler import health
-from headrace.store import audit, browsing, pools
-from headrace.web import accounts, guard
+from headrace.store import audit, browsing
+from headrace.web import accounts, guard, workforce
 from headrace.web.api import shapes
-from headrace.web.api.inputs import ListedPage
-from headrace.web.api.shapes import collection, reply
+from headrace.web.api.inputs import LARGEST, ListedPage
+from headrace.web.api.shapes import Row, collection, reply
 from headrace.web.site import Site
-from headrace.web.visits import AsAdmin, AsViewer, Visit
+from headrace.web.visits import AsAdmin, AsViewer
 
-public, private, both = APIRouter(), APIRouter(), APIRouter()
+public, both, v2 = APIRouter(), APIRouter(), APIRouter()
 
 
 class Login(BaseModel):
@@ -45,6 +39,15 @@ class AuditQuery(ListedPage):
     run_id: str | None = None
     owner: str | None = None
     event: str | None = None
+
+
+class JobQuery(ListedPage):
+    """Which schedulers."""
+
+    job_type: str | None = None
+    job_state: str | None = None
+    hostname: str | None = None
+    is_alive: bool | None = None
 
 
 @public.post("/auth/token", status_code=201)
@@ -67,7 +70,7 @@ def get_health(request: Request) -> Response:
     try:
         with site.client() as client:
             browsing.error_times(client.connection)
-        database, works = "healthy", _scheduler_works(site)
+        database, works = "healthy", workforce.can_work(health.schedulers(site.settings))
     except (DBAPIError, HeadraceError):
         database, works = "unhealthy", False
     # A scheduler that has not been heard of for a few seconds counts as stopped, so its heartbeat is about now.
@@ -93,50 +96,38 @@ def get_event_logs(visit: AsAdmin, query: Annotated[AuditQuery, Query()]) -> Res
         raise HTTPException(400, 'this list can only be ordered by "-when"')
     equal = {"dag_id": query.dag_id, "run_id": query.run_id, "username": query.owner, "action": query.event}
     found, total = audit.find_entries(visit.db, limit, offset, **equal)
+    return collection("event_logs", map(_entry, found), total)
+
+
+@both.get("/eventLogs/{event_log_id}")
+def get_event_log(visit: AsAdmin, event_log_id: Annotated[int, Path(ge=0, le=LARGEST)]) -> Response:
+    """One entry of the audit log."""
+    for found in audit.find_entries(visit.db, 1, id=event_log_id)[0]:
+        return reply(_entry(found))
+    raise NotFoundError(f"the audit log has no entry {event_log_id}")
+
+
+@v2.get("/jobs")
+def get_jobs(visit: AsViewer, query: Annotated[JobQuery, Query()]) -> Response:
+    """The schedulers that are running, the leader first."""
+    now = iso(time.time())
+    rows = [
+        {"id": it.pid, "job_type": "SchedulerJob", "state": "running", "hostname": it.host, "latest_heartbeat": now}
+        for it in health.schedulers(visit.site.settings)
+        if query.job_type in (None, "SchedulerJob") and query.hostname in (None, it.host)
+        if query.job_state in (None, "running") and query.is_alive in (None, not it.fault)
+    ]
+    return collection("jobs", query.of(rows, visit.is_v1, shapes.by("id", "hostname")), len(rows))
+
+
+@v2.get("/workers")
+def get_workers(visit: AsViewer) -> Response:
+    """Headrace's own: the schedulers, the executors, and Celery's queues and workers."""
+    force = workforce.survey(visit.site, visit.db)
+    parts = ("schedulers", "executors", "queues", "workers")
+    return reply({name: [it._asdict() for it in getattr(force, name)] for name in parts})
+
+
+def _entry(it: audit.Entry) -> Row:
     names = ("event_log_id", "when", "owner", "event", "dag_id", "run_id", "extra")
-    return collection("event_logs", (dict(zip(names, it, strict=True)) | {"when": iso(it.at)} for it in found), total)
-
-
-@private.get("/metrics", response_class=Response)
-def get_metrics(visit: AsViewer) -> Response:
-    """Gauges for Prometheus."""
-    registry = CollectorRegistry()
-    registry.register(_Gauges(visit))
-    return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
-
-
-class _Gauges(Collector):
-    def __init__(self, visit: Visit) -> None:
-        self._visit = visit
-
-    def collect(self) -> Iterator[Metric]:
-        site, db = self._visit.site, self._visit.db
-        dags = [each for each in browsing.standings(db) if each.in_folder]
-        runs, tasks, used = browsing.run_counts(db), Counter[str](), site.slots_in_use(db)
-        for *_, state, count in browsing.under_way(db):
-            tasks[state] += count
-        rows = [shapes.pool(pool, used[name]) for name, pool in pools.known_pools(db).items()]
-        failing = {dag_id: state == "failed" for dag_id, state in browsing.latest_states(db).items() if state}
-        yield GaugeMetricFamily("headrace_scheduler_up", "Whether the scheduler works.", _scheduler_works(site))
-        yield GaugeMetricFamily("headrace_import_errors", "Files that do not load.", len(browsing.error_times(db)))
-        by_label: dict[tuple[str, str, str], dict[str, int]] = {
-            ("dags", "DAGs in the folder.", "paused"): {
-                str(it).lower(): sum(dag.paused == it for dag in dags) for it in (False, True)
-            },
-            ("runs", "Stored runs.", "state"): {state: runs[state] for state in RunState},
-            ("task_instances", "Unfinished task instances.", "state"): {
-                it: tasks[it] for it in TaskState if it not in FINISHED
-            },
-            ("latest_run_failed", "Whether a DAG's latest run failed.", "dag_id"): dict(failing),
-            ("pool_slots", "A pool's size; -1 is no limit.", "pool"): {it["name"]: it["slots"] for it in rows},
-            ("pool_occupied_slots", "Slots in use.", "pool"): {it["name"]: it["occupied_slots"] for it in rows},
-        }
-        for (name, meaning, label), values in by_label.items():
-            family = GaugeMetricFamily(f"headrace_{name}", meaning, labels=[label])
-            for key, value in values.items():
-                family.add_metric([str(key)], value)
-            yield family
-
-
-def _scheduler_works(site: Site) -> bool:
-    return health.is_running(site.settings) and not health.fault(site.settings)
+    return dict(zip(names, it, strict=True)) | {"when": iso(it.at)}

@@ -1,18 +1,21 @@
 """Runs."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
+from msgspec import json
 from pydantic import Field
-from starlette.responses import Response
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
 
-from headrace.model.calls import TriggerRun
+from headrace.model.calls import GetXComs, TriggerRun
 from headrace.model.errors import HeadraceError
-from headrace.model.records import RunRecord
-from headrace.model.states import RunState, RunType
-from headrace.store import browsing
-from headrace.web import actions
+from headrace.model.records import RETURN_KEY, RunRecord
+from headrace.model.states import ACTIVE_RUNS, RunState, RunType
+from headrace.store import browsing, runs, xcoms
+from headrace.web import actions, outputs
 from headrace.web.api import shapes
 from headrace.web.api.inputs import (
     ANY,
@@ -30,13 +33,14 @@ from headrace.web.api.inputs import (
     split,
     with_ranges,
 )
-from headrace.web.api.shapes import collection, reply
-from headrace.web.visits import AsUser, AsViewer, Visit
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.visits import AsOp, AsUser, AsViewer, Visit
 
-both, v1 = APIRouter(), APIRouter()
+both, v1, v2 = APIRouter(), APIRouter(), APIRouter()
 RUN = "/dags/{dag_id}/dagRuns/{dag_run_id}"
 #: What lists of runs, and of task instances, can be bounded by.
 RANGES = ("logical_date", "execution_date", "run_after", "start_date", "end_date", "duration")
+_SHORTEST_INTERVAL = 0.1
 
 
 class RunQuery(with_ranges(ListedPage, *RANGES)):  # type: ignore[misc]
@@ -128,13 +132,49 @@ def trigger_dag_run(visit: AsUser, dag_id: str, body: NewRun) -> Response:
         interval=interval,
         partition_key=body.partition_key,
     )
-    return _one(visit, actions.trigger(visit, call, body.note))
+    return reply(shapes.run(visit, actions.trigger(visit, call, body.note), body.note or None))
 
 
 @both.get(RUN)
 def get_dag_run(visit: AsViewer, dag_id: str, dag_run_id: str) -> Response:
     """One run."""
     return _one(visit, visit.run(dag_id, dag_run_id))
+
+
+@v2.get(RUN + "/wait")
+def wait_dag_run_until_finished(
+    visit: AsViewer,
+    dag_id: str,
+    dag_run_id: str,
+    interval: Annotated[float, Query(gt=0, le=3600)],
+    result: Annotated[list[Text] | None, Query(max_length=1000)] = None,
+) -> Response:
+    """A line of JSON with a run's state every `interval` seconds. The last has these tasks' return values."""
+    site = visit.site
+    visit.run(dag_id, dag_run_id)
+
+    def look() -> Row:
+        with site.client() as client:
+            run = runs.get_run(client.connection, dag_id, dag_run_id)
+            if run is None or run.state in ACTIVE_RUNS or not result:
+                return {"state": run and run.state}
+            results: Row = {}
+            for entry in xcoms.find_xcoms(client.connection, GetXComs(run.id, tuple(result), RETURN_KEY)):
+                value = outputs.xcom_value(site.settings, entry)
+                if entry.index:
+                    results.setdefault(entry.task_id, []).append(value)
+                else:
+                    results[entry.task_id] = value
+            return {"state": run.state, "results": results}
+
+    async def lines() -> AsyncIterator[bytes]:
+        while not site.is_stopping():
+            yield json.encode(row := await run_in_threadpool(look)) + b"\n"
+            if row["state"] not in ACTIVE_RUNS:
+                return
+            await asyncio.sleep(max(interval, _SHORTEST_INTERVAL))
+
+    return StreamingResponse(lines(), media_type="application/x-ndjson")
 
 
 @both.patch(RUN)
@@ -150,6 +190,12 @@ def patch_dag_run(
     if "note" in given:
         actions.set_note(visit, run, "", (), body.note or "")
     return _one(visit, run)
+
+
+@both.delete(RUN, status_code=204)
+def delete_dag_run(visit: AsOp, dag_id: str, dag_run_id: str) -> None:
+    """Delete a run, with its logs and XComs. One that is running gives 409."""
+    actions.delete_run(visit, visit.run(dag_id, dag_run_id))
 
 
 @v1.patch(RUN + "/setNote")

@@ -26,6 +26,7 @@ from headrace.web.api.inputs import split
 from headrace.web.masking import masked
 from headrace.web.site import Outline
 from headrace.web.visits import Visit
+from headrace.web.workforce import worker_name
 
 Row = dict[str, Any]
 _TRIGGERED_BY = {RunType.SCHEDULED: "timetable", RunType.BACKFILL_JOB: "backfill", RunType.ASSET_TRIGGERED: "asset"}
@@ -165,11 +166,13 @@ def task(visit: Visit, it: TaskSpec) -> Row:
 def runs(visit: Visit, records: Sequence[RunRecord]) -> list[Row]:
     """Runs."""
     notes = audit.find_notes(visit.db, [each.id for each in records])
-    return [_run(visit, each) | {"note": notes.get((each.id, "", ()))} for each in records]
+    return [run(visit, each, notes.get((each.id, "", ()))) for each in records]
 
 
-def _run(visit: Visit, it: RunRecord) -> Row:
+def run(visit: Visit, it: RunRecord, note: str | None) -> Row:
+    """A run."""
     shared = {
+        "note": note,
         "dag_id": it.dag_id,
         "dag_run_id": it.run_id,
         "state": it.state,
@@ -231,7 +234,9 @@ def _instance(visit: Visit, run: RunRecord, it: InstanceRecord) -> Row:
         "pool_slots": spec.pool_slots,
         "queue": spec.queue,
         "priority_weight": spec.priority_weight,
+        "executor": it.notes.executor or spec.executor,
         "executor_config": "{}",
+        "hostname": worker_name(it),
         **({"map_indexes": it.index} if len(it.index) > 1 else {}),
     }
     if visit.is_v1:
@@ -273,7 +278,7 @@ def pool(it: PoolRecord, wanted: Counter[str]) -> Row:
 
 def execution_date(run: RunRecord) -> str | None:
     """Airflow 2 has a date for every run."""
-    return iso_or_none(run.run_after if run.logical_date is None else run.logical_date)
+    return iso_or_none(run.date)
 
 
 def duration(it: RunRecord | InstanceRecord) -> float | None:

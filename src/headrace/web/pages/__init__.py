@@ -2,9 +2,9 @@
 
 from fastapi import FastAPI
 
-from headrace.web.pages import changes, dag, home, live, people, stored, task
+from headrace.web.pages import changes, checks, dag, home, live, people, stored, task
 
-ROUTERS = [module.router for module in (people, home, live, dag, task, changes, stored)]
+ROUTERS = [module.router for module in (people, home, live, dag, task, checks, changes, stored)]
 
 
 def add_to(app: FastAPI) -> None:

@@ -1,29 +1,23 @@
 """The forms that change runs: pause, trigger, backfill, clear, mark, answers and notes."""
 
-import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
-from starlette.requests import Request
 from starlette.responses import Response
 
 from headrace.model.calls import TriggerRun
 from headrace.model.commands import Reprocess, StartBackfill
-from headrace.model.errors import ConflictError, HeadraceError
-from headrace.model.records import instance_name
-from headrace.model.spec import ParamSpec
+from headrace.model.errors import HeadraceError
 from headrace.model.states import FINISHED, RunState, TaskState
-from headrace.scheduler import approving, catalog, forecast
+from headrace.scheduler import catalog, forecast
 from headrace.scheduler.selecting import Chosen, Reach
-from headrace.sdk.runtime import is_secret_name
 from headrace.store import dags
 from headrace.store.rows import index_of
 from headrace.web import actions
 from headrace.web.accounts import digest
-from headrace.web.masking import masked, restored
-from headrace.web.pages import fields
+from headrace.web.pages import controls, fields
 from headrace.web.pages.dag import heading
 from headrace.web.rendering import dag_link, go_to, page
 from headrace.web.visits import AsUser, Visit
@@ -44,17 +38,6 @@ class Repair(BaseModel):
     past: bool = False
     future: bool = False
     only_failed: bool = False
-
-
-class Control(NamedTuple):
-    """The part of the trigger form for one parameter."""
-
-    name: str
-    param: ParamSpec
-    kind: Literal["choice", "secret", "text", "number", "json"]
-    #: What it holds at first. A parameter that is left so is kept out of the conf.
-    initial: str
-    choices: Sequence[str] = ()
 
 
 @router.post("/pause")
@@ -80,16 +63,22 @@ def trigger_form(visit: AsUser, dag_id: str) -> Response:
 @router.post("/trigger")
 def trigger(visit: AsUser, dag_id: str) -> Response:
     """Start a run."""
-    request, controls = visit.request, _controls(visit, dag_id)
+    request, offered = visit.request, _controls(visit, dag_id)
     try:
-        conf = _parameters(request, controls) | fields.json_object(request, "conf")
+        conf = controls.changed(request, offered) | fields.json_object(request, "conf")
         date = fields.moment(request, "date") if fields.text(request, "date").strip() else None
-        call = TriggerRun(dag_id, fields.text(request, "run_id").strip() or None, date, actions.as_json(conf))
+        call = TriggerRun(
+            dag_id,
+            fields.text(request, "run_id").strip() or None,
+            date,
+            actions.as_json(conf),
+            partition_key=fields.text(request, "partition").strip() or None,
+        )
         run = actions.trigger(visit, call, fields.text(request, "note"))
         if fields.text(request, "unpause"):
             actions.set_paused(visit, dag_id, False)
     except HeadraceError as error:
-        return _form(visit, dag_id, "trigger.html", controls=controls, fault=str(error))
+        return _form(visit, dag_id, "trigger.html", controls=offered, fault=str(error))
     return go_to(dag_link(dag_id, "run", run=run.run_id))
 
 
@@ -105,9 +94,9 @@ def backfill(visit: AsUser, dag_id: str) -> Response:
     request = visit.request
     try:
         since, until = fields.moment(request, "since"), fields.moment(request, "until")
-        again = next((it for it in get_args(Reprocess) if it == fields.text(request, "reprocess")), "none")
+        again = next((it for it in Reprocess if it == fields.text(request, "reprocess")), Reprocess.NONE)
         how = (fields.number(request, "max_active_runs", 1), bool(fields.text(request, "backwards")), again)
-        command = StartBackfill(dag_id, (), *how, actions.as_json(fields.json_object(request, "conf")))  # type: ignore[arg-type]
+        command = StartBackfill(dag_id, (), *how, actions.as_json(fields.json_object(request, "conf")))
         steps = actions.plan_backfill(visit, command, since, until)
         seen = digest(repr([(step.tick, step.action) for step in steps]))
         if fields.text(request, "seen") != seen:
@@ -154,12 +143,9 @@ def make_repair(visit: AsUser, dag_id: str, repair: Annotated[Repair, Query()]) 
 def answer(visit: AsUser, dag_id: str, run: str, task: str, index: fields.MapPath = "") -> Response:
     """Answer the question that an approval task waits on."""
     request, found = visit.request, visit.run(dag_id, run)
-    asked = {it.position: it for it in approving.open_questions(visit.db, visit.site.settings, found, task)}
-    if (question := asked.get(index_of(index))) is None:
-        raise ConflictError(f'task "{task}" is not waiting for an answer; someone may have given one')
-    chosen = request.state.form.getlist("option")
-    approving.answer(visit.client, question, chosen, fields.json_object(request, "input"), visit.person.username)
-    visit.record("answer", f"{instance_name(task, question.position)}: {', '.join(chosen)}", dag_id, run)
+    question = visit.question(found, task, index_of(index))
+    given = controls.changed(request, controls.of_question(question.asked)) if question else {}
+    actions.answer(visit, found, task, index_of(index), request.state.form.getlist("option"), given)
     return go_to(dag_link(dag_id, "task", run=run, task=task, index=index))
 
 
@@ -203,34 +189,5 @@ def _digest(chosen: Sequence[Chosen]) -> str:
     return digest(repr([each.selection for each in chosen]))
 
 
-def _controls(visit: Visit, dag_id: str) -> list[Control]:
-    return [_control(name, param) for name, param in visit.dag(dag_id)[1].spec.params.items()]
-
-
-def _control(name: str, param: ParamSpec) -> Control:
-    default, declared = param.default, param.schema.get("type", [])
-    inferred = {bool: "boolean", int: "number", float: "number", str: "string"}.get(type(default), "any")
-    kinds = ({declared} if isinstance(declared, str) else set(declared)) - {"null"} or {inferred}
-    initial = "" if default is None else json.dumps(masked(default), ensure_ascii=False, default=str)
-    if kinds == {"boolean"} or "enum" in param.schema:
-        choices = [json.dumps(it, ensure_ascii=False) for it in param.schema.get("enum", (True, False))]
-        return Control(name, param, "choice", initial, choices if initial in choices else [initial, *choices])
-    if kinds == {"string"}:
-        return (
-            Control(name, param, "secret", "")
-            if is_secret_name(name)
-            else Control(name, param, "text", str(default or ""))
-        )
-    return Control(
-        name, param, "number" if kinds <= {"integer", "number"} else "json", "" if is_secret_name(name) else initial
-    )
-
-
-def _parameters(request: Request, controls: Sequence[Control]) -> dict[str, Any]:
-    def value(control: Control, text: str) -> Any:
-        if control.kind in ("text", "secret"):
-            return text
-        return restored(fields.parsed(text or "null", f'parameter "{control.name}"'), control.param.default)
-
-    typed = [(each, fields.text(request, f"param.{each.name}")) for each in controls]
-    return {each.name: value(each, text) for each, text in typed if text != each.initial}
+def _controls(visit: Visit, dag_id: str) -> list[controls.Control]:
+    return controls.of_params(visit.dag(dag_id)[1].spec.params)

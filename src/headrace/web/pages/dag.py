@@ -2,21 +2,26 @@
 
 import time
 from collections import Counter, defaultdict
+from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter
 from starlette.responses import Response
 
+from headrace.model import places
+from headrace.model.assets import EventFilter
+from headrace.model.checks import CheckRecord
 from headrace.model.errors import HeadraceError
-from headrace.model.records import RunRecord
+from headrace.model.records import Index, RunRecord
 from headrace.model.schedules import Custom
 from headrace.model.states import ACTIVE_RUNS, RunState
-from headrace.scheduler import catalog, explaining, forecast
-from headrace.store import audit, backfills, browsing, dags
+from headrace.scheduler import catalog, elsewhere, explaining, forecast
+from headrace.store import assets, audit, backfills, browsing, checks, dags
 from headrace.store.browsing import Paging
+from headrace.web import outputs, progress
 from headrace.web.pages import fields
 from headrace.web.pages.live import watching
-from headrace.web.rendering import dag_link, elapsed, overall, page
+from headrace.web.rendering import dag_link, elapsed, overall, page, quoted
 from headrace.web.site import Outline
 from headrace.web.visits import AsViewer, Visit, within
 
@@ -25,6 +30,8 @@ _COLUMNS = 25
 #: Tasks, or task instances, on one page.
 _ROWS = 200
 _FAILURES_SHOWN = 5
+_EVENTS_SHOWN = 20
+_CALLBACKS_SHOWN = 1 << 15
 
 
 def heading(visit: Visit, dag_id: str, tab: str) -> dict[str, Any]:
@@ -59,6 +66,8 @@ def grid(
         rows=[(task, it.groups_of(task)) for task, it in map(tasks.__getitem__, shown)],
         cells=browsing.tally(visit.db, [run.id for run in found], shown),
         failures=_failures(visit, found[0]) if found and not older else None,
+        checks=latest_checks(visit, found[0]) if found and not older else [],
+        progress=progress.of_dag(visit.db, top["outline"].spec),
         paging=(number, _ROWS, len(names)),
         columns=(older, _COLUMNS, total),
         q=q,
@@ -69,7 +78,7 @@ def grid(
 @router.get("/graph")
 def graph(visit: AsViewer, dag_id: str, run: str | None = None) -> Response:
     """The tasks and their edges, in the colours of one run."""
-    top, chosen = heading(visit, dag_id, "graph"), _chosen(visit, dag_id, run)
+    top, chosen = heading(visit, dag_id, "graph"), chosen_run(visit, dag_id, run)
     record = chosen["run"]
     drawn = _drawing(visit, visit.outline(record) if record else top["outline"], record)
     return page(visit.request, "graph.html", graph=drawn, **chosen, **top)
@@ -78,7 +87,7 @@ def graph(visit: AsViewer, dag_id: str, run: str | None = None) -> Response:
 @router.get("/run")
 def one_run(visit: AsViewer, dag_id: str, run: str | None = None, number: fields.PageNumber = 1) -> Response:
     """One run: why it stands as it does, and a Gantt chart of its task instances."""
-    top, chosen = heading(visit, dag_id, "run"), _chosen(visit, dag_id, run)
+    top, chosen = heading(visit, dag_id, "run"), chosen_run(visit, dag_id, run)
     if (record := chosen["run"]) is None:
         return page(visit.request, "run.html", **chosen, **top)
     found, total = browsing.page_of_instances(
@@ -95,6 +104,11 @@ def one_run(visit: AsViewer, dag_id: str, run: str | None = None, number: fields
         span=max(max(ends, default=0) - min(starts, default=0), 1e-3),
         reasons=reasons(visit, record, None) if record.state in ACTIVE_RUNS else [],
         failures=_failures(visit, record),
+        checks=latest_checks(visit, record),
+        callbacks=outputs.read_before(callback_log(visit, record), None, _CALLBACKS_SHOWN),
+        events=assets.find_events(visit.db, record.id, only=EventFilter(limit=_EVENTS_SHOWN))
+        if visit.outline(record).spec.assets
+        else [],
         note=audit.find_notes(visit.db, [record.id]).get((record.id, "", ())),
         entries=audit.find_entries(visit.db, 20, dag_id=dag_id, run_id=record.run_id)[0],
         paging=(number, _ROWS, total),
@@ -116,7 +130,7 @@ def history(
         if task
         else {run.id: elapsed(run) for run in found}
     )
-    bars = [(run, lengths.get(run.id) or 0) for run in reversed(found)]
+    bars = [(run.run_id, run.state, lengths.get(run.id) or 0) for run in reversed(found)]
     return page(
         visit.request, "runs.html", runs=found, bars=bars, state=state, task=task, paging=(number, 50, total), **top
     )
@@ -170,10 +184,28 @@ def reasons(visit: Visit, run: RunRecord, task_id: str | None) -> list[tuple[str
         return [("scheduler", str(error))]
 
 
-def _chosen(visit: Visit, dag_id: str, run_id: str | None) -> dict[str, Any]:
-    recent = browsing.recent_runs(visit.db, dag_id, _COLUMNS)[::-1]
-    run = visit.run(dag_id, run_id) if run_id else next(iter(recent), None)
-    return {"run": run, "recent": recent if run is None or run.id in [it.id for it in recent] else [run, *recent]}
+def chosen_run(visit: Visit, dag_id: str, run_id: str | None) -> dict[str, Any]:
+    """The run that a page shows, by default the latest, and the ids and states of those that it offers."""
+    recent = {name: state for name, state, _ in browsing.recent_runs(visit.db, dag_id, _COLUMNS)}
+    if not (run_id := run_id or next(iter(recent), None)):
+        return {"run": None, "recent": recent}
+    run = visit.run(dag_id, run_id)
+    return {"run": run, "recent": recent if run_id in recent else {run_id: run.state} | recent}
+
+
+def latest_checks(
+    visit: Visit, run: RunRecord, task_id: str | None = None, index: Index | None = None, try_number: int | None = None
+) -> list[CheckRecord]:
+    """The checks of one try, or of each task instance's last try that made any. The worst come first."""
+    found = checks.of_run(visit.db, run.id, task_id, index)
+    last = {(it.task_id, it.index): try_number or it.try_number for it in found}
+    kept = [it for it in found if it.try_number == last[it.task_id, it.index]]
+    return sorted(kept, key=lambda it: ("failed", "warned", "passed").index(it.check.status))
+
+
+def callback_log(visit: Visit, run: RunRecord) -> Path:
+    """The log of what was called, mailed and alerted about a run outside its tasks' own processes."""
+    return elsewhere.log_path(visit.site.settings, places.notice_log(run))
 
 
 def _failures(visit: Visit, run: RunRecord) -> object:
@@ -183,7 +215,8 @@ def _failures(visit: Visit, run: RunRecord) -> object:
 def _drawing(visit: Visit, outline: Outline, run: RunRecord | None) -> dict[str, Any]:
     """What `graph.js` draws."""
     spec, nodes = outline.spec, []
-    cells = {task_id: counts for (_, task_id), counts in browsing.tally(visit.db, [run.id] if run else []).items()}
+    cells = browsing.tally_of_run(visit.db, run.id) if run else {}
+    address = dag_link(spec.dag_id, "task", run=run and run.run_id)
     inside: dict[str, Counter[str | None]] = defaultdict(Counter)
     for task in spec.tasks:
         counts = cells.get(task.task_id, {None: 1})
@@ -199,9 +232,7 @@ def _drawing(visit: Visit, outline: Outline, run: RunRecord | None) -> dict[str,
                 "stacked": bool(task.scopes),
                 "state": overall(counts),
                 "group": task.group,
-                "href": run
-                and task.task_id in cells
-                and dag_link(spec.dag_id, "task", run=run.run_id, task=task.task_id),
+                "href": task.task_id in cells and f"{address}&task={quoted(task.task_id)}",
             }
         )
     groups = [

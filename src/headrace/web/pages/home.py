@@ -1,6 +1,5 @@
 """The home page, and the lineage of DAGs and assets."""
 
-import heapq
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -10,7 +9,7 @@ from headrace.model.assets import AssetKey
 from headrace.scheduler.lineage import Assets
 from headrace.store import browsing, dags
 from headrace.store.browsing import Paging
-from headrace.web import actions
+from headrace.web import actions, progress
 from headrace.web.pages import fields
 from headrace.web.pages.live import watching
 from headrace.web.rendering import dag_link, go_to, link, page
@@ -18,6 +17,7 @@ from headrace.web.visits import AsUser, AsViewer
 
 router = APIRouter()
 _DAGS_SHOWN = 50
+_RUNS_SHOWN = 14
 _HEADLINES = 4
 
 
@@ -30,38 +30,36 @@ def home(
     number: fields.PageNumber = 1,
 ) -> Response:
     """What is failing, running and next, above the list of DAGs."""
-    live, states = watching(visit), browsing.latest_states(visit.db)
-    # A DAG that only `headrace run` has seen is listed too, since its runs can be looked at.
-    known = [(dag, outline) for dag, outline in visit.site.listing(visit.db) if dag.in_folder or states.get(dag.dag_id)]
-    running, running_count = browsing.page_of_runs(
-        visit.db,
-        [("state", "in", ["running"])],
-        Paging(10_000 if show == "running" else _HEADLINES, 0, ["-start_date"]),
-    )
-    failing = [dag.dag_id for dag, _ in known if dag.in_folder and states.get(dag.dag_id) == "failed"]
-    coming = [
-        (tick.run_after, dag.dag_id) for dag, _ in known if dag.in_folder and not dag.paused and (tick := dag.next_tick)
-    ]
-    kept = {"failing": set(failing), "running": {run.dag_id for run in running}}.get(show)
-    words = q.casefold().split()
-    found = [
-        (dag, outline)
-        for dag, outline in known
-        if (kept is None or dag.dag_id in kept)
-        and (show not in ("active", "paused") or dag.paused == (show == "paused"))
-        and (not tag or tag in outline.spec.tags)
-        and (not words or all(word in outline.searched for word in words))
-    ]
+    live, listing, failing = watching(visit), visit.site.listing(visit.db), browsing.failing(visit.db)
+    known = listing.in_folder
+    if len(known) < len(listing.every):
+        # A DAG that only `headrace run` has seen is listed too, since its runs can be looked at.
+        known = [it for it in listing.every if it[0].in_folder or browsing.recent_runs(visit.db, it[0].dag_id, 1)]
+    running = browsing.running(visit.db)
+    kept = {"failing": set(failing), "running": {dag_id for dag_id, _, _ in running}}.get(show)
+    found, words = known, q.casefold().split()
+    if show or tag or words:
+        found = [
+            (dag, outline)
+            for dag, outline in known
+            if (kept is None or dag.dag_id in kept)
+            and (show not in ("active", "paused") or dag.paused == (show == "paused"))
+            and (not tag or tag in outline.spec.tags)
+            and all(word in outline.searched for word in words)
+        ]
     shown = found[(number - 1) * _DAGS_SHOWN : number * _DAGS_SHOWN]
     return page(
         visit.request,
         "home.html",
-        rows=[(dag, outline, browsing.strip(visit.db, dag.dag_id)) for dag, outline in shown],
+        rows=[(dag, outline, browsing.recent_runs(visit.db, dag.dag_id, _RUNS_SHOWN)) for dag, outline in shown],
         paging=(number, _DAGS_SHOWN, len(found)),
-        failing=(len(failing), [run for it in failing[:_HEADLINES] for run in browsing.recent_runs(visit.db, it, 1)]),
-        running=(running_count, running[:_HEADLINES]),
-        coming=(len(coming), heapq.nsmallest(_HEADLINES, coming)),
-        tags=sorted({each for _, outline in known for each in outline.spec.tags}),
+        failing=(
+            len(failing),
+            [(it, *run) for it in failing[:_HEADLINES] for run in browsing.recent_runs(visit.db, it, 1)],
+        ),
+        running=(len(running), running[:_HEADLINES]),
+        coming=(len(listing.coming), listing.coming[:_HEADLINES]),
+        tags=listing.tags,
         errors=dags.load_errors(visit.db),
         folder=None if known else visit.site.settings.dags_path,
         q=q,
@@ -78,8 +76,8 @@ def lineage(visit: AsViewer) -> Response:
     names = {key: f"asset {key.name} {key.uri}" for key in known.keys}
     edges = {(dag_id, names[key]) for key in known.keys for dag_id in known.producers[key]}
     edges |= {(names[key], dag_id) for key in known.keys for dag_id in known.consumers[key]}
-    for dag, outline in visit.site.listing(visit.db):
-        for tie in (task.link for task in outline.spec.tasks if task.link and dag.in_folder):
+    for dag, outline in visit.site.listing(visit.db).in_folder:
+        for tie in (task.link for task in outline.spec.tasks if task.link):
             if tie.dag_id in states and tie.dag_id != dag.dag_id:
                 edges.add((tie.dag_id, dag.dag_id) if tie.kind == "sensor" else (dag.dag_id, tie.dag_id))
     nodes: list[dict[str, Any]] = [
@@ -108,14 +106,29 @@ def asset(visit: AsViewer, name: str = "", uri: str = "") -> Response:
     where = [("name", "in", [key.name]), ("uri", "in", [key.uri])]
     events, total = browsing.page_of_events(visit.db, where, Paging(100, 0, ["-timestamp"]))
     started = browsing.runs_started_by(visit.db, [each.id for each in events])
-    return page(visit.request, "asset.html", key=key, assets=known, events=events, total=total, started=started, **live)
+    waiting = [
+        (it, progress.of_dag(visit.db, visit.dag(it)[1].spec)) for it in sorted(known.consumers[key])[:_DAGS_SHOWN]
+    ]
+    return page(
+        visit.request,
+        "asset.html",
+        waiting=waiting,
+        key=key,
+        assets=known,
+        events=events,
+        total=total,
+        started=started,
+        **live,
+    )
 
 
 @router.post("/asset")
 def emit(visit: AsUser, name: str = "", uri: str = "") -> Response:
     """Say that an asset has changed."""
     key = _asset(visit.assets(), name, uri)
-    actions.emit(visit, key, fields.json_object(visit.request, "extra"))
+    actions.emit(
+        visit, key, fields.json_object(visit.request, "extra"), fields.text(visit.request, "partition").strip() or None
+    )
     return go_to(link("/asset", name=key.name, uri=key.uri))
 
 

@@ -39,35 +39,37 @@ def stream(site: Site, look: Callable[[], tuple[object, object] | None]) -> Resp
     return StreamingResponse(events(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
 
-def watching(visit: Visit, dag_id: str | None = None) -> dict[str, object]:
-    """What a page needs in order to follow a DAG, or them all. Call it before reading what the page shows."""
-    settings = visit.site.settings
-    stopped = None if health.is_running(settings) else "No scheduler is running. Run: headrace standalone"
+def watching(visit: Visit, dag_id: str | None = None, work: bool = False) -> dict[str, object]:
+    """What a page needs to follow a DAG, or them all, or with `work` their tasks too. Call it before reading those."""
+    schedulers = health.schedulers(visit.site.settings)
     return {
-        "live": link("/live", dag=dag_id),
-        "pulse": _pulse(visit.site, visit.db, dag_id),
-        "scheduler_fault": stopped or health.fault(settings),
+        "live": link("/live", dag=dag_id, work=work or None),
+        "pulse": _pulse(visit.db, dag_id, work, schedulers),
+        "scheduler_fault": health.fault_among(schedulers)
+        if schedulers
+        else "No scheduler is running. Run: headrace standalone",
     }
 
 
 @router.get("/live")
-def changes(visit: AsViewer, dag: str | None = None) -> Response:
+def changes(visit: AsViewer, dag: str | None = None, work: bool = False) -> Response:
     """A digest of what pages show, at once and then whenever it changes."""
     site, last = visit.site, ""
-    seen: tuple[int, bool] | None = None
+    seen: object = None
 
     def look() -> tuple[str, str] | None:
         nonlocal last, seen
+        schedulers = health.schedulers(site.settings)
         if site.changes:
-            earlier, seen = seen, (site.changes.count, health.is_running(site.settings))
+            earlier, seen = seen, (site.changes.count, schedulers)
             if seen == earlier:
                 return None
         with site.client() as client:
-            before, last = last, _pulse(site, client.connection, dag)
+            before, last = last, _pulse(client.connection, dag, work, schedulers)
         return None if last == before else (last, last)
 
     return stream(site, look)
 
 
-def _pulse(site: Site, connection: Connection, dag_id: str | None) -> str:
-    return digest(repr((browsing.pulse(connection, dag_id), health.is_running(site.settings))))[:16]
+def _pulse(connection: Connection, dag_id: str | None, work: bool, schedulers: list[health.Scheduler]) -> str:
+    return digest(repr((browsing.pulse(connection, dag_id, work), schedulers)))[:16]

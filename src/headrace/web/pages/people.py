@@ -49,7 +49,7 @@ def login(request: Request) -> Response:
 @router.post("/logout")
 def logout(visit: AsViewer) -> Response:
     """End this session."""
-    with visit.writing() as connection:
+    with visit.site.database.writing() as connection:
         users.delete_tokens(connection, digest=accounts.digest(visit.request.cookies[guard.COOKIE]))
     response = go_to("/login")
     response.delete_cookie(guard.COOKIE)
@@ -78,8 +78,9 @@ def set_password(visit: AsViewer) -> Response:
     request, username = visit.request, visit.person.username
     if not visit.site.doorman.check(visit.db, username, fields.text(request, "old"), guard.address(request)):
         raise HeadraceError("the current password is wrong")
-    accounts.set_password(visit.client.database, username, fields.text(request, "new"))
-    visit.record("set_password", username)
+    accounts.set_password(visit.site.database, username, fields.text(request, "new"))
+    with visit.site.database.writing() as connection:
+        audit.record(connection, time.time(), username, audit.Deed("set_password", username))
     return _signed_in(request, username, "/account")
 
 
@@ -87,18 +88,16 @@ def set_password(visit: AsViewer) -> Response:
 def create_token(visit: AsViewer) -> Response:
     """Make an API token, and show it once."""
     name, days = fields.text(visit.request, "name")[:100], fields.number(visit.request, "days", 1, 36500)
-    with visit.writing() as connection:
+    with visit.changing("create_token", name) as connection:
         secret = accounts.issue(connection, visit.person.username, "api", days and days * accounts.DAY, name)
-    visit.record("create_token", name)
     return _account(visit, secret)
 
 
 @router.post("/account/tokens/revoke")
 def revoke_token(visit: AsViewer) -> Response:
     """End one of one's API tokens."""
-    with visit.writing() as connection:
-        accounts.revoke(connection, token_id := fields.text(visit.request, "id"), username=visit.person.username)
-    visit.record("revoke_token", token_id)
+    with visit.changing("revoke_token", token_id := fields.text(visit.request, "id")) as connection:
+        accounts.revoke(connection, token_id, username=visit.person.username)
     return go_to("/account")
 
 
@@ -115,9 +114,8 @@ def create_user(visit: AsAdmin) -> Response:
     if role not in list(Role):
         raise HeadraceError(f'there is no role "{role}"; use one of: {", ".join(Role)}')
     made = accounts.new_account(username, password, Role(role))
-    with visit.writing() as connection:
+    with visit.changing("create_user", f"{username}, as {role}") as connection:
         accounts.add(connection, made)
-    visit.record("create_user", f"{username}, as {role}")
     return go_to("/users")
 
 
@@ -126,9 +124,8 @@ def delete_user(visit: AsAdmin) -> Response:
     """Delete another user."""
     if (username := fields.text(visit.request, "username")) == visit.person.username:
         raise HeadraceError("you cannot delete yourself; ask another admin, or run: headrace users delete")
-    with visit.writing() as connection:
+    with visit.changing("delete_user", username) as connection:
         users.delete_account(connection, accounts.need(connection, username).username)
-    visit.record("delete_user", username)
     return go_to("/users")
 
 

@@ -1,12 +1,12 @@
-"""Pools and the worker, Variables and Connections."""
+"""Workers, pools, Variables and Connections."""
 
 from fastapi import APIRouter
 from starlette.responses import Response
 
 from headrace.model.errors import HeadraceError
 from headrace.model.records import ConnectionRecord, PoolRecord, Rate
-from headrace.store import browsing, pools
-from headrace.web import actions, masking
+from headrace.store import pools
+from headrace.web import actions, masking, workforce
 from headrace.web.api import shapes
 from headrace.web.pages import fields
 from headrace.web.pages.live import watching
@@ -14,21 +14,34 @@ from headrace.web.rendering import go_to, page
 from headrace.web.visits import AsOp, AsViewer
 
 router = APIRouter()
+_TASKS_SHOWN = 100
 _CONNECTION_TEXTS = ("conn_type", "description", "host", "login", "password", "schema", "extra")
+
+
+@router.get("/workers")
+def list_workers(visit: AsViewer, number: fields.PageNumber = 1) -> Response:
+    """The schedulers, the workers and their queues, and what they are running."""
+    live, force = watching(visit, work=True), workforce.survey(visit.site, visit.db)
+    return page(
+        visit.request,
+        "workers.html",
+        force=force,
+        attempts=force.attempts[(number - 1) * _TASKS_SHOWN : number * _TASKS_SHOWN],
+        paging=(number, _TASKS_SHOWN, len(force.attempts)),
+        parallelism=visit.site.settings.parallelism,
+        **live,
+    )
 
 
 @router.get("/pools")
 def list_pools(visit: AsViewer, edit: str = "") -> Response:
-    """Each pool's use, and what the worker is running."""
-    live, used, known = watching(visit), visit.site.slots_in_use(visit.db), pools.known_pools(visit.db)
-    where = [("run_state", "in", ["running"]), ("state", "in", ["running"])]
+    """Each pool's use."""
+    live, used, known = watching(visit, work=True), visit.site.slots_in_use(visit.db), pools.known_pools(visit.db)
     return page(
         visit.request,
         "pools.html",
         pools=[shapes.pool(pool, used[name]) for name, pool in known.items()],
         unknown=sorted(used.keys() - known.keys()),
-        running=browsing.page_of_instances(visit.db, where, browsing.Paging(100)),
-        parallelism=visit.site.settings.parallelism,
         edited=known.get(edit),
         **live,
     )

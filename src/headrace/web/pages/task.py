@@ -1,23 +1,23 @@
 """One task instance: why it stands as it does, its logs, its rendered fields and its XComs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from headrace.engine.why import of_finished
-from headrace.model.calls import GetXComs
+from headrace.model.calls import CACHED_FROM, GetXComs, XComEntry
 from headrace.model.records import RunRecord, instance_name
 from headrace.model.states import FINISHED
-from headrace.scheduler import approving
+from headrace.scheduler.xcom_files import untagged
+from headrace.settings import Settings
 from headrace.store import audit, browsing, dags, xcoms
 from headrace.store.browsing import Paging
 from headrace.store.rows import index_of
-from headrace.web import outputs
-from headrace.web.masking import masked
-from headrace.web.pages import fields, live
-from headrace.web.pages.dag import heading, reasons
+from headrace.web import actions, outputs
+from headrace.web.pages import checks, controls, fields, live
+from headrace.web.pages.dag import callback_log, heading, latest_checks, reasons
 from headrace.web.rendering import page
 from headrace.web.visits import AsViewer, Visit, within
 
@@ -26,7 +26,7 @@ TryNumber = Annotated[int | None, Query(alias="try", ge=1, le=2**31)]
 Position = Annotated[int | None, Query(ge=0, le=2**53)]
 _LOG_SHOWN = 1 << 17
 _XCOM_SHOWN = 1 << 16
-_COPIES_SHOWN = 100
+_XCOMS_SHOWN = _COPIES_SHOWN = 100
 
 
 def _log_path(
@@ -71,18 +71,26 @@ def task_page(
     record = visit.instance(found, task, index_of(index))
     tries = [each for each in visit.tries(record) if each.try_number]
     shown = next((each for each in tries if each.try_number == wanted), tries[-1] if tries else None)
-    entries = xcoms.find_xcoms(visit.db, GetXComs(found.id, (task,), None, record.index))
-    sizes = [(each, outputs.xcom_size(settings, each)) for each in entries if each.index == record.index][:100]
+    entries = [
+        it
+        for it in xcoms.find_xcoms(visit.db, GetXComs(found.id, (task,), None, record.index))
+        if it.index == record.index
+    ]
     if record.state in FINISHED:
         why = [of_finished(record)]
     else:
         said, name = reasons(visit, found, task), instance_name(task, record.index)
         why = [reason for subject, reason in said if subject == name or not subject.startswith(f"{task}[")]
-    questions = approving.open_questions(visit.db, settings, found, task) if record.notes.reschedules else []
+    question = visit.question(found, task, record.index) if record.notes.reschedules else None
+    made = latest_checks(visit, found, task, record.index, shown.try_number) if shown else []
     return page(
         visit.request,
         "task.html",
-        question=next((masked(it.asked) for it in questions if it.position == record.index), None),
+        question=question and question.asked,
+        controls=controls.of_question(question.asked) if question else [],
+        checks=(checks.trends(visit, dag_id, made[: checks.SHOWN]), len(made)),
+        reused=next((outputs.xcom_value(settings, it) for it in entries if it.key == CACHED_FROM), None),
+        has_callbacks=callback_log(visit, found).exists(),
         record=record,
         why=why,
         tries=tries,
@@ -90,7 +98,7 @@ def task_page(
         log=shown
         and outputs.read_before(outputs.log_path(settings, found, record, shown.try_number), None, _LOG_SHOWN),
         rendered=browsing.rendered_fields(visit.db, found.id, task, record.index),
-        xcoms=[(it.key, size, 0 < size <= _XCOM_SHOWN and [outputs.xcom_value(settings, it)]) for it, size in sizes],
+        xcoms=[_xcom(settings, it) for it in entries[:_XCOMS_SHOWN] if it.key not in actions.OWN_XCOMS],
         note=audit.find_notes(visit.db, [found.id]).get((found.id, task, record.index)),
         **shared,
     )
@@ -115,8 +123,13 @@ def log_search(path: Log, q: Annotated[str, Query(min_length=1, max_length=200)]
 @router.get("/log/download")
 def log_download(path: Log) -> Response:
     """A whole log."""
-    headers = {"Content-Disposition": 'attachment; filename="task.log"'}
-    return StreamingResponse((piece.text for piece in outputs.pieces(path)), headers=headers, media_type="text/plain")
+    return _download(path, "task.log")
+
+
+@router.get("/callbacks")
+def callbacks_download(visit: AsViewer, dag_id: str, run: str) -> Response:
+    """The whole log of a run's callbacks, mail and alerts."""
+    return _download(callback_log(visit, visit.run(dag_id, run)), "callbacks.log")
 
 
 @router.get("/log/live")
@@ -138,6 +151,17 @@ def log_live(
         return (position, piece._asdict()) if piece.text else None
 
     return live.stream(visit.site, look)
+
+
+def _download(path: Path, name: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse((piece.text for piece in outputs.pieces(path)), headers=headers, media_type="text/plain")
+
+
+def _xcom(settings: Settings, entry: XComEntry) -> tuple[str, int, list[Any]]:
+    """Its key, its size, and its value unless that is large. A table in it is only a description."""
+    size = outputs.xcom_size(settings, entry)
+    return entry.key, size, [untagged(outputs.xcom_value(settings, entry))] if 0 < size <= _XCOM_SHOWN else []
 
 
 def _has_stand_in(visit: Visit, run: RunRecord, task_id: str) -> bool:

@@ -143,7 +143,7 @@ def upgrade() -> None:
         "command",
         {"id": Integer},
         {"owner": Text, "body": Text, "at": Double},
-        {"answer": LargeBinary},
+        {"answer": LargeBinary, "username": Text},
         sqlite_autoincrement=True,
     )
     _create(

@@ -1,0 +1,102 @@
+"""The questions that tasks are waiting on, which Airflow 3 calls human-in-the-loop details."""
+
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from headrace.model.calls import FindRuns
+from headrace.model.errors import NotFoundError
+from headrace.model.moments import iso
+from headrace.model.states import RunState
+from headrace.scheduler import approving
+from headrace.store import runs
+from headrace.web import actions
+from headrace.web.api import shapes
+from headrace.web.api.inputs import ANY, ListedPage, MapIndex, Strict, matches
+from headrace.web.api.instances import COPY, find
+from headrace.web.api.runs import RUN
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.masking import masked
+from headrace.web.visits import AsUser, AsViewer, Visit
+
+v2 = APIRouter()
+
+
+class QuestionQuery(ListedPage):
+    """Which questions. One that has been answered is not kept as a question."""
+
+    task_id: str | None = None
+    subject_search: str | None = None
+    response_received: bool | None = None
+
+
+class Answer(Strict):
+    """An answer."""
+
+    chosen_options: list[str]
+    params_input: dict[str, Any] | None = None
+
+
+@v2.get(RUN + "/hitlDetails")
+def get_hitl_details(
+    visit: AsViewer, dag_id: str, dag_run_id: str, query: Annotated[QuestionQuery, Query()]
+) -> Response:
+    """List the questions that await an answer. "~" means every DAG, or every run."""
+    if query.response_received:
+        raise HTTPException(400, "only open questions are listed; an answer is its task's return value")
+    dag_ids, run_ids = (None if it == ANY else (it,) for it in (dag_id, dag_run_id))
+    found = [
+        question
+        for run in runs.find_runs(visit.db, FindRuns(dag_ids, run_ids, states=(RunState.RUNNING,)))
+        for question in approving.open_questions(visit.db, visit.site.settings, run, query.task_id)
+        if matches(query.subject_search, question.asked["subject"])
+    ]
+    page = query.of(found, visit.is_v1, {"subject": lambda it: it.asked["subject"]})
+    return collection("hitl_details", [_row(visit, it) for it in page], len(found))
+
+
+@v2.get(COPY + "/hitlDetails")
+def get_hitl_detail(visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex) -> Response:
+    """The question that a task instance is waiting on."""
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
+    if question := visit.question(run, task_id, record.index):
+        return reply(_row(visit, question))
+    raise NotFoundError(f'task "{task_id}" is not waiting for an answer')
+
+
+@v2.patch(COPY + "/hitlDetails")
+def update_hitl_detail(
+    visit: AsUser, dag_id: str, dag_run_id: str, task_id: str, map_index: MapIndex, body: Answer
+) -> Response:
+    """Answer it."""
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
+    given = body.params_input or {}
+    actions.answer(visit, run, task_id, record.index, body.chosen_options, given)
+    return reply(
+        {
+            "chosen_options": body.chosen_options,
+            "params_input": masked(given),
+            "responded_at": iso(time.time()),
+            "responded_by": _user(visit.person.username),
+        }
+    )
+
+
+def _user(name: str) -> Row:
+    return {"id": name, "name": name}
+
+
+def _row(visit: Visit, question: approving.Question) -> Row:
+    asked, record = question.asked, visit.instance(question.run, question.task_id, question.position)
+    return {name: asked[name] for name in ("subject", "body", "options", "defaults", "multiple")} | {
+        "params": {
+            name: {"value": masked(it["default"], name), "schema": it["schema"]} for name, it in asked["params"].items()
+        },
+        "assigned_users": [_user(name) for name in asked["assigned_users"]],
+        "created_at": iso(record.started_at or question.run.queued_at),
+        "response_received": False,
+        "task_instance": shapes.instances(visit, [(question.run, record)])[0],
+    }

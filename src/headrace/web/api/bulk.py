@@ -1,0 +1,137 @@
+"""Many changes to pools, Variables or Connections in one request, as `airflowctl` imports them."""
+
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, Literal, NamedTuple
+
+from fastapi import APIRouter
+from fastapi.exceptions import RequestValidationError
+from pydantic import Field, ValidationError
+from starlette.responses import Response
+
+from headrace.model.errors import ConflictError, HeadraceError, NotFoundError
+from headrace.store import pools
+from headrace.web.api import stored
+from headrace.web.api.inputs import Strict, Text
+from headrace.web.api.shapes import Row, reply
+from headrace.web.refusals import status_of
+from headrace.web.visits import AsOp, Visit
+
+v2 = APIRouter()
+
+
+class Action(Strict):
+    """One kind of change to several things. Those to delete may be given by name alone."""
+
+    action: Literal["create", "update", "delete"]
+    entities: list[dict[str, Any] | Text]
+    action_on_existence: Literal["fail", "skip", "overwrite"] | None = None
+    action_on_non_existence: Literal["fail", "skip"] | None = None
+    update_mask: list[str] | None = None
+
+
+class Bulk(Strict):
+    """Actions, which are taken in order."""
+
+    actions: Annotated[list[Action], Field(max_length=1000)]
+
+
+class _Kind(NamedTuple):
+    """A kind of stored thing: the field that names one, its body, and its own routes."""
+
+    key: str
+    body: type[Strict]
+    names: Callable[[Visit], Collection[str]]
+    create: Callable[..., object]
+    update: Callable[..., object]
+    delete: Callable[..., object]
+
+
+_POOLS = _Kind(
+    "name",
+    stored.NewPool,
+    lambda visit: pools.known_pools(visit.db),
+    stored.post_pool,
+    stored.patch_pool,
+    stored.delete_pool,
+)
+_VARIABLES = _Kind(
+    "key",
+    stored.Variable,
+    lambda visit: {key for key, _, _ in visit.site.vault.variables(visit.db)},
+    stored.post_variable,
+    stored.patch_variable,
+    stored.delete_variable,
+)
+_CONNECTIONS = _Kind(
+    "connection_id",
+    stored.Connection,
+    lambda visit: {it.conn_id for it in visit.site.vault.connections(visit.db)},
+    stored.post_connection,
+    stored.patch_connection,
+    stored.delete_connection,
+)
+
+
+@v2.patch("/pools")
+def bulk_pools(visit: AsOp, body: Bulk) -> Response:
+    """Make, change and delete pools."""
+    return _carry_out(visit, _POOLS, body)
+
+
+@v2.patch("/variables")
+def bulk_variables(visit: AsOp, body: Bulk) -> Response:
+    """Make, change and delete Variables."""
+    return _carry_out(visit, _VARIABLES, body)
+
+
+@v2.patch("/connections")
+def bulk_connections(visit: AsOp, body: Bulk) -> Response:
+    """Make, change and delete Connections."""
+    return _carry_out(visit, _CONNECTIONS, body)
+
+
+def _carry_out(visit: Visit, kind: _Kind, body: Bulk) -> Response:
+    results: dict[str, Row] = {}
+    for action, named in [(each, [_named(kind, each, it) for it in each.entities]) for each in body.actions]:
+        result = results.setdefault(action.action, {"success": [], "errors": []})
+        try:
+            for name, entity, exists in _planned(action, named, kind.names(visit)):
+                if action.action == "delete":
+                    kind.delete(visit, name)
+                elif exists:
+                    kind.update(visit, name, entity, action.update_mask)
+                else:
+                    kind.create(visit, entity)
+                result["success"].append(name)
+        except HeadraceError as error:
+            result["errors"].append({"error": str(error), "status_code": status_of(error)})
+    return reply(results)
+
+
+def _named(kind: _Kind, action: Action, given: dict[str, Any] | str) -> tuple[str, Strict | None]:
+    if isinstance(given, str) and action.action == "delete":
+        return given, None
+    try:
+        entity = kind.body.model_validate(given)
+    except ValidationError as error:
+        raise RequestValidationError(
+            [it | {"loc": ("body", "entities", *it["loc"])} for it in error.errors()]
+        ) from None
+    return getattr(entity, kind.key) or "", entity
+
+
+def _planned(
+    action: Action, named: list[tuple[str, Strict | None]], known: Collection[str]
+) -> list[tuple[str, Strict | None, bool]]:
+    """What to do, with whether each thing exists. An action that must fail over one of its things does nothing."""
+    is_new = action.action == "create"
+    choice = (action.action_on_existence if is_new else action.action_on_non_existence) or "fail"
+    odd = {name for name, _ in named if (name in known) == is_new}
+    if odd and choice == "fail":
+        listed = ", ".join(sorted(odd))
+        raise (
+            ConflictError(f"these exist already: {listed}")
+            if is_new
+            else NotFoundError(f"these do not exist: {listed}")
+        )
+    return [(name, entity, name in known) for name, entity in named if choice != "skip" or name not in odd]

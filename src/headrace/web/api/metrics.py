@@ -1,0 +1,66 @@
+"""Gauges for Prometheus, read from the database at each scrape."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fastapi import APIRouter
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from starlette.responses import Response
+
+from headrace.model.states import FINISHED, RunState, TaskState
+from headrace.store import browsing, pools
+from headrace.web import workforce
+from headrace.web.api import shapes
+from headrace.web.visits import AsViewer, Visit
+
+router = APIRouter()
+#: A gauge's name, its meaning, its labels with spaces between them, and its value for each choice of those.
+_Reading = tuple[str, str, str, Mapping[Any, float]]
+
+
+@router.get("/metrics", response_class=Response)
+def get_metrics(visit: AsViewer) -> Response:
+    """Gauges for Prometheus."""
+    registry = CollectorRegistry()
+    for name, meaning, labels, values in (*_of_dags(visit), *_of_pools(visit), *_of_workers(visit)):
+        gauge = Gauge(name, meaning, labels.split(), namespace="headrace", registry=registry)
+        for key, value in values.items():
+            (gauge.labels(*key if isinstance(key, tuple) else [key]) if labels else gauge).set(value)
+    return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+
+def _of_dags(visit: Visit) -> Iterator[_Reading]:
+    paused = Counter(dag.paused for dag, _ in visit.site.listing(visit.db).in_folder)
+    runs, tasks = browsing.run_counts(visit.db), Counter[str]()
+    for *_, state, count in browsing.under_way(visit.db):
+        tasks[state] += count
+    failed = {dag_id: state == "failed" for dag_id, state in browsing.latest_states(visit.db).items() if state}
+    yield "import_errors", "Files that do not load.", "", {"": len(browsing.error_times(visit.db))}
+    yield "dags", "DAGs in the folder.", "paused", {"false": paused[False], "true": paused[True]}
+    yield "runs", "Stored runs.", "state", {state: runs[state] for state in RunState}
+    unfinished = {state: tasks[state] for state in TaskState if state not in FINISHED}
+    yield "task_instances", "Unfinished task instances.", "state", unfinished
+    yield "latest_run_failed", "Whether a DAG's latest run failed.", "dag_id", failed
+
+
+def _of_pools(visit: Visit) -> Iterator[_Reading]:
+    used, known = visit.site.slots_in_use(visit.db), pools.known_pools(visit.db)
+    occupied = {name: shapes.pool(pool, used[name])["occupied_slots"] for name, pool in known.items()}
+    rates = {name: pool.rate.starts / pool.rate.seconds for name, pool in known.items() if pool.rate}
+    yield "pool_slots", "A pool's size; -1 is no limit.", "pool", {name: pool.slots for name, pool in known.items()}
+    yield "pool_occupied_slots", "Slots in use.", "pool", occupied
+    yield "pool_rate", "The most starts a second.", "pool", rates
+
+
+def _of_workers(visit: Visit) -> Iterator[_Reading]:
+    force = workforce.survey(visit.site, visit.db)
+    leaders = sum(it.is_leader for it in force.schedulers)
+    yield "scheduler_up", "Whether the scheduler works.", "", {"": workforce.can_work(force.schedulers)}
+    yield "schedulers", "Running schedulers.", "role", {"leader": leaders, "standby": len(force.schedulers) - leaders}
+    for kind, loads in (("executor", force.executors), ("queue", force.queues)):
+        counts = {(it.name, stage): getattr(it, stage) for it in loads for stage in ("running", "queued", "waiting")}
+        yield f"{kind}_tasks", f"Task instances by {kind}.", f"{kind} stage", counts
+    yield "queue_slots", "Slots that workers offer.", "queue", {it.name: it.slots or 0 for it in force.queues}
+    yield "worker_slots", "A Celery worker's slots.", "worker", {it.name: it.slots for it in force.workers}
+    yield "worker_running_tasks", "Its tasks.", "worker", {it.name: it.running for it in force.workers}

@@ -1,0 +1,142 @@
+"""XComs."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from msgspec import json
+from starlette.responses import Response
+
+from headrace.model.calls import GetXComs, XComEntry
+from headrace.model.errors import ConflictError, HeadraceError, NotFoundError
+from headrace.model.moments import iso, iso_or_none
+from headrace.model.records import InstanceRecord, RunRecord, XComValue, map_index
+from headrace.scheduler.xcom_files import encoded
+from headrace.sdk.encoding import encode
+from headrace.store import xcoms
+from headrace.web import actions, masking, outputs
+from headrace.web.api import shapes
+from headrace.web.api.inputs import ANY, ListedPage, MapIndex, Strict, Text, index_of
+from headrace.web.api.instances import TASK, find
+from headrace.web.api.shapes import Row, collection, reply
+from headrace.web.visits import AsOp, AsViewer, Visit
+
+both, v2 = APIRouter(), APIRouter()
+_ENTRY = TASK + "/xcomEntries/{xcom_key:path}"
+
+
+class XComQuery(ListedPage):
+    """Which XComs."""
+
+    xcom_key: str | None = None
+    map_index: MapIndex | None = None
+
+
+class XComPatch(Strict):
+    """An XCom's new value. Where it has "***", what is stored stays."""
+
+    value: Any = None
+    map_index: MapIndex = -1
+
+
+class NewXCom(XComPatch):
+    """An XCom."""
+
+    key: Text
+
+
+@both.get(TASK + "/xcomEntries")
+def get_xcom_entries(
+    visit: AsViewer, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[XComQuery, Query()]
+) -> Response:
+    """List the XComs of a task or, with "~", of a run."""
+    run = visit.run(dag_id, dag_run_id)
+    wanted = GetXComs(run.id, None if task_id == ANY else (task_id,), query.xcom_key, index_of(query.map_index))
+    rows = [_row(visit, run, entry) for entry in xcoms.find_xcoms(visit.db, wanted)]
+    keys = shapes.by("key", "task_id", "map_index", "timestamp")
+    return collection("xcom_entries", query.of(rows, visit.is_v1, keys), len(rows))
+
+
+@both.get(_ENTRY)
+def get_xcom_entry(
+    visit: AsViewer,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    xcom_key: str,
+    map_index: MapIndex = -1,
+    stringify: bool | None = None,
+) -> Response:
+    """One XCom. Airflow 2 gives its value as text unless `stringify` is false."""
+    row = _with_value(visit, *find(visit, dag_id, dag_run_id, task_id, map_index), xcom_key)
+    as_text = visit.is_v1 if stringify is None else stringify
+    return reply(row | {"value": str(row["value"])} if as_text else row)
+
+
+@v2.post(TASK + "/xcomEntries", status_code=201)
+def create_xcom_entry(visit: AsOp, dag_id: str, dag_run_id: str, task_id: str, body: NewXCom) -> Response:
+    """Add an XCom. The task's next try begins by deleting it."""
+    run, record = find(visit, dag_id, dag_run_id, task_id, body.map_index)
+    if not body.key:
+        raise HeadraceError("an XCom needs a key")
+    if _entries(visit, record, body.key):
+        raise ConflictError(f'task "{task_id}" already has an XCom "{body.key}"; change it with PATCH')
+    actions.set_xcom(visit, run, record, body.key, XComValue(encode(body.value)))
+    return reply(_with_value(visit, run, record, body.key), 201)
+
+
+@v2.patch(_ENTRY)
+def update_xcom_entry(
+    visit: AsOp, dag_id: str, dag_run_id: str, task_id: str, xcom_key: str, body: XComPatch
+) -> Response:
+    """Change an XCom."""
+    run, record = find(visit, dag_id, dag_run_id, task_id, body.map_index)
+    old, value = _entry(visit, record, xcom_key), body.value
+    if masking.HIDDEN.encode() in encode(value):
+        value = masking.restored(value, json.decode(encoded(visit.site.settings, old.value)))
+    actions.set_xcom(visit, run, record, xcom_key, XComValue(encode(value)))
+    return reply(_with_value(visit, run, record, xcom_key))
+
+
+@v2.delete(_ENTRY, status_code=204)
+def delete_xcom_entry(
+    visit: AsOp, dag_id: str, dag_run_id: str, task_id: str, xcom_key: str, map_index: MapIndex = -1
+) -> None:
+    """Delete an XCom."""
+    run, record = find(visit, dag_id, dag_run_id, task_id, map_index)
+    actions.set_xcom(visit, run, record, _entry(visit, record, xcom_key).key, None)
+
+
+def _entries(visit: Visit, record: InstanceRecord, key: str) -> list[XComEntry]:
+    found = xcoms.find_xcoms(visit.db, GetXComs(record.run, (record.task_id,), key, record.index))
+    return [each for each in found if each.index == record.index]
+
+
+def _entry(visit: Visit, record: InstanceRecord, key: str) -> XComEntry:
+    for found in _entries(visit, record, key):
+        return found
+    raise NotFoundError(f'task "{record.task_id}" has no XCom "{key}"')
+
+
+def _with_value(visit: Visit, run: RunRecord, record: InstanceRecord, key: str) -> Row:
+    entry = _entry(visit, record, key)
+    return _row(visit, run, entry) | {"value": outputs.xcom_value(visit.site.settings, entry)}
+
+
+def _row(visit: Visit, run: RunRecord, entry: XComEntry) -> Row:
+    shared = {
+        "key": entry.key,
+        "dag_id": run.dag_id,
+        "task_id": entry.task_id,
+        "map_index": map_index(entry.index),
+        "timestamp": iso(entry.at),
+    }
+    if visit.is_v1:
+        return shared | {"execution_date": shapes.execution_date(run)}
+    outline = visit.outline(run)
+    return shared | {
+        "run_id": run.run_id,
+        "logical_date": iso_or_none(run.logical_date),
+        "run_after": iso(run.run_after),
+        "dag_display_name": outline.name,
+        "task_display_name": outline.task(entry.task_id).display_name or entry.task_id,
+    }

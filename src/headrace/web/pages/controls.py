@@ -1,0 +1,64 @@
+"""Forms that are made from parameters: a DAG's, or those of an approval."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from starlette.requests import Request
+
+from headrace.model.spec import ParamSpec
+from headrace.sdk.runtime import is_secret_name
+from headrace.web.masking import masked, restored
+from headrace.web.pages import fields
+
+
+class Control(NamedTuple):
+    """The part of a form for one parameter."""
+
+    name: str
+    param: ParamSpec
+    kind: Literal["choice", "secret", "text", "number", "json"]
+    #: What it holds at first. A parameter that is left so is left out.
+    initial: str
+    choices: Sequence[str] = ()
+
+
+def of_params(params: Mapping[str, ParamSpec]) -> list[Control]:
+    """A control for each parameter."""
+    return [_control(name, param) for name, param in params.items()]
+
+
+def of_question(asked: Mapping[str, Any]) -> list[Control]:
+    """A control for each parameter that an approval asks for."""
+    return of_params({name: ParamSpec(it["default"], schema=it["schema"]) for name, it in asked["params"].items()})
+
+
+def changed(request: Request, controls: Sequence[Control]) -> dict[str, Any]:
+    """The values that a form gives, apart from those that were left as they were."""
+
+    def value(control: Control, text: str) -> Any:
+        if control.kind in ("text", "secret"):
+            return text
+        return restored(fields.parsed(text or "null", f'parameter "{control.name}"'), control.param.default)
+
+    typed = [(each, fields.text(request, f"param.{each.name}")) for each in controls]
+    return {each.name: value(each, text) for each, text in typed if text != each.initial}
+
+
+def _control(name: str, param: ParamSpec) -> Control:
+    default, declared = param.default, param.schema.get("type", [])
+    inferred = {bool: "boolean", int: "number", float: "number", str: "string"}.get(type(default), "any")
+    kinds = ({declared} if isinstance(declared, str) else set(declared)) - {"null"} or {inferred}
+    initial = "" if default is None else json.dumps(masked(default), ensure_ascii=False, default=str)
+    if kinds == {"boolean"} or "enum" in param.schema:
+        choices = [json.dumps(it, ensure_ascii=False) for it in param.schema.get("enum", (True, False))]
+        return Control(name, param, "choice", initial, choices if initial in choices else [initial, *choices])
+    if kinds == {"string"}:
+        return (
+            Control(name, param, "secret", "")
+            if is_secret_name(name)
+            else Control(name, param, "text", str(default or ""))
+        )
+    return Control(
+        name, param, "number" if kinds <= {"integer", "number"} else "json", "" if is_secret_name(name) else initial
+    )
