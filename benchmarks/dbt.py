@@ -2,7 +2,7 @@
 
 Each builds every model in an empty schema, with the same threads and with dbt's partial parse at hand. Plain dbt is
 timed as a whole command, and the orchestrators from a run's creation to its end. Cosmos has its fastest settings: the
-watcher mode, dbt inside Airflow's own environment, a manifest, and sensors that neither defer nor sleep long.
+watcher mode, dbt already imported in Airflow, a manifest, and sensors that neither defer nor sleep long.
 """
 
 import argparse
@@ -144,8 +144,14 @@ class _Headrace(Headrace):
 class _Cosmos(Airflow):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench, "cosmos")
-        self.processes.env |= QUIET | {"AIRFLOW__COSMOS__CACHE_DIR": str(self.folder / "cache")}
-        self.processes.env["AIRFLOW__COSMOS__ENABLE_MEMORY_OPTIMISED_IMPORTS"] = "true"
+        # Tasks are forks of the scheduler, so what a plugin imports there, no task has to.
+        plugins = dags.write(self.new_folder(), {"preload": "import cosmos.operators.watcher, dbt.cli.main\n"})
+        self.processes.env |= QUIET | {
+            "AIRFLOW__CORE__PLUGINS_FOLDER": str(plugins),
+            "AIRFLOW__CORE__LAZY_LOAD_PLUGINS": "false",
+            "AIRFLOW__COSMOS__CACHE_DIR": str(self.folder / "cache"),
+            "AIRFLOW__COSMOS__ENABLE_MEMORY_OPTIMISED_IMPORTS": "true",
+        }
 
     close = Airflow.stop
 

@@ -107,9 +107,13 @@ def test_a_stale_manifest_builds_nothing_and_a_new_one_reloads_the_dag(home, ser
     (gated / "target/manifest.json").replace(home.scratch / "manifest.json")
     service.wait(lambda: "dbt.added" in [task.task_id for task in service.dag("d").spec.tasks], "the DAG to reload")
 
-    # With no end to follow it, dbt leaves when it has been idle.
+    # The run keeps its tasks, and their order. With no end to follow it, dbt leaves when it has been idle.
+    clear(service, "dbt-start")
+    service.wait_for_task("d", "r", "dbt.dbt-start", "failed")
+    assert "changed: it has no task dbt.added; start a new run" in home.log("dbt.dbt-start", 2)
     service.client.submit(commands.MarkTasks(selection("dbt-start"), TaskState.SUCCESS))
-    clear(service, "base")
-    service.wait_for_task("d", "r", "dbt.base", "success")
+    clear(service, "base", "shaky")
+    service.wait_for_task("d", "r", "dbt.shaky", "failed")
+    assert "dbt.slow must succeed first" in home.log("dbt.shaky")
     wait_until(lambda: not dbt_processes(home), "dbt to leave")
     assert warehouse.take_built() == ["base"]

@@ -70,8 +70,11 @@ def get_parsing_context() -> ParsingContext:
 
 
 def reload_on_change(*paths: str | os.PathLike[str]) -> None:
-    """Have the DAG file loaded again when one of these files or folders changes, appears or goes, wherever it is."""
-    data_files.update(map(os.path.abspath, paths))
+    """Have the DAG file loaded again when one of these files or folders changes, appears or goes, wherever it is.
+
+    A URL cannot be watched, so it has the DAG file loaded every half minute.
+    """
+    data_files.update(path if "://" in path else os.path.abspath(path) for path in map(os.fspath, paths))
 
 
 def is_secret_name(name: object) -> bool:

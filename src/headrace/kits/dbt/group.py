@@ -117,7 +117,7 @@ class DbtTaskGroup(TaskGroup):
     def _build(self, pod: Mapping[str, Any] | None, overrides: list[Mapping[str, Any]]) -> None:
         start = DbtStartOperator(task_id=START, task_group=self) if pod is None else None
         operator = DbtNodeOperator if pod is None else DbtPodOperator
-        tasks: list[BaseOperator] = []
+        tasks: list[DbtNodeOperator] = []
         for step in self.steps:
             options: dict[str, Any] = {} if pod is None else {"pod": pod}
             for place in step.overrides:
@@ -155,8 +155,10 @@ def project_at(
 ) -> Project:
     """A project whose relative paths start from `home`."""
     executable = os.fspath(dbt_executable)
-    folders = [None if place is None else _path(home, place) for place in (project_dir, profiles_dir)]
-    return Project(*folders, _path(home, executable) if "/" in executable else executable, conn_id, profile or {})
+    folder, profiles = (None if place is None else _path(home, place) for place in (project_dir, profiles_dir))
+    return Project(
+        folder, profiles, _path(home, executable) if "/" in executable else executable, conn_id, profile or {}
+    )
 
 
 def origin_of(

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from headrace.kits.dbt.line import Line
 from headrace.kits.dbt.project import Settings
 from headrace.kits.dbt.steps import Step
-from headrace.sdk import Asset, BaseOperator, Check, Context, mask_secret, record_checks
+from headrace.model.calls import FindInstances
+from headrace.model.states import TaskState, TriggerRule
+from headrace.sdk import Asset, BaseOperator, Check, Context, mask_secret, record_checks, runtime
 from headrace.sdk.exceptions import AirflowException, AirflowFailException
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ _VERDICTS = {"test": _OF_TESTS, "unit_test": _OF_TESTS, "source": _OF_TESTS | {"
 _TRUTH = {"true": True, "1": True, "false": False, "0": False, "none": False, "": False}
 #: How many of the differences from a stale manifest a message names.
 _MOST_NAMED = 10
+_ABSENT = "absent"
 
 
 class _DbtOperator(BaseOperator):
@@ -59,6 +62,14 @@ class _DbtOperator(BaseOperator):
         found: dict[str, Any] = answer["nodes"]
         return found
 
+    def _end(self, context: Context) -> None:
+        with self._line(context) as line:
+            if not line.connect():
+                self.log.info("No dbt process is running for this run on this machine")
+            elif fault := line.ask(do="end")["fault"]:
+                # A retry would find no process, and succeed.
+                raise AirflowFailException(fault)
+
     def _orders(self) -> tuple[dict[str, Any], dict[str, str]]:
         group, wanted, settings = self.group, self.group.wanted, self.settings
         options, env = group.project.call(settings)
@@ -80,8 +91,23 @@ class _DbtOperator(BaseOperator):
             elif digest != planned[key].digest:
                 self.log.warning("%s has been edited since the manifest was made. It runs as it is now.", key)
         if faults:
-            more = f" (and {len(faults) - _MOST_NAMED} more)" * (len(faults) > _MOST_NAMED)
-            raise AirflowFailException(self.group.stale("; ".join(sorted(faults)[:_MOST_NAMED]) + more))
+            raise AirflowFailException(self.group.stale(_some(faults, "; ")))
+
+    def _states(self, context: Context, steps: list[Step]) -> dict[str, str | None]:
+        """The states of some steps' tasks. A run keeps its first structure, whatever the manifest now says."""
+        ti, names = context["ti"], tuple(self.group.child_id(step.label) for step in steps)
+        if ti.test_mode or not names:
+            return {}
+        found = runtime.current.call(FindInstances(ti.run.id, names))
+        return dict.fromkeys(names, _ABSENT) | {each.task_id: each.state for each in found if each.index == ti.index}
+
+    def _outdated(self, cause: str) -> str:
+        return f"this run was made before the dbt manifest {self.group.origin.name} changed: {cause}; start a new run"
+
+
+def _some(texts: list[str], separator: str) -> str:
+    more = f" (and {len(texts) - _MOST_NAMED} more)" * (len(texts) > _MOST_NAMED)
+    return separator.join(sorted(texts)[:_MOST_NAMED]) + more
 
 
 class DbtStartOperator(_DbtOperator):
@@ -89,8 +115,11 @@ class DbtStartOperator(_DbtOperator):
 
     def execute(self, context: Context) -> None:
         """See the class."""
+        steps = self.group.read_steps(at_once=True)
+        if lacking := [name for name, state in self._states(context, steps).items() if state == _ABSENT]:
+            raise AirflowFailException(self._outdated(f"it has no task {_some(lacking, ', ')}"))
         with self._line(context) as line:
-            self._compare(self.group.read_steps(at_once=True), self._describe(line, context, None))
+            self._compare(steps, self._describe(line, context, None))
 
 
 class DbtEndOperator(_DbtOperator):
@@ -98,12 +127,7 @@ class DbtEndOperator(_DbtOperator):
 
     def execute(self, context: Context) -> None:
         """See the class."""
-        with self._line(context) as line:
-            if not line.connect():
-                self.log.info("No dbt process is running for this run on this machine")
-            elif fault := line.ask(do="end")["fault"]:
-                # A retry would find no process, and succeed.
-                raise AirflowFailException(fault)
+        self._end(context)
 
 
 class DbtNodeOperator(_DbtOperator):
@@ -127,12 +151,17 @@ class DbtNodeOperator(_DbtOperator):
         return Asset(f"dbt://{package}/{name}", group="dbt") if kind in _WRITES else None
 
     @cached_property
-    def outlets(self) -> list[Any]:  # type: ignore[override]
+    def outlets(self) -> list[Any]:
         """Its asset, and any that it was given."""
         return [*filter(None, [self.asset]), *self._more_outlets]
 
     def execute(self, context: Context) -> dict[str, Any]:
         """See the class."""
+        if self.trigger_rule == TriggerRule.ALL_SUCCESS:
+            states = self._states(context, self._before)
+            if unmet := [name for name, state in states.items() if state != TaskState.SUCCESS]:
+                cause = self._outdated("it does not wait for that")
+                raise AirflowException(f"{_some(unmet, ', ')} must succeed first. Either it was cleared, or {cause}")
         result = self._run(context)
         if sql := result.get("compiled_code"):
             self.log.info("Its SQL:\n%s", sql.strip())
@@ -161,6 +190,15 @@ class DbtNodeOperator(_DbtOperator):
 
     def _run(self, context: Context) -> dict[str, Any]:
         step = self.step
-        with self._line(context) as line:
-            self._compare([step], self._describe(line, context, [step.node]))
-            return line.ask(node=step.node, after=[self.group.steps[place].node for place in step.after])
+        try:
+            with self._line(context) as line:
+                self._compare([step], self._describe(line, context, [step.node]))
+                return line.ask(node=step.node, after=[each.node for each in self._before])
+        finally:
+            # Under `headrace tasks test` no other task follows.
+            if context["ti"].test_mode:
+                self._end(context)
+
+    @property
+    def _before(self) -> list[Step]:
+        return [self.group.steps[place] for place in self.step.after]

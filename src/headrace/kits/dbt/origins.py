@@ -111,6 +111,7 @@ class Remote(_Copied):
         return ObjectStoragePath(self._url, conn_id=self._conn_id)
 
     def update(self, at_once: bool = False) -> None:
+        runtime.reload_on_change(self.name)
         try:
             super().update(at_once)
         except OSError as error:
@@ -135,7 +136,8 @@ class Parsed(_Copied):
         self._project, self._settings = project, settings
 
     def _version(self) -> str:
-        files, folders = [], []
+        files: list[str] = []
+        folders: list[str] = []
         for folder, inner, names in os.walk(self._project.folder or ""):
             inner[:] = [name for name in inner if _may_hold_code(folder, name, is_top=not folders)]
             files += [f"{folder}/{name}" for name in names if name.endswith(_PROJECT_ENDINGS)]
