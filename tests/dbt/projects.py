@@ -38,7 +38,8 @@ models:
     "models/staging/adults.sql": "{{ config(materialized='ephemeral') }} select * from {{ ref('stg_people') }} where age > 17",
     "models/marts/summary.sql": "{{ config(tags=['money'], meta={'owner': 'ada'}) }} select count(*) as adults from {{ ref('adults') }}",
     "models/marts/summary/inner.sql": "{{ config(alias='within') }} select 1 as id",
-    "models/marts/visits.sql": """{{ config(materialized='incremental') }}
+    "models/marts/visits.sql": """{{ config(materialized='incremental', tags=['nightly']) }}
+        -- depends_on: {{ source('raw', 'fresh') }}
         select id, seen from {{ ref('stg_people') }} {% if is_incremental() %} where id = 1 {% endif %}""",
     "models/marts/订单.sql": "{{ config(alias='orders') }} select id from {{ ref('greeting') }}",
     "models/marts/ticks.sql": """{{ config(event_time='moment') }}

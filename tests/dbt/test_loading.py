@@ -1,4 +1,4 @@
-"""Making DAGs from manifests, with neither dbt nor the project at hand."""
+"""Making DAGs from manifests."""
 
 import codecs
 import json
@@ -107,6 +107,21 @@ def test_what_cannot_make_a_dag_is_refused_with_its_cause(home, manifest):
     errors = sorted(home.inspect(home.dags)["errors"], key=lambda error: error["file"])
     for error, cause in zip(errors, causes.values(), strict=True):
         assert cause in error["message"]
+
+
+def test_without_a_manifest_an_edit_of_the_project_reloads_the_dag(home, service, gated):
+    def tasks():
+        return [task.task_id for task in service.wait_for_dag("d").spec.tasks]
+
+    home.write(
+        f'{HEAD}import os\nwith DAG("d"):\n    DbtTaskGroup(project_dir="{gated}", dbt_executable=os.environ["DBT"])'
+    )
+    service.start()
+    assert "dbt.base" in tasks()
+    (gated / "models/added.sql").write_text("select * from {{ ref('absent') }}")
+    service.wait(lambda: "depends on a node named 'absent'" in service.output, "dbt's error")
+    (gated / "models/added.sql").write_text("select 1 as id")
+    service.wait(lambda: "dbt.added" in tasks(), "the new model")
 
 
 def test_a_manifest_at_a_url_is_read_again_when_it_changes_and_not_for_each_task(home, manifest):

@@ -57,22 +57,25 @@ def test_a_connection_gives_the_profile_and_its_password_is_kept_nowhere(home, s
     assert json.loads(event.update.extra) == {"relation": '"postgres"."marts"."base"', "rows": 3}
 
 
-def test_a_stale_source_blocks_its_models_and_a_full_refresh_rebuilds(home, tangle, dbt):
+def test_a_dag_made_for_a_tag_checks_freshness_and_refreshes_in_full(home, tangle, dbt):
     file = home.write(f"""
         import os
-        from headrace import DAG
-        from headrace.kits.dbt import DbtTaskGroup
+        from headrace.kits.dbt import dbt_dags
 
-        with DAG("d"):
-            DbtTaskGroup(
-                project_dir={str(tangle)!r}, manifest={str(tangle / "target/manifest.json")!r}, dbt_executable=os.environ["DBT"],
-                select="stg_events source:raw.fresh +visits", exclude="test_type:data", source_freshness=True, full_refresh="{{{{ 1 == 1 }}}}",
-            )
+        dbt_dags(
+            "tag", project_dir={str(tangle)!r}, manifest={str(tangle / "target/manifest.json")!r}, dbt_executable=os.environ["DBT"],
+            conn_id="duck", exclude="test_type:data", source_freshness=True, full_refresh="{{{{ 1 == 1 }}}}",
+        )
     """)
     path = str(home.scratch / "a.duckdb")
     make = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute('create schema public; create table public.visits as select 9 id'); print(0)"
     dbt.python("/", make, path)
-    run = home.run(file, WAREHOUSE=path)
+    run = home.run(
+        file,
+        "--dag",
+        "dbt_nightly",
+        AIRFLOW_CONN_DUCK=json.dumps({"conn_type": "duckdb", "host": path, "schema": "public"}),
+    )
     states = [run.states[f"dbt.{name}"] for name in ("source.raw.events", "stg_events", "source.raw.fresh", "visits")]
     assert states == ["failed", "upstream_failed", "success", "success"]
     assert "its newest row was loaded at 2020-01-01" in home.log("dbt.source.raw.events")
