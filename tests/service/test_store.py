@@ -122,6 +122,20 @@ def test_a_value_that_cannot_be_sent_or_stored_fails_only_its_task(home):
     assert "the database refused" in home.log("counted")
 
 
+@ON_SQLITE
+def test_a_dag_that_could_not_be_read_back_is_not_stored(home):
+    source = """
+        from airflow.sdk import DAG, task
+        with DAG("{}"):
+            task(task_id="t", retry_exponential_backoff=float("{}"))(lambda: 1)()
+    """
+    home.write(source.format("endless", "inf"), "endless.py")
+    home.write(source.format("sound", "2"), "sound.py")
+    listed = home.command("dags", "list")
+    assert listed.returncode == 0 and "sound" in listed.stdout and "endless" not in listed.stdout
+    assert "not finite" in home.command("dags", "list-import-errors", "-o", "json").stdout
+
+
 def test_a_wrong_key_is_refused_at_the_start_and_a_lost_one_can_be_given_up(home, database):
     other = {"HEADRACE_SECRET_KEY": "another key, which is just as long"}
     assert home.command("variables", "set", "a", "1").returncode == 0

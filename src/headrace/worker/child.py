@@ -213,7 +213,7 @@ def _finish(channel: Channel, result: jobs.Result | None, heavy: set[str]) -> No
     try:
         channel.send(Done(result, tuple(sorted(heavy)), has_descendants))
     except HeadraceError as error:
-        channel.send(Done(_job and failure_of(_job, str(error)), (), has_descendants))
+        channel.send(Done(failure_of(_job, str(error)) if _job else None, (), has_descendants))
     if has_descendants:
         os.read(channel.descriptor, 1)
     os._exit(warm.DONE)

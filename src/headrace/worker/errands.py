@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from importlib.util import decode_source
 
+from msgspec import ValidationError, json
 from msgspec.structs import replace
 
 from headrace.compat.hook import watching_for_old_paths
@@ -22,7 +23,7 @@ from headrace.model.jobs import (
 )
 from headrace.model.records import InstanceRecord
 from headrace.model.schedules import Tick
-from headrace.model.spec import LoadError
+from headrace.model.spec import DagSpec, LoadError
 from headrace.sdk import DAG, loading, timezone
 from headrace.sdk.describe import check_map_length, describe_dag
 from headrace.sdk.instances import TaskInstance
@@ -44,7 +45,7 @@ def describe(channel: Channel, job: Describe) -> Described:
             loaded = loader.load(channel, job.file, None, keep_code=False)
         folder = f"{channel.settings.dags_path}/"
         relative = job.file.removeprefix(folder) if job.file.startswith(folder) else ""
-        specs = tuple(replace(describe_dag(dag), relative_file=relative) for dag in loaded.dags)
+        specs = tuple(replace(_storable(describe_dag(dag)), relative_file=relative) for dag in loaded.dags)
     except BaseException as error:
         return Described(error=loader.load_error(job.file, error), helpers=loader.helpers(job.file))
     lines = {dag.dag_id: dag.place[1] for dag in loaded.dags if dag.place[0] == job.file}
@@ -53,6 +54,17 @@ def describe(channel: Channel, job: Describe) -> Described:
             message = f'{count} DAGs in {os.path.basename(job.file)} have the id "{dag_id}"; give each its own'
             return Described(error=LoadError(job.file, lines.get(dag_id), message))
     return Described(specs, None, decode_source(loaded.source), loader.helpers(job.file), lines)
+
+
+def _storable(spec: DagSpec) -> DagSpec:
+    """JSON has no infinity and no NaN, and one stored DAG that cannot be read back would stop every scheduler."""
+    try:
+        json.decode(json.encode(spec), type=DagSpec)
+    except ValidationError as error:
+        raise HeadraceError(
+            f'DAG "{spec.dag_id}" has a value of the wrong type, or a number that is not finite: {error}'
+        ) from None
+    return spec
 
 
 def measure(job: Measure, dag: DAG) -> Measured:
