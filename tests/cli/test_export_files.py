@@ -34,7 +34,7 @@ web:
     ".env": """# as URIs
 export pg='postgres://用户:p%40ss%24x@h:5432/db?sslmode=require'
 
-web=http://https://:a%20%23b%20%24c@example.com%2Fa/?__extra__=%7B%22n%22%3A+%7B%22k%22%3A+1%7D%7D
+web=http://https://:a%20%23b%20%24c@example.com%2Fa/?__extra__=%7B%22n%22%3A+%7B%22k%22%3A+1%7D%7D  # checked
 """,
     "c.env": r"""pg={"uri": "postgresql://用户:p%40ss%24x@h:5432/db", "extra": {"sslmode": "require"}}
 web={"conn_type": "http ", "password": "a #b $c", "host": " https://example.com/a", "extra": "{\"n\": {\"k\": 1}}"}

@@ -5,6 +5,7 @@ A reader gives every entry or raises. No message quotes a value, since it may be
 
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -245,6 +246,9 @@ def _parse_env(text: str, subject: str) -> dict[str, str]:
                 f"{subject}, line {number}: {name} works from the environment as it is; "
                 "to store it, write the name as DAGs spell it, without the prefix"
             )
+        if re.match(r"[\w+.-]+://\S*\s+#[^@]*$", value):
+            # A URI holds no space, so this is a comment.
+            value = value.split()[0]
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         pairs.append((name, value[1:-1] if quoted else value))
     return _unique(pairs, subject)
