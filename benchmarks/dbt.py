@@ -20,7 +20,7 @@ from pathlib import Path
 from benchmarks import dags, report
 from benchmarks.on_airflow import Airflow
 from benchmarks.on_headrace import Headrace
-from benchmarks.processes import Processes
+from benchmarks.processes import Argv, Processes
 from benchmarks.system import Scheduler, expect
 from benchmarks.workbench import Workbench
 from headrace import DAG
@@ -144,14 +144,15 @@ class _Headrace(Headrace):
 class _Cosmos(Airflow):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench, "cosmos")
-        # Tasks are forks of the scheduler, so what a plugin imports there, no task has to.
-        plugins = dags.write(self.new_folder(), {"preload": "import cosmos.operators.watcher, dbt.cli.main\n"})
         self.processes.env |= QUIET | {
-            "AIRFLOW__CORE__PLUGINS_FOLDER": str(plugins),
-            "AIRFLOW__CORE__LAZY_LOAD_PLUGINS": "false",
             "AIRFLOW__COSMOS__CACHE_DIR": str(self.folder / "cache"),
             "AIRFLOW__COSMOS__ENABLE_MEMORY_OPTIMISED_IMPORTS": "true",
         }
+
+    def command(self, *args: str | Path) -> Argv:
+        """Tasks are forks of the scheduler, so what it has imported, no task has to."""
+        preloaded = "import airflow.__main__ as it, cosmos.operators.watcher, dbt.cli.main; it.main()"
+        return [self._python, "-c", preloaded, *args] if args[0] == "scheduler" else super().command(*args)
 
     close = Airflow.stop
 
