@@ -83,7 +83,7 @@ class Processes:
 
     def stop(self) -> None:
         """End them all. Their state is scratch, so none is given time to drain."""
-        while found := _descendants():
+        while found := descendants():
             for process in found:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
@@ -104,7 +104,8 @@ def listening(port: int) -> bool:
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _descendants() -> list[psutil.Process]:
+def descendants() -> list[psutil.Process]:
+    """The processes under this one, but for the shared."""
     found = []
     for child in psutil.Process().children():
         if child.pid not in shared:
@@ -115,7 +116,7 @@ def _descendants() -> list[psutil.Process]:
 
 def _total(measure: Callable[[psutil.Process], float]) -> float:
     total = 0.0
-    for process in _descendants():
+    for process in descendants():
         with suppress(psutil.NoSuchProcess):
             total += measure(process)
     return total

@@ -91,6 +91,8 @@ def load_error(file: str, error: BaseException) -> LoadError:
     message = str(error) if isinstance(error, LoadTimeout) else execution.reason_for(error)
     if isinstance(error, SyntaxError):
         place, message = (error.filename or file, error.lineno), f"{type(error).__name__}: {error.msg}"
+        if "codec can't decode" in message or "null bytes" in message:
+            message += "; save the file as UTF-8"
     places = [each for each in (*frames, *[place] * bool(place)) if each and is_users_file(each[0], file)]
     line = next((number for name, number in reversed(places) if name == file), None)
     if places and places[-1][0] != file:
