@@ -223,3 +223,13 @@ def test_options_that_cannot_be_taken_are_named_and_not_written(tmp_path):
     file.write_text("[core]\npassword hunter22")
     with pytest.raises(HeadraceError, match=r"line 2: expected \[section\] or option = value$"):
         read_config(file, 2)
+
+
+def test_a_pool_that_is_overwritten_keeps_its_rate(home):
+    (file := home.scratch / "pools.json").write_text('{"api": {"slots": 3}, "db": {"slots": 1}}')
+    (ours := home.scratch / "ours.json").write_text(json.dumps({it: {"slots": 1, "rate": "10/s"} for it in ("api", "db")}))
+    home.command("pools", "import", ours)
+    said = home.command("import-airflow", "--pools", file, "--overwrite").stdout
+    assert "pool api: replaced" in said and "pool db: the same" in said
+    (pool,) = json.loads(home.command("pools", "get", "api", "-o", "json").stdout)
+    assert (pool["slots"], pool["rate"]) == (3, "10/s")

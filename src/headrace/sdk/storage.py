@@ -151,7 +151,13 @@ class ObjectStoragePath:
 def _options(protocol: str, conn_id: str | None, given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of the store's file system, from the provider that knows its connections."""
     from importlib.metadata import entry_points
+    from importlib.util import find_spec
 
+    if not (find_spec("airflow") and find_spec("airflow.exceptions")):
+        # In plain Python no provider can be imported, and the store finds its own credentials.
+        if conn_id:
+            raise HeadraceError(f'connection "{conn_id}" needs a provider; start Python as: headrace python')
+        return given
     for provider in entry_points(group="apache_airflow_provider"):
         for module in map(import_module, provider.load()().get("filesystems", ())):
             if protocol in module.schemes:

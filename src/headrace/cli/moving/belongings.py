@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from headrace.cli.exports import VariableRow
@@ -44,8 +44,11 @@ class Belongings:
 
         stored_pools = {pool.name: pool for pool in pools.all_pools(connection)}
         for name, pool in {pool.name: pool for pool in self.pools}.items():
-            if decide("pool", name, name not in stored_pools, pool == stored_pools.get(name)):
-                wanted.pools.append(pool)
+            old = stored_pools.get(name)
+            # Airflow has no rates, so one that was set here stays.
+            merged = replace(pool, rate=old.rate) if old and not pool.rate else pool
+            if decide("pool", name, not old, merged == old):
+                wanted.pools.append(merged)
         values = {key: value for key, value, _ in vault.variables(connection)}
         for key, row in {row.key: row for row in self.variables}.items():
             if decide("variable", key, key not in values, _parsed(row.value) == _parsed(values.get(key))):
