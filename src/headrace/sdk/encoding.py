@@ -39,7 +39,10 @@ class Writer:
 
     def encode(self, value: Any) -> bytes:
         """The value's JSON. Raises TypeError for what could not come back."""
-        return json.encode(_tagged(value, self))
+        try:
+            return json.encode(_tagged(value, self))
+        except RecursionError:
+            raise TypeError("the value holds itself, or is nested hundreds of levels deep; flatten it") from None
 
     def add(self, write: Callable[[BinaryIO], object]) -> tables.Place:
         """See `tables.Sink`."""
