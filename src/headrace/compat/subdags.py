@@ -41,7 +41,8 @@ class SubDagOperator(TriggerDagRunOperator):
     ) -> None:
         if timeout is not None:
             kwargs.setdefault("execution_timeout", timedelta(seconds=timezone.seconds(timeout)))
-        super().__init__(**kwargs | {"trigger_dag_id": subdag.dag_id, "wait_for_completion": True})
+        kwargs.update(trigger_dag_id=subdag.dag_id, wait_for_completion=True)
+        super().__init__(**kwargs)
         if subdag.dag_id != (wanted := f"{self.dag.dag_id}.{self.task_id}"):
             raise AirflowException(f'the SubDAG of task "{self.task_id}" must have the id "{wanted}"')
         self.subdag, self.propagate_skipped_state = subdag, propagate_skipped_state
