@@ -8,6 +8,7 @@ watcher mode, dbt already imported in Airflow, a manifest, and sensors that neit
 import argparse
 import json
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -218,6 +219,7 @@ def main() -> None:
     add("--postgres", type=Path, default=newest, metavar="FOLDER", help="where initdb, postgres and psql are")
     options = parser.parse_args()
     adopt_orphans()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-benchmark-")))
         named = {name: path.absolute() for name in ("dbt", "cosmos") if (path := getattr(options, f"{name}_env"))}
