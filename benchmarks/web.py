@@ -3,31 +3,45 @@
 Each system loads the same DAG files, and the same finished runs are then put straight into its database. A view's time
 is that of the requests that it needs, one after another. Headrace sends whole pages. Airflow sends JSON, and the time
 that its own pages take to load and to draw that is not counted. No scheduler runs on either side.
+
+Headrace alone is then timed in Chromium, opening a wide graph and a long log, and as a scheduler, with and without
+people who each load a page every second and follow it live.
 """
 
 import argparse
 import json
 import secrets
+import shutil
 import statistics
 import sys
 import tempfile
+import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from pathlib import Path
 from urllib.parse import urlencode
 
 import requests
+from playwright.sync_api import sync_playwright
 
-from benchmarks import dags
+from benchmarks import dags, report
 from benchmarks.on_airflow import Airflow
 from benchmarks.on_headrace import Headrace
 from benchmarks.processes import BenchmarkError, free_port, listening
 from benchmarks.system import expect
 from benchmarks.workbench import Workbench
+from headrace.model import places
 from headrace.web import accounts
+from headrace.web.guard import COOKIE
 
 TASKS, RUNS, DAGS_IN_A_FILE = 20, 25, 100
 SHOWN = "d0_0"
+WIDE_GRAPH, PEOPLE = 2000, 5
+#: The least ratio for a view, the most seconds for something large to open, and the least share of throughput kept.
+RATIO, STALL, KEPT = 5, 2, 0.9
 #: Each view's requests, with a text that the reply holds only if it has the data.
 Views = dict[str, list[tuple[str, str]]]
 
@@ -40,6 +54,15 @@ for number in range({dags}):
         chain(*(EmptyOperator(task_id=f"t{{position}}") for position in range({tasks})))
     globals()[dag.dag_id] = dag
 """
+_WIDE_FILE = f"""
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, chain
+
+with DAG("wide", is_paused_upon_creation=False):
+    tasks = [EmptyOperator(task_id=f"t{{n}}") for n in range({WIDE_GRAPH})]
+    for first in range(0, {WIDE_GRAPH}, 20):
+        chain(*tasks[first : first + 20])
+"""
 _SERIES = "WITH RECURSIVE series(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM series WHERE n + 1 < {}) "
 _LAST_TASK, _LAST_RUN = f"t{TASKS - 1}", f"r{RUNS - 1}"
 
@@ -49,6 +72,8 @@ def _files(count: int) -> dict[str, str]:
 
 
 class _Headrace(Headrace):
+    _secret = ""
+
     def browse(self, count: int, session: requests.Session) -> tuple[int, Views]:
         self._move("browse", _files(count))
         self.processes.run(self.command("dags", "reserialize"))
@@ -67,7 +92,8 @@ class _Headrace(Headrace):
                 "FROM run CROSS JOIN series"
             )
             accounts.add(connection, accounts.new_account("bench", secrets.token_hex(), accounts.Role.ADMIN))
-            session.cookies.set("headrace_session", accounts.issue(connection, "bench", "session", None))
+            self._secret = accounts.issue(connection, "bench", "session", None)
+        session.cookies.set(COOKIE, self._secret)
         expect("task instances", self.query("SELECT count(*) FROM instance")[0][0], count * RUNS * TASKS)
         self.processes.start(self.command("api-server", "--port", str(port := free_port())))
         self.processes.wait(lambda: listening(port), "the web server", self.POLL)
@@ -76,6 +102,83 @@ class _Headrace(Headrace):
             "grid": [(f"/dags/{SHOWN}", f"run={_LAST_RUN}&amp;task={_LAST_TASK}")],
             "graph": [(f"/dags/{SHOWN}/graph", f"task={_LAST_TASK}")],
         }
+
+    def schedule(self) -> None:
+        """Start `headrace standalone` on the history that `browse` has left."""
+        self.processes.stop()
+        dags.write(self._home / "dags", {"wide": _WIDE_FILE, "map": dags.shapes(self.sizes)["map"]})
+        self.port, count = free_port(), self.query("SELECT count(*) FROM dag")[0][0]
+        self._start(count + 2, "standalone", "--port", str(self.port))
+        with self.client.database.writing() as connection:
+            self.token = accounts.issue(connection, "bench", "api", None)
+
+    def openings(self, megabytes: int) -> dict[str, float]:
+        """The seconds from asking for a page until Chromium shows the last of it."""
+        self.triggered("wide")
+        self.triggered("map")
+        run_id, task_id = self.query(
+            "SELECT run_id, task_id FROM run JOIN instance ON run = id WHERE dag_id = 'map' AND map_path = ''"
+        )[0]
+        log = self._home / "logs" / places.attempt_log("map", run_id, task_id, (), 1)
+        with log.open("ab") as file:
+            file.writelines((b"x" * 99 + b"\n") * 10_000 for _ in range(megabytes))
+            file.write(b"the last line\n")
+        pages = {
+            f"A graph of {WIDE_GRAPH:,} tasks": ("/dags/wide/graph", f"#graph .node:nth-of-type({WIDE_GRAPH})"),
+            f"A log of {megabytes:,} MB": (
+                f"/dags/map/task?{urlencode({'run': run_id, 'task': task_id})}",
+                "#log-earlier:visible + #log:has-text('the last line')",
+            ),
+        }
+        if not (chromium := shutil.which("chromium")):
+            raise BenchmarkError("Chromium is not installed; run .ci/browser")
+        with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+            page = browser.new_page(base_url=self._url)
+            page.context.add_cookies([{"name": COOKIE, "value": self._secret, "url": self._url}])
+
+            def sample(path: str, last: str) -> float:
+                page.goto("about:blank")
+                began = time.perf_counter()
+                page.goto(path)
+                page.wait_for_selector(last, state="attached")
+                return time.perf_counter() - began
+
+            found = {name: statistics.median(sample(*it) for _ in range(3)) for name, it in pages.items()}
+        log.unlink()
+        return found
+
+    def throughput(self, runs: int) -> float:
+        """Tasks a second, over runs of a mapping."""
+        tasks = runs * (self.sizes.width + 2)
+        return tasks / self.checked("map", tasks, lambda dag_id: sum(self.triggered(dag_id) for _ in range(runs)))
+
+    @contextmanager
+    def browsed(self) -> Iterator[None]:
+        """Have people look at the list, and at the DAG that is running."""
+        is_over = threading.Event()
+        paths = ["/", "/dags/map", "/dags/map/graph", "/dags/map/run", "/workers"]
+
+        def look(first: int) -> None:
+            with _session() as session:
+                session.cookies.set(COOKIE, self._secret)
+                for path in cycle(paths[first % len(paths) :] + paths[: first % len(paths)]):
+                    _get(session, self._url + path, "</main>")
+                    with session.get(f"{self._url}/live?dag=map", stream=True):
+                        if is_over.wait(1):
+                            return
+
+        with ThreadPoolExecutor(PEOPLE) as pool:
+            people = [pool.submit(look, number) for number in range(PEOPLE)]
+            try:
+                yield
+            finally:
+                is_over.set()
+        for person in people:
+            person.result()
+
+    @property
+    def _url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
 
 class _Airflow(Airflow):
@@ -119,23 +222,68 @@ class _Airflow(Airflow):
         }
 
 
+def _session() -> requests.Session:
+    made = requests.Session()
+    made.trust_env = False
+    return made
+
+
+def _get(session: requests.Session, url: str, proof: str) -> None:
+    reply = session.get(url, allow_redirects=False)
+    if reply.status_code != 200 or proof.encode() not in reply.content:
+        raise BenchmarkError(f'{url} gave {reply.status_code}, without "{proof}": {reply.text[:300]}')
+
+
 def _milliseconds(system: _Headrace | _Airflow, count: int, repeats: int) -> dict[str, float]:
     """Each view's median, after one sample that is thrown away."""
 
     def sample(wanted: list[tuple[str, str]]) -> float:
         began = time.perf_counter()
         for path, proof in wanted:
-            reply = session.get(f"http://127.0.0.1:{port}{path}")
-            if reply.status_code != 200 or proof.encode() not in reply.content:
-                raise BenchmarkError(f'{path} gave {reply.status_code}, without "{proof}": {reply.text[:300]}')
+            _get(session, f"http://127.0.0.1:{port}{path}", proof)
         return 1000 * (time.perf_counter() - began)
 
-    with ExitStack() as stack:
-        stack.callback(system.stop)
-        session = stack.enter_context(requests.Session())
-        session.trust_env = False
+    with _session() as session:
         port, views = system.browse(count, session)
         return {name: statistics.median([sample(it) for _ in range(repeats + 1)][1:]) for name, it in views.items()}
+
+
+def _rows_of_views(results: dict[str, dict[str, float]]) -> Iterator[list[str]]:
+    for view in ("list", "grid", "graph"):
+        times = [f"{results[name][view]:.1f} ms" if name in results else "" for name in ("headrace", "airflow")]
+        ratio = results["airflow"][view] / results["headrace"][view] if all(times) else None
+        yield [
+            f"The {view}",
+            *times,
+            f"{ratio:.1f}x" if ratio else "",
+            f"{RATIO}x",
+            _met(ratio >= RATIO) if ratio else "",
+        ]
+
+
+def _rows_alone(system: _Headrace, megabytes: int, runs: int) -> Iterator[list[str]]:
+    system.schedule()
+    for name, seconds in system.openings(megabytes).items():
+        yield [f"{name}, in Chromium", f"{seconds:.2f} s", "", "", f"at most {STALL} s", _met(seconds <= STALL)]
+    alone, browsed = [], []
+    for _ in range(3):
+        alone.append(system.throughput(runs))
+        with system.browsed():
+            browsed.append(system.throughput(runs))
+    rate, share = statistics.median(alone), statistics.median(browsed) / statistics.median(alone)
+    yield ["Tasks a second, with nobody browsing", f"{rate:.0f}", "", "", "", ""]
+    yield [
+        f"The same, with {PEOPLE} people",
+        f"{rate * share:.0f}",
+        "",
+        f"{share:.2f}x",
+        f"{KEPT}x",
+        _met(share >= KEPT),
+    ]
+
+
+def _met(is_met: bool) -> str:
+    return "yes" if is_met else "**no**"
 
 
 def main() -> None:
@@ -145,6 +293,7 @@ def main() -> None:
     add("--systems", nargs="+", choices=systems, default=list(systems))
     add("--dags", type=int, default=2000, help=f"a multiple of {DAGS_IN_A_FILE} (2000)")
     add("--repeats", type=int, default=20, help="samples of each view, of which the median counts (20)")
+    add("--quick", action="store_true", help="100 DAGs, a log of 10 MB and fewer runs")
     add("--airflow-env", type=Path, metavar="FOLDER", help="an existing virtual environment of Airflow 3")
     add(
         "--postgres",
@@ -153,18 +302,25 @@ def main() -> None:
         metavar="FOLDER",
     )
     options, results = parser.parse_args(), {}
+    count, megabytes, runs = (DAGS_IN_A_FILE, 10, 1) if options.quick else (options.dags, 1000, 5)
+    alone: list[list[str]] = []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-benchmark-")))
         named = {"airflow": options.airflow_env.absolute()} if options.airflow_env else {}
-        cache = Path.home() / ".cache/headrace-benchmarks"
+        cache, machine = Path.home() / ".cache/headrace-benchmarks", report.hardware(folder)
         bench = Workbench(dags.Sizes(), 1, folder, cache, named, options.postgres.absolute(), 1800, stack)
         for name in options.systems:
-            results[name] = _milliseconds(systems[name](bench), options.dags, options.repeats)
-            print(name, results[name], file=sys.stderr)
-    print(f"{options.dags:,} DAGs, {options.dags * RUNS * TASKS:,} task instances\n")
-    print("| View | " + " | ".join(results) + " |\n|---" + "|---:" * len(results) + "|")
-    for view in ("list", "grid", "graph"):
-        print(f"| {view} | " + " | ".join(f"{each[view]:.1f} ms" for each in results.values()) + " |")
+            system = systems[name](bench)
+            try:
+                results[name] = _milliseconds(system, count, options.repeats)
+                print(name, results[name], file=sys.stderr)
+                if isinstance(system, _Headrace):
+                    alone += _rows_alone(system, megabytes, runs)
+            finally:
+                system.stop()
+    table = [["Work", "Headrace", "Airflow", "Ratio", "Target", "Met"], ["---"] * 6, *_rows_of_views(results), *alone]
+    print("\n".join(f"| {' | '.join(row)} |" for row in table))
+    print(f"\n{count:,} DAGs and {count * RUNS * TASKS:,} task instances. {machine}.")
 
 
 if __name__ == "__main__":

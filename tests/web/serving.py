@@ -1,5 +1,6 @@
 """Driving the web server from tests."""
 
+import html
 import os
 import re
 import sys
@@ -128,8 +129,8 @@ class Caller(requests.Session):
 class Web(Service):
     """A home that `headrace standalone` serves on a free port, with a user named after each role."""
 
-    def start(self, command="standalone"):
-        self.process = self.home.start(command, "--port", "0")
+    def start(self, command="standalone", port=0):
+        self.process = self.home.start(command, "--port", str(port))
         self.url = self.wait(lambda: re.search(r"are at (\S+)\n", self.output), "the server to listen")[1]
         if command == "standalone":
             self.wait(lambda: "Ready, with" in self.output, "the scheduler to be ready")
@@ -160,6 +161,12 @@ class Web(Service):
 
     def mend(self, name):
         (self.home.scratch / name).touch()
+
+
+def words(reply):
+    """The text of a page, in which no markup from `MARKUP` may be."""
+    assert reply.status_code == 200 and "<img src=x" not in reply.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
 
 
 def tool(name, missing):

@@ -1,14 +1,8 @@
 """What pages and the API show of checks, cached results, tables, callbacks and conditional triggers."""
 
-import html
 import re
 
-from tests.web.serving import MARKUP
-
-
-def words(reply):
-    assert reply.status_code == 200 and "<img src=x" not in reply.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
+from tests.web.serving import MARKUP, words
 
 
 def test_checks_cached_results_tables_and_callbacks_are_found_from_the_run_and_the_task(web, op):

@@ -83,13 +83,13 @@ class Client:
                 command_id = posted.post(connection, owner, cast(commands.Command, command), time.time(), self.username)
         except OperationalError as error:
             raise HeadraceError(f"the database cannot be written: {cause_of(error)}") from None
-        deadline = time.monotonic() + _PATIENCE
+        deadline, has_rung = time.monotonic() + _PATIENCE, False
         while (answer := posted.get_answer(self.connection, command_id)) is None:
             with suppress(LeaseLostError), self._standing_in(owner) as interim:
                 if interim:
                     interim.serve()
                     continue
-            fault = health.fault(self.settings) if owner == SCHEDULER else None
+            fault = health.fault(self.settings) if has_rung and owner == SCHEDULER else None
             if fault or time.monotonic() > deadline:
                 with self.database.writing() as connection:
                     posted.withdraw(connection, command_id)
@@ -97,6 +97,7 @@ class Client:
                     break
                 raise HeadraceError(f"the scheduler cannot take commands: {fault or 'it does not answer'}")
             Bell(self.settings, self.database, owner).ring(COMMANDS, _LOOK_EVERY)
+            has_rung = True
         return answer.to(command)
 
     def owner_of(self, dag_id: str, run_id: str) -> str:
@@ -107,7 +108,7 @@ class Client:
     def dag(self, dag_id: str) -> StoredDag:
         """A DAG. If it is unknown or edited, and no scheduler is watching, the folder is loaded first."""
         found = dags.find_dags(self.connection, dag_id)
-        if self._is_unwatched() and (not found or self._may_be_stale(found[0])) and self.load_folder():
+        if (not found or self._may_be_stale(found[0])) and self._is_unwatched() and self.load_folder():
             found = []
         return found[0] if found else dags.get_dag(self.connection, dag_id)
 

@@ -171,7 +171,7 @@ def upgrade(connection: Connection) -> None:
 
 def add_row(connection: Connection, table: Table, **values: object) -> int:
     """Insert a row, and give the key that was counted up for it. Some systems' SQLite is too old for `RETURNING`."""
-    key = connection.execute(table.insert().values(values)).inserted_primary_key
+    key = connection.execute(table.insert(), values).inserted_primary_key
     assert key is not None
     return int(key[0])
 

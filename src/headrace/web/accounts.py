@@ -38,6 +38,9 @@ class Role(StrEnum):
     ADMIN = "Admin"
 
 
+_RANKS = {role.value: rank for rank, role in enumerate(Role)}
+
+
 class Person(NamedTuple):
     """Someone who has signed in."""
 
@@ -46,7 +49,7 @@ class Person(NamedTuple):
 
     def has(self, role: str) -> bool:
         """Whether they may do what a role may."""
-        return list(Role).index(self.role) >= list(Role).index(Role(role))
+        return _RANKS[self.role] >= _RANKS[role]
 
 
 class SlowedError(HeadraceError):

@@ -2,6 +2,7 @@
 
 import hmac
 from base64 import b64decode
+from functools import partial
 from urllib.parse import parse_qsl, urlencode
 
 import msgspec
@@ -32,6 +33,7 @@ _HEADERS = {
 }
 _READING = ("GET", "HEAD")
 _DEEPEST_JSON = 64
+_SMALL_BODY = 1 << 14
 
 
 class Guard:
@@ -55,7 +57,8 @@ class Guard:
         request.state.person, request.state.csrf = None, ""
         try:
             unread = [await _read(request)]
-            early = await run_in_threadpool(self._admit, request, unread[0])
+            admit = partial(self._admit, request, unread[0])
+            early = admit() if self._is_quick(request, unread[0]) else await run_in_threadpool(admit)
         except refusals.HANDLED as error:
             early = refusals.answer(request, error)
         except ClientDisconnect:
@@ -63,6 +66,11 @@ class Guard:
         await (
             early(scope, receive, send_with_headers) if early else self._app(scope, receive_again, send_with_headers)
         )
+
+    def _is_quick(self, request: Request, body: bytes) -> bool:
+        """Whether admitting waits for no network and hashes no password, and so costs less than a trip to a thread."""
+        has_password = request.headers.get("authorization", "").lower().startswith("basic")
+        return not self._site.database.is_shared and not has_password and len(body) <= _SMALL_BODY
 
     def _admit(self, request: Request, body: bytes) -> Response | None:
         path, is_change = request.scope["path"], request.method not in _READING
@@ -149,6 +157,8 @@ def _check_json(body: bytes) -> None:
     try:
         level = [msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))] if body else []
         for _ in range(_DEEPEST_JSON):
+            if not level:
+                return
             level = [
                 it
                 for each in level
