@@ -35,6 +35,7 @@ COMMANDS = {
     "doctor": "doctor",
     "import-airflow": "import_airflow",
 }
+_SERVICES = frozenset({"standalone", "scheduler", "api-server", "webserver", "celery"})
 
 
 def main() -> None:
@@ -42,7 +43,8 @@ def main() -> None:
     if sys.platform != "linux":
         sys.exit("error: Headrace runs on Linux; elsewhere, use a container, a virtual machine or WSL")
     # Imports make many objects and no garbage, so collecting after every few hundred only slows the start.
-    gc.set_threshold(50_000, 20, 20)
+    # A service must get round to its old garbage too.
+    gc.set_threshold(*((10_000, 5, 5) if _SERVICES.intersection(sys.argv[1:2]) else (50_000, 20, 20)))
     import typer
 
     from headrace import __version__

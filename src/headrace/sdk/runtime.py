@@ -74,7 +74,7 @@ def reload_on_change(*paths: str | os.PathLike[str]) -> None:
 
     A URL cannot be watched, so it has the DAG file loaded every half minute.
     """
-    data_files.update(path if "://" in path else os.path.abspath(path) for path in map(os.fspath, paths))
+    data_files.update(path if "://" in path else os.path.abspath(path) for path in [os.fspath(it) for it in paths])
 
 
 def is_secret_name(name: object) -> bool:
