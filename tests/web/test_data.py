@@ -14,7 +14,7 @@ def test_checks_cached_results_tables_and_callbacks_are_found_from_the_run_and_t
     assert "Checks 1 passed, 1 warned" in words(op.get("/dags/quality/run?run=few"))
     for path in ("checks", "task?run=few&task=measure"):
         shown = words(op.get(f"/dags/quality/{path}"))
-        assert "warned 0.25 at least 0.5 plenty: passed 0.8 few: warned 0.25" in shown
+        assert "warned 0.25 plenty: passed 0.8 few: warned 0.25" in shown
         assert "plenty: passed 3,200 few: passed 1,000" in shown
     assert "return_value 1,000,000 bytes" in shown and "Executor local" in shown
     history = words(op.get("/dags/quality/check", params={"task": "measure", "name": MARKUP}))

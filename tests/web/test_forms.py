@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.driving import wait_until
-from tests.web.serving import PASSWORD
+from tests.web.serving import PASSWORD, words
 
 
 def confirm(caller, path):
@@ -77,6 +77,9 @@ def test_an_approval_is_answered_once_on_its_page_and_records_who_did(web):
     where = f"?run={quote(run)}&task=ship"
     wait_until(lambda: "<h2>Ship &lt;b&gt;it&lt;/b&gt;?</h2>" in user.get(f"/dags/asks/task{where}").text)
     assert 'name="param.copies" type="number" value="1"' in user.get(f"/dags/asks/task{where}").text
+
+    for path in ("/", "/dags/asks", f"/dags/asks/run{where}"):
+        assert f"ship of asks waits for an answer, in the run {run}" in words(user.get(path))
 
     def answer(option, copies):
         return user.submit(f"/dags/asks/answer{where}", option=option, **{"param.copies": copies}).status_code

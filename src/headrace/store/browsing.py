@@ -12,6 +12,7 @@ from sqlalchemy import (
     Select,
     and_,
     bindparam,
+    exists,
     false,
     func,
     literal_column,
@@ -27,7 +28,7 @@ from headrace.model.records import Index, InstanceRecord, RunRecord
 from headrace.model.schedules import Tick
 from headrace.model.states import ACTIVE_RUNS, FINISHED
 from headrace.store.prepared import Prepared
-from headrace.store.rows import instance_of, map_path, run_of
+from headrace.store.rows import index_of, instance_of, map_path, run_of
 from headrace.store.tables import (
     asset_event,
     audit,
@@ -40,6 +41,7 @@ from headrace.store.tables import (
     rendered,
     run,
     worker,
+    xcom,
 )
 
 #: A field, one of `_TESTS`, and the value to test against.
@@ -102,6 +104,19 @@ _RUNNING = Prepared(
         .where(run.c.state == _written("running"))
         .order_by(run.c.started_at.desc())
     )
+)
+_ASKING = Prepared(
+    lambda _: select(*run.c["dag_id", "run_id"], *instance.c["task_id", "map_path"]).where(
+        run.c.state == _written("running"),
+        or_(_IS_ITS, bindparam("id") == _written("")),
+        instance.c.run == run.c.id,
+        instance.c.state == _written("up_for_reschedule"),
+        exists().where(
+            *(xcom.c[it] == instance.c[it] for it in ("run", "task_id", "map_path")), xcom.c.key == bindparam("key")
+        ),
+    ),
+    "key",
+    "id",
 )
 _TALLY = Prepared(
     lambda _: (
@@ -185,6 +200,12 @@ def failing(connection: Connection) -> list[str]:
 def running(connection: Connection) -> list[tuple[str, str, float]]:
     """The DAG, id and start of each run that is running, the latest to start first."""
     return list(_RUNNING.run(connection).fetchall())
+
+
+def asking(connection: Connection, key: str, dag_id: str | None = None) -> list[tuple[str, str, str, Index]]:
+    """The DAG, run, task and index of each rescheduled instance that has this XCom, which holds its question."""
+    rows = _ASKING.run(connection, key, dag_id or "").fetchall()
+    return sorted((name, run_id, task_id, index_of(path)) for name, run_id, task_id, path in rows)
 
 
 def recent_runs(connection: Connection, dag_id: str, most: int) -> tuple[tuple[str, str, float], ...]:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from msgspec import json
 from msgspec.structs import replace
 
 from headrace.model import commands
@@ -28,6 +27,7 @@ from headrace.scheduler.client import pools_changed
 from headrace.scheduler.selecting import Chosen, Reach, choose
 from headrace.sdk.operators.approvals import QUESTION
 from headrace.store import audit, backfills, dags, pools, runs
+from headrace.store.rows import as_json
 from headrace.web.masking import restored
 from headrace.web.visits import Visit
 
@@ -35,11 +35,6 @@ from headrace.web.visits import Visit
 BY_USER = "user "
 #: The XComs that are Headrace's own records about a task instance.
 OWN_XCOMS = (CACHE_KEY, CACHED_FROM, QUESTION)
-
-
-def as_json(value: dict[str, Any] | None) -> str:
-    """A conf or an event's metadata, in its stored form."""
-    return json.encode(value or {}).decode()
 
 
 def trigger(visit: Visit, call: TriggerRun, note: str | None = None) -> RunRecord:
@@ -163,7 +158,7 @@ def cancel_backfill(visit: Visit, backfill_id: int) -> BackfillRecord:
 def emit(visit: Visit, asset: AssetKey, extra: dict[str, Any] | None, key: str | None = None) -> AssetEvent:
     """Say that an asset, or the partition of it that has this key, has changed."""
     partition = None if key is None else Partition(checked_key(key))
-    return visit.client.submit(commands.EmitAssetEvent(AssetUpdate(asset, as_json(extra), partition=partition)))
+    return visit.client.submit(commands.EmitAssetEvent(AssetUpdate(asset, as_json(extra or {}), partition=partition)))
 
 
 def set_pool(visit: Visit, record: PoolRecord) -> None:

@@ -1,5 +1,6 @@
 """Templates, and the words and addresses that they use. Everything that they are given is escaped."""
 
+import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -22,7 +23,7 @@ from headrace.model.checks import CheckRecord
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import zone_info
 from headrace.model.records import InstanceRecord, RunRecord, instance_name
-from headrace.store.rows import map_path
+from headrace.store.rows import as_json, map_path
 from headrace.web.masking import masked
 from headrace.web.workforce import worker_name
 
@@ -32,6 +33,8 @@ _URGENCY = (
     *("queued", "scheduled", None, "success", "skipped", "removed"),
 )
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+#: A moment in one of the scheduler's reasons.
+_MOMENT = re.compile(r"\b(at|since|until) (\d{4}-\d\d-\d\dT[\d:.]+[+-]\d\d:\d\d)")
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -141,6 +144,16 @@ def _when(context: Context, moment: float | None, layout: str = "%Y-%m-%d %H:%M:
 
 
 @pass_context
+def _in_zone(context: Context, reason: str) -> str:
+    def reworded(found: re.Match[str]) -> str:
+        with suppress(ValueError, OverflowError):
+            return f"{found[1]} {_when(context, datetime.fromisoformat(found[2]).timestamp())}"
+        return found[0]
+
+    return _MOMENT.sub(reworded, reason)
+
+
+@pass_context
 def _here(context: Context, **changes: object) -> str:
     request = context["request"]
     return link(quote(request.scope["path"]), **{**request.query_params, **changes})
@@ -162,10 +175,12 @@ def _markdown(text: str) -> Markup:
 _TEMPLATES = Environment(
     loader=PackageLoader("headrace.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
+_TEMPLATES.policies.update({"json.dumps_function": as_json, "json.dumps_kwargs": {}})
 _TEMPLATES.globals.update(link=link, dag_link=dag_link, task_link=task_link, here=_here, instance_name=instance_name)
 _TEMPLATES.globals.update(check_link=_check_link, run_cells=_run_cells, task_cells=_task_cells)
 _TEMPLATES.filters.update(
     when=_when,
+    in_zone=_in_zone,
     took=took,
     elapsed=elapsed,
     overall=overall,

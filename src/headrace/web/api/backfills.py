@@ -11,6 +11,7 @@ from headrace.model.changes import BackfillRecord
 from headrace.model.commands import Reprocess, StartBackfill
 from headrace.model.moments import iso, iso_or_none
 from headrace.store import backfills, browsing
+from headrace.store.rows import as_json
 from headrace.web import actions
 from headrace.web.api.inputs import LARGEST, ListedPage, Moment, Strict, Text
 from headrace.web.api.shapes import Row, collection, reply
@@ -42,7 +43,7 @@ class NewBackfill(Strict):
     def arguments(self) -> tuple[StartBackfill, float, float]:
         """As `actions` takes it."""
         how = (self.max_active_runs, self.run_backwards, self.reprocess_behavior or Reprocess.NONE)
-        command = StartBackfill(self.dag_id, (), *how, actions.as_json(self.dag_run_conf))
+        command = StartBackfill(self.dag_id, (), *how, as_json(self.dag_run_conf or {}))
         return command, self.from_date.timestamp(), self.to_date.timestamp()
 
 

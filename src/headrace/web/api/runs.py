@@ -15,6 +15,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.records import RETURN_KEY, RunRecord
 from headrace.model.states import ACTIVE_RUNS, RunState, RunType
 from headrace.store import browsing, runs, xcoms
+from headrace.store.rows import as_json
 from headrace.web import actions, outputs
 from headrace.web.api import shapes
 from headrace.web.api.inputs import (
@@ -122,7 +123,7 @@ def trigger_dag_run(visit: AsUser, dag_id: str, body: NewRun) -> Response:
     if (start is None) != (end is None) or (start and end and start > end):
         raise HeadraceError("give both data_interval_start and data_interval_end, in that order, or neither")
     interval = (start.timestamp(), end.timestamp()) if start and end else None
-    conf = actions.as_json(body.conf)
+    conf = as_json(body.conf or {})
     call = TriggerRun(
         dag_id,
         body.dag_run_id,

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from msgspec import json
 from msgspec.structs import asdict, replace
 from pydantic import Field
 from starlette.responses import Response
@@ -11,6 +10,7 @@ from starlette.responses import Response
 from headrace.model.errors import ConflictError, HeadraceError, NotFoundError
 from headrace.model.records import ConnectionRecord, PoolRecord, Rate
 from headrace.store import pools
+from headrace.store.rows import as_json
 from headrace.web import actions, masking
 from headrace.web.api import shapes
 from headrace.web.api.inputs import LARGEST, ListedPage, Strict, Text, UpdateMask, matches
@@ -71,7 +71,7 @@ class Variable(Strict):
     @property
     def text(self) -> str:
         """Its value."""
-        return self.value if isinstance(self.value, str) else json.encode(self.value).decode()
+        return self.value if isinstance(self.value, str) else as_json(self.value)
 
 
 class Connection(Strict):

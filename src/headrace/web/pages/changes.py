@@ -14,7 +14,7 @@ from headrace.model.states import FINISHED, RunState, TaskState
 from headrace.scheduler import catalog, forecast
 from headrace.scheduler.selecting import Chosen, Reach
 from headrace.store import dags
-from headrace.store.rows import index_of
+from headrace.store.rows import as_json, index_of
 from headrace.web import actions
 from headrace.web.accounts import digest
 from headrace.web.pages import controls, fields
@@ -71,7 +71,7 @@ def trigger(visit: AsUser, dag_id: str) -> Response:
             dag_id,
             fields.text(request, "run_id").strip() or None,
             date,
-            actions.as_json(conf),
+            as_json(conf),
             partition_key=fields.text(request, "partition").strip() or None,
         )
         run = actions.trigger(visit, call, fields.text(request, "note"))
@@ -96,7 +96,7 @@ def backfill(visit: AsUser, dag_id: str) -> Response:
         since, until = fields.moment(request, "since"), fields.moment(request, "until")
         again = next((it for it in Reprocess if it == fields.text(request, "reprocess")), Reprocess.NONE)
         how = (fields.number(request, "max_active_runs", 1), bool(fields.text(request, "backwards")), again)
-        command = StartBackfill(dag_id, (), *how, actions.as_json(fields.json_object(request, "conf")))
+        command = StartBackfill(dag_id, (), *how, as_json(fields.json_object(request, "conf")))
         steps = actions.plan_backfill(visit, command, since, until)
         seen = digest(repr([(step.tick, step.action) for step in steps]))
         if fields.text(request, "seen") != seen:

@@ -16,6 +16,7 @@ from headrace.model.records import Index, RunRecord
 from headrace.model.schedules import Custom
 from headrace.model.states import ACTIVE_RUNS, RunState
 from headrace.scheduler import catalog, elsewhere, explaining, forecast
+from headrace.sdk.operators.approvals import QUESTION
 from headrace.store import assets, audit, backfills, browsing, checks, dags
 from headrace.store.browsing import Paging
 from headrace.web import outputs, progress
@@ -30,7 +31,8 @@ _COLUMNS = 25
 #: Tasks, or task instances, on one page.
 _ROWS = 200
 _FAILURES_SHOWN = 5
-_EVENTS_SHOWN = 20
+#: One more than a run's page lists, so that it can say whether there are others.
+_EVENTS_READ = 21
 _CALLBACKS_SHOWN = 1 << 15
 
 
@@ -67,6 +69,7 @@ def grid(
         cells=browsing.tally(visit.db, [run.id for run in found], shown),
         failures=_failures(visit, found[0]) if found and not older else None,
         checks=latest_checks(visit, found[0]) if found and not older else [],
+        questions=browsing.asking(visit.db, QUESTION, dag_id),
         progress=progress.of_dag(visit.db, top["outline"].spec),
         paging=(number, _ROWS, len(names)),
         columns=(older, _COLUMNS, total),
@@ -104,9 +107,10 @@ def one_run(visit: AsViewer, dag_id: str, run: str | None = None, number: fields
         span=max(max(ends, default=0) - min(starts, default=0), 1e-3),
         reasons=reasons(visit, record, None) if record.state in ACTIVE_RUNS else [],
         failures=_failures(visit, record),
+        questions=[it for it in browsing.asking(visit.db, QUESTION, dag_id) if it[1] == record.run_id],
         checks=latest_checks(visit, record),
         callbacks=outputs.read_before(callback_log(visit, record), None, _CALLBACKS_SHOWN),
-        events=assets.find_events(visit.db, record.id, only=EventFilter(limit=_EVENTS_SHOWN))
+        events=assets.find_events(visit.db, record.id, only=EventFilter(limit=_EVENTS_READ))
         if visit.outline(record).spec.assets
         else [],
         note=audit.find_notes(visit.db, [record.id]).get((record.id, "", ())),

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from headrace.model.assets import AssetKey
 from headrace.scheduler.lineage import Assets
+from headrace.sdk.operators.approvals import QUESTION
 from headrace.store import browsing, dags
 from headrace.store.browsing import Paging
 from headrace.web import actions, progress
@@ -59,6 +60,7 @@ def home(
         ),
         running=(len(running), running[:_HEADLINES]),
         coming=(len(listing.coming), listing.coming[:_HEADLINES]),
+        questions=browsing.asking(visit.db, QUESTION) if running else [],
         tags=listing.tags,
         errors=dags.load_errors(visit.db),
         folder=None if known else visit.site.settings.dags_path,

@@ -76,12 +76,14 @@ def task_page(
         for it in xcoms.find_xcoms(visit.db, GetXComs(found.id, (task,), None, record.index))
         if it.index == record.index
     ]
+    question = visit.question(found, task, record.index) if record.notes.reschedules else None
     if record.state in FINISHED:
         why = [of_finished(record)]
+    elif question:
+        why = ["it waits for an answer"]
     else:
         said, name = reasons(visit, found, task), instance_name(task, record.index)
         why = [reason for subject, reason in said if subject == name or not subject.startswith(f"{task}[")]
-    question = visit.question(found, task, record.index) if record.notes.reschedules else None
     made = latest_checks(visit, found, task, record.index, shown.try_number) if shown else []
     return page(
         visit.request,
