@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/headrace demo
 
+# Many tests wait on servers and leases, so three at a time suit two cores.
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto -rs
+	$(BIN)/pytest -n 3 --dist loadfile -rs
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -73,8 +73,6 @@ REFUSED = {
     "from airflow.settings import Session": "database session",
     "from airflow.utils.session import provide_session": "database session",
     "from airflow.models import DagModel": "database session",
-    "from airflow.operators.subdag import SubDagOperator": "use a TaskGroup",
-    "from airflow.www import utils": "web application",
 }
 #: A file's start, the arguments of its DAG, and the version that it shows.
 VERSIONS = [

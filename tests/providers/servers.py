@@ -49,6 +49,8 @@ def _run(folder, name, *args, **how):
 def _serving(folder, name, arguments, ready, ports=1, stop=signal.SIGKILL, **how):
     """Start a server with `arguments(*ports)`, and give its first port once it has printed `ready`."""
     log = folder / "server.log"
+    # A test may have put its home in the environment, and whatever has that ends with the test.
+    how["env"] = {key: value for key, value in how.get("env", os.environ).items() if key != "HEADRACE_HOME"}
     # Another process may take a port between its being chosen and its being bound.
     for _ in range(3):
         chosen = free_ports(ports)

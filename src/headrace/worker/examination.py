@@ -75,13 +75,13 @@ def _before(owner: type, name: str, note: Callable[..., object]) -> None:
     method = vars(owner)[name]
     function = getattr(method, "__func__", method)
 
-    def noted(first: object, /, *args: Any, **options: Any) -> Any:
+    def noted(*args: Any, **options: Any) -> Any:
         # Wrong arguments are for the method itself to refuse.
         with suppress(TypeError):
-            note(*args, **options)
-        return function(first, *args, **options)
+            note(*args[not isinstance(method, staticmethod) :], **options)
+        return function(*args, **options)
 
-    setattr(owner, name, classmethod(noted) if isinstance(method, classmethod) else noted)
+    setattr(owner, name, type(method)(noted) if isinstance(method, classmethod | staticmethod) else noted)
 
 
 def _arguments(task: BaseOperator) -> dict[str, Any]:
