@@ -227,7 +227,9 @@ def test_options_that_cannot_be_taken_are_named_and_not_written(tmp_path):
 
 def test_a_pool_that_is_overwritten_keeps_its_rate(home):
     (file := home.scratch / "pools.json").write_text('{"api": {"slots": 3}, "db": {"slots": 1}}')
-    (ours := home.scratch / "ours.json").write_text(json.dumps({it: {"slots": 1, "rate": "10/s"} for it in ("api", "db")}))
+    (ours := home.scratch / "ours.json").write_text(
+        json.dumps({it: {"slots": 1, "rate": "10/s"} for it in ("api", "db")})
+    )
     home.command("pools", "import", ours)
     said = home.command("import-airflow", "--pools", file, "--overwrite").stdout
     assert "pool api: replaced" in said and "pool db: the same" in said
