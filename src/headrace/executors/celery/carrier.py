@@ -147,8 +147,15 @@ class CeleryCarrier:
                     seen[worker.name] = (worker, time.monotonic())
                 tell()
 
+        mailbox = self._app.control.mailbox(connection)
+        # Nothing reads the pool's connections, so after RabbitMQ has restarted they can drop every message unnoticed.
+        mailbox.producer_pool = None
         while not self._closing.is_set():
-            self._app.control.broadcast(ROLL_CALL, connection=connection, reply=True, timeout=patience, callback=hear)
+            mailbox.multi_call(ROLL_CALL, timeout=patience, callback=hear)
+            # The answers to earlier calls that came late.
+            while mailbox.unclaimed:
+                for reply in mailbox.unclaimed.popitem()[1]:
+                    hear(reply)
             self._set_fault(None)
             tell()
             patience = min(2 * patience, _ROLL_CALL)
