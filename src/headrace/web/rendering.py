@@ -85,15 +85,17 @@ def overall(counts: Mapping[str | None, int]) -> str:
     return min(counts, key=_URGENCY.index) or "none"
 
 
-@lru_cache(4096)
+#: Only each DAG's last, since its earlier rows of runs never come back.
+_last_cells: dict[str, tuple[object, Markup]] = {}
+
+
 def _run_cells(dag_id: str, runs: tuple[tuple[str, str, float], ...]) -> Markup:
     """A cell for each run, given latest first. A template takes several times as long to make hundreds of them."""
-    address = dag_link(dag_id, "run")
-    return Markup(
-        "".join(
-            [_cell(f"{address}?run={quoted(name)}", state, f"{name}: {state}") for name, state, _ in reversed(runs)]
-        )
-    )
+    if (last := _last_cells.get(dag_id)) is None or last[0] != runs:
+        address = dag_link(dag_id, "run")
+        cells = [_cell(f"{address}?run={quoted(name)}", state, f"{name}: {state}") for name, state, _ in reversed(runs)]
+        last = _last_cells[dag_id] = runs, Markup("".join(cells))
+    return last[1]
 
 
 def _task_cells(
