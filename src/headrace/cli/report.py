@@ -64,7 +64,7 @@ def _as_json(record: InstanceRecord, returned: Any) -> dict[str, Any]:
 
 
 def _show_failure(settings: Settings, run: RunRecord, record: InstanceRecord) -> None:
-    name = places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, record.try_number)
+    name = places.log_of(run, record)
     path = settings.path("logs", name)
     print(f"\n--- {instance_name(record.task_id, record.index)} failed: {record.reason}", file=sys.stderr)
     if path.exists():

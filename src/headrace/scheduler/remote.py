@@ -25,7 +25,7 @@ from headrace.scheduler.owner import Owner
 from headrace.settings import Settings
 from headrace.store import workers
 from headrace.store.vault import Vault
-from headrace.worker.logs import attempt_marker
+from headrace.worker.logs import attempt_marker, stamp
 
 log = logging.getLogger("headrace")
 
@@ -247,7 +247,7 @@ class Remote:
 
     def _add_to_log(self, attempt: int, text: str) -> None:
         name, mark = places.log_of(*self._owner.attempt(attempt)), next(self._owner.ids)
-        line = f"{time.strftime('[%Y-%m-%d %H:%M:%S]')} {text} {attempt_marker(mark)}\n"
+        line = f"{stamp()} {text} {attempt_marker(mark)}\n"
         self.line.send(remote.LogPiece(mark, name, 0, line.encode(errors="backslashreplace")))
 
     def _unbind(self, attempt: int, holding: _Holding) -> None:

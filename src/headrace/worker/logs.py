@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from contextlib import suppress
 
 #: How much output is kept of a job that has no log file.
@@ -11,6 +12,11 @@ _TAIL = 1 << 16
 def attempt_marker(attempt: int) -> str:
     """Stands in an attempt's log from the moment that its process is given the job."""
     return f"(attempt {attempt:x})"
+
+
+def stamp() -> str:
+    """The time, as it begins Headrace's own lines in a log."""
+    return time.strftime("[%Y-%m-%d %H:%M:%S]")
 
 
 class Log:

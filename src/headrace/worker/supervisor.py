@@ -21,7 +21,7 @@ from headrace.model.records import instance_name
 from headrace.settings import Settings
 from headrace.worker import processes
 from headrace.worker.link import Link, Reactor
-from headrace.worker.logs import Log, attempt_marker
+from headrace.worker.logs import Log, attempt_marker, stamp
 from headrace.worker.messages import Preload, ShareLoad, Work, failure_of
 from headrace.worker.nursery import Child, Warm, WarmProcessDied
 from headrace.worker.sources import Sources
@@ -247,18 +247,18 @@ class Supervisor:
     def _open_log(self, job: jobs.Job, log: Log) -> None:
         if isinstance(job, jobs.Attempt):
             run, record = job.run, job.instance
-            name = places.attempt_log(run.dag_id, run.run_id, record.task_id, record.index, record.try_number)
+            name = places.log_of(run, record)
             what = f"Try {record.try_number} of {instance_name(record.task_id, record.index)} {attempt_marker(job.id)}"
         elif isinstance(job, jobs.Notify):
             name, what = places.notice_log(job.notice.run), f"The {job.notice.channel} for {job.notice.occasion}"
         else:
             return
-        log.open(f"{self.settings.home}/logs/{name}", f"{_stamp()} {what}\n")
+        log.open(f"{self.settings.home}/logs/{name}", f"{stamp()} {what}\n")
 
     def _finish(self, job: jobs.Job, child: Child, ending: Ending) -> None:
         result = ending if isinstance(ending, jobs.Result) else failure_of(job, str(ending))
         if isinstance(result, Report):
-            child.log.note(f"{_stamp()} {_summary(result)}")
+            child.log.note(f"{stamp()} {_summary(result)}")
         self.report(job, result)
 
     def report(self, job: jobs.Job, result: jobs.Result) -> None:
@@ -270,10 +270,6 @@ class Supervisor:
         self.tell(ended)
         if self._owner:
             self._owner.flush()
-
-
-def _stamp() -> str:
-    return time.strftime("[%Y-%m-%d %H:%M:%S]")
 
 
 def _summary(report: Report) -> str:
