@@ -16,7 +16,7 @@ from benchmarks.processes import Argv, BenchmarkError, free_port
 from benchmarks.system import Figures, Scheduler, expect
 from benchmarks.workbench import PROJECT, Workbench
 from headrace import __version__
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
 from headrace.settings import Settings
 
 #: Seconds between samples of memory. Each takes processor time from the run that it watches.

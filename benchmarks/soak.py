@@ -25,7 +25,7 @@ import requests
 
 from benchmarks.processes import BenchmarkError, Processes, descendants, free_port, listening
 from benchmarks.workbench import PROJECT
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
 from headrace.settings import Settings
 from headrace.web import accounts
 from headrace.worker.processes import adopt_orphans

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from headrace import __version__
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.settings import Settings
 from tests.cluster.charts import DEPLOY, helm, render
 from tests.cluster.kubernetes import BUSYBOX, PLACE, need_programs, new_namespace

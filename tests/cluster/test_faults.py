@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from tests.cluster import brokers
 from tests.cluster.clusters import Cluster
 from tests.driving import wait_until

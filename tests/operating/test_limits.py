@@ -4,7 +4,8 @@ from pathlib import Path
 
 from headrace.executors import snapshots
 from headrace.model import keys
-from headrace.scheduler import forecast, triggering
+from headrace.scheduler.commands import triggering
+from headrace.scheduler.views import forecast
 from headrace.sdk import dags, encoding, partitions
 from headrace.settings import Settings
 from headrace.web import guard

@@ -6,7 +6,7 @@ import signal
 from headrace.model import commands
 from headrace.model.calls import FindRuns, GetXComs, TriggerRun
 from headrace.model.records import RETURN_KEY, instance_name
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
 from headrace.store import dags, runs, xcoms
 from tests.driving import PATIENCE, wait_until
 

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import func, select
 
 from headrace.model.errors import HeadraceError
-from headrace.scheduler import files
+from headrace.scheduler.dag_folder import files
 from headrace.store import dags, tables
 
 

@@ -10,8 +10,8 @@ from sqlalchemy import select, text
 
 from headrace.model import commands
 from headrace.model.records import SCHEDULER
-from headrace.scheduler import health
-from headrace.scheduler.waking import COMMANDS, Bell
+from headrace.scheduler.commands.waking import COMMANDS, Bell
+from headrace.scheduler.views import health
 from headrace.store import commands as posted
 from headrace.store import seats, tables
 from tests.cluster.relay import Relay

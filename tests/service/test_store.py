@@ -14,7 +14,7 @@ from headrace.model import changes
 from headrace.model.calls import FindRuns, GetXComs
 from headrace.model.errors import HeadraceError
 from headrace.model.records import InstanceRecord, PoolRecord, XComValue
-from headrace.scheduler.waking import Changes
+from headrace.scheduler.commands.waking import Changes
 from headrace.store import Committer, Database, Lease, LeaseLostError, audit, pools, runs, tables, xcoms
 from headrace.store.vault import Vault
 from tests.conftest import ON_POSTGRES, ON_SQLITE

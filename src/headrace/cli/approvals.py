@@ -13,7 +13,7 @@ from headrace.model.calls import FindRuns
 from headrace.model.errors import NotFoundError
 from headrace.model.records import instance_name
 from headrace.model.states import RunState
-from headrace.scheduler import approving
+from headrace.scheduler.commands import approving
 from headrace.store import runs
 
 app = typer.Typer(help="See and answer the questions that tasks are waiting on.", no_args_is_help=True)

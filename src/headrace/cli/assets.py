@@ -12,8 +12,8 @@ from headrace.model.calls import TriggerRun
 from headrace.model.commands import EmitAssetEvent
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso, iso_or_none
-from headrace.scheduler.client import Client
-from headrace.scheduler.lineage import Assets
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views.lineage import Assets
 from headrace.store import assets
 
 app = typer.Typer(help="List assets and their events, and say that one has changed.", no_args_is_help=True)

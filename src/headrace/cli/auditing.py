@@ -7,7 +7,7 @@ import time
 
 from sqlalchemy import Connection
 
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
 from headrace.settings import Settings
 from headrace.store import audit
 from headrace.store.audit import Deed

@@ -17,8 +17,8 @@ from headrace.model.commands import Reprocess
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso, parse_moment
 from headrace.model.states import ACTIVE_RUNS, RunState
-from headrace.scheduler import health
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import health
 from headrace.store import backfills
 
 app = typer.Typer(help="Run a DAG for past dates.", no_args_is_help=True)
@@ -49,7 +49,9 @@ def create(
     output: Output = Format.TABLE,
 ) -> None:
     """Queue a run for each scheduled date in a range. They run even while the DAG is paused."""
-    from headrace.scheduler import backfilling, catalog, forecast
+    from headrace.scheduler import catalog
+    from headrace.scheduler.commands import backfilling
+    from headrace.scheduler.views import forecast
 
     if start_date is None or end_date is None:
         raise HeadraceError("a backfill needs both --from-date and --to-date")

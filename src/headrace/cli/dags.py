@@ -17,8 +17,9 @@ from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso
 from headrace.model.spec import DagSpec
 from headrace.model.states import RunState, RunType
-from headrace.scheduler import catalog, forecast
-from headrace.scheduler.client import Client
+from headrace.scheduler import catalog
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import forecast
 from headrace.store import dags, runs
 
 app = typer.Typer(help="List, trigger, pause and backfill DAGs.", no_args_is_help=True)

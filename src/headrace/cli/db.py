@@ -16,7 +16,7 @@ from headrace.model.commands import Clean
 from headrace.model.errors import HeadraceError
 from headrace.model.moments import iso, parse_moment
 from headrace.model.records import SCHEDULER
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.settings import load_settings
 from headrace.store import Database, copying, leases, tables, upkeep
 from headrace.store.database import explained

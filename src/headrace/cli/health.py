@@ -4,7 +4,7 @@ import typer
 
 from headrace.cli.output import Format, Output, print_rows
 from headrace.model.errors import HeadraceError
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.settings import load_settings
 
 

@@ -26,7 +26,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.outcomes import Outcome, Report, Succeeded
 from headrace.model.records import RunRecord, instance_name
 from headrace.model.spec import LoadError
-from headrace.scheduler import files
+from headrace.scheduler.dag_folder import files
 from headrace.scheduler.single import SingleRun
 from headrace.sdk import DAG, context, execution, loading, outputs, runtime
 from headrace.sdk.describe import describe_dag

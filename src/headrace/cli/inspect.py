@@ -22,7 +22,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Load DAG files and show what they define, storing nothing. Exit status 1 if a file has an error."""
-    from headrace.scheduler.inspection import inspect
+    from headrace.scheduler.dag_folder.inspection import inspect
 
     path = inputs.existing(path)
     found = inspect(load_settings(), path, runs)

@@ -12,8 +12,8 @@ from headrace.model.calls import FindRuns
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso_or_none, parse_moment
 from headrace.model.records import InstanceRecord, RunRecord, map_index
-from headrace.scheduler import health
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import health
 from headrace.settings import load_settings
 from headrace.store import dags, runs
 

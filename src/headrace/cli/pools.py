@@ -11,7 +11,7 @@ from headrace.cli.stored import changing, opened
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.records import PoolRecord, Rate
 from headrace.model.spec import DEFAULT_POOL
-from headrace.scheduler.client import pools_changed
+from headrace.scheduler.commands.client import pools_changed
 from headrace.settings import load_settings
 from headrace.store import pools
 

@@ -13,7 +13,7 @@ from headrace.model.calls import GetXComs
 from headrace.model.moments import iso_or_none
 from headrace.model.records import RETURN_KEY, TAG, InstanceRecord, RunRecord, XComValue, instance_name, map_index
 from headrace.model.states import RunState, TaskState
-from headrace.scheduler.xcom_files import encoded, untagged
+from headrace.scheduler.views.xcom_files import encoded, untagged
 from headrace.settings import Settings
 from headrace.store import runs, xcoms
 

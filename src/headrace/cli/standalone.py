@@ -11,7 +11,7 @@ from headrace.cli.api_server import Host, Port, beside
 from headrace.executors.locks import Lock
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.settings import Settings, load_settings
 
 Parallelism = Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks at once. [default: 32]")]

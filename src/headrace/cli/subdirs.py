@@ -7,7 +7,7 @@ import typer
 
 from headrace.cli import inputs, lookup
 from headrace.model.errors import HeadraceError, NotFoundError
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
 from headrace.settings import load_settings
 from headrace.store.dags import StoredDag
 

@@ -21,8 +21,8 @@ from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.outcomes import Failed
 from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
 from headrace.model.states import DISPATCHED, FAILURES, TaskState
-from headrace.scheduler.client import Client
-from headrace.scheduler.selecting import Chosen, Reach, choose
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.commands.selecting import Chosen, Reach, choose
 from headrace.store import dags, runs
 
 app = typer.Typer(help="List, test, clear and mark tasks, and read their logs.", no_args_is_help=True)
@@ -77,7 +77,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while the try runs.")] = False,
 ) -> None:
     """Print the log of one try of a task."""
-    from headrace.scheduler import elsewhere
+    from headrace.scheduler.cluster import elsewhere
 
     with lookup.connect() as client:
         found = lookup.find_run(client, dag_id, run) if run else lookup.latest_run(client, dag_id)

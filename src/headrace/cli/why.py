@@ -7,7 +7,7 @@ import typer
 from headrace.cli import lookup
 from headrace.cli.inputs import DagId
 from headrace.cli.output import Format, print_rows
-from headrace.scheduler import explaining
+from headrace.scheduler.views import explaining
 
 
 def command(

@@ -17,7 +17,8 @@ from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.model.records import InstanceRecord, Notice, RunRecord
 from headrace.model.spec import LOCAL
 from headrace.model.states import ACTIVE_RUNS, TaskState
-from headrace.scheduler import sightings, triggering
+from headrace.scheduler import sightings
+from headrace.scheduler.commands import triggering
 from headrace.scheduler.desk import Desk, tasks_with_groups
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper, Known
@@ -25,8 +26,8 @@ from headrace.scheduler.unused_files import delete_unused_files
 from headrace.store import Database, runs, task_state
 
 if TYPE_CHECKING:
-    from headrace.scheduler.exports import Exports
-    from headrace.scheduler.remote import Remote
+    from headrace.scheduler.cluster.exports import Exports
+    from headrace.scheduler.cluster.remote import Remote
 
 log = logging.getLogger("headrace")
 

@@ -73,6 +73,6 @@ def _delete_files(settings: Settings, folders: list[str]) -> None:
         except OSError as error:
             raise HeadraceError(f"cannot delete {settings.path(name)}: {error}") from None
     if names:
-        from headrace.scheduler import elsewhere
+        from headrace.scheduler.cluster import elsewhere
 
         elsewhere.forget(settings, names)

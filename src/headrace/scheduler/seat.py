@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from headrace.executors.locks import Lock
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.settings import Settings
 from headrace.store import Database, seats
 

@@ -17,15 +17,16 @@ from headrace.model.commands import Clean
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.states import ACTIVE_RUNS
-from headrace.scheduler import catalog, joining, retention
+from headrace.scheduler import catalog, retention
+from headrace.scheduler.cluster import joining
+from headrace.scheduler.commands.inbox import Inbox
+from headrace.scheduler.dag_folder.folder import Folder
+from headrace.scheduler.dag_folder.watching import Watcher
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.errands import Errands
-from headrace.scheduler.folder import Folder
-from headrace.scheduler.inbox import Inbox
 from headrace.scheduler.keeper import Known
 from headrace.scheduler.seat import Seat, SharedSeat
 from headrace.scheduler.seated import SeatedOwner
-from headrace.scheduler.watching import Watcher
 from headrace.settings import Settings
 from headrace.store import Database, LeaseLostError, commands, dags
 from headrace.store.database import cause_of

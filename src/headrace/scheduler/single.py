@@ -13,10 +13,12 @@ from headrace.model.jobs import Described
 from headrace.model.records import RunRecord, default_run_id
 from headrace.model.spec import DEFAULT_POOL, DagSpec, LoadError
 from headrace.model.states import ACTIVE_RUNS, RunType
-from headrace.scheduler import files, joining, triggering
+from headrace.scheduler.cluster import joining
+from headrace.scheduler.commands import triggering
+from headrace.scheduler.commands.inbox import Inbox
+from headrace.scheduler.dag_folder import files
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.errands import Errands
-from headrace.scheduler.inbox import Inbox
 from headrace.scheduler.keeper import Known
 from headrace.scheduler.owner import Owner
 from headrace.scheduler.seat import seat_of

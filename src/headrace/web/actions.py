@@ -22,9 +22,11 @@ from headrace.model.records import (
 )
 from headrace.model.spec import DEFAULT_POOL
 from headrace.model.states import FAILURES, RunState, TaskState
-from headrace.scheduler import approving, backfilling, catalog, forecast
-from headrace.scheduler.client import pools_changed
-from headrace.scheduler.selecting import Chosen, Reach, choose
+from headrace.scheduler import catalog
+from headrace.scheduler.commands import approving, backfilling
+from headrace.scheduler.commands.client import pools_changed
+from headrace.scheduler.commands.selecting import Chosen, Reach, choose
+from headrace.scheduler.views import forecast
 from headrace.sdk.operators.approvals import QUESTION
 from headrace.store import audit, backfills, dags, pools, runs
 from headrace.store.rows import as_json

@@ -12,8 +12,8 @@ from headrace.model import places
 from headrace.model.calls import XComEntry
 from headrace.model.errors import NotFoundError
 from headrace.model.records import InstanceRecord, RunRecord
-from headrace.scheduler import elsewhere
-from headrace.scheduler.xcom_files import encoded
+from headrace.scheduler.cluster import elsewhere
+from headrace.scheduler.views.xcom_files import encoded
 from headrace.settings import Settings
 from headrace.value_files import layout_of
 from headrace.web.masking import masked

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from headrace.model.spec import DagSpec, TaskSpec
 from headrace.scheduler import catalog
-from headrace.scheduler.client import Client
-from headrace.scheduler.waking import Changes
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.commands.waking import Changes
 from headrace.settings import Settings
 from headrace.store import Database, browsing, dags
 from headrace.store.vault import Vault

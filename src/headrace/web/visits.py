@@ -13,9 +13,9 @@ from starlette.requests import Request
 
 from headrace.model.errors import NotFoundError
 from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
-from headrace.scheduler import approving
-from headrace.scheduler.client import Client
-from headrace.scheduler.lineage import Assets
+from headrace.scheduler.commands import approving
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views.lineage import Assets
 from headrace.store import audit, browsing, dags, runs
 from headrace.store.rows import map_path
 from headrace.web import refusals

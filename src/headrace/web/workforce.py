@@ -9,7 +9,7 @@ from headrace import __version__
 from headrace.engine.placement import Placement
 from headrace.model.records import SCHEDULER, InstanceRecord, RunRecord
 from headrace.model.spec import CELERY, LOCAL
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.store import browsing, workers
 from headrace.web.site import Site
 

@@ -17,9 +17,9 @@ from headrace.model.errors import HeadraceError
 from headrace.model.jobs import Described
 from headrace.model.observations import Observations, Use
 from headrace.model.spec import DEFAULT_POOL, DagSpec
-from headrace.scheduler import forecast
-from headrace.scheduler.client import Client
-from headrace.scheduler.inspection import inspect
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.dag_folder.inspection import inspect
+from headrace.scheduler.views import forecast
 from headrace.settings import Settings
 from headrace.store import dags, pools
 from headrace.store.vault import Vault

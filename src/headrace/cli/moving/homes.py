@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from headrace.model.schedules import Tick
 from headrace.model.spec import DagSpec
-from headrace.scheduler import forecast
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import forecast
 from headrace.settings import Settings
 from headrace.store.dags import StoredDag
 

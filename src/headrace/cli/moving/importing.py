@@ -13,8 +13,8 @@ from headrace.model.calls import FindRuns
 from headrace.model.commands import PastRun
 from headrace.model.errors import HeadraceError
 from headrace.model.spec import DagSpec
-from headrace.scheduler.client import Client, pools_changed
-from headrace.scheduler.inspection import inspect
+from headrace.scheduler.commands.client import Client, pools_changed
+from headrace.scheduler.dag_folder.inspection import inspect
 from headrace.settings import Settings, load_settings
 from headrace.store import dags, runs
 from headrace.store.vault import Vault

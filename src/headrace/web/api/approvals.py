@@ -11,7 +11,7 @@ from headrace.model.calls import FindRuns
 from headrace.model.errors import NotFoundError
 from headrace.model.moments import iso
 from headrace.model.states import RunState
-from headrace.scheduler import approving
+from headrace.scheduler.commands import approving
 from headrace.store import runs
 from headrace.web import actions
 from headrace.web.api import shapes

@@ -15,8 +15,8 @@ from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso
 from headrace.model.records import InstanceRecord, RunRecord, map_index
 from headrace.model.states import FINISHED, TaskState
-from headrace.scheduler import explaining
-from headrace.scheduler.selecting import Chosen, Reach
+from headrace.scheduler.commands.selecting import Chosen, Reach
+from headrace.scheduler.views import explaining
 from headrace.store import browsing, checks, dags, runs
 from headrace.store.rows import map_path
 from headrace.web import actions, outputs

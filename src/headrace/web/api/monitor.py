@@ -13,7 +13,7 @@ from starlette.responses import Response
 from headrace import __version__
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.moments import iso
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.store import audit, browsing
 from headrace.web import accounts, guard, workforce
 from headrace.web.api import shapes

@@ -17,7 +17,7 @@ from headrace.model.moments import iso_or_none
 from headrace.model.records import InstanceRecord, PoolRecord, RunRecord, map_index
 from headrace.model.spec import DagSpec, TaskSpec
 from headrace.model.states import RunType
-from headrace.scheduler.selecting import Chosen
+from headrace.scheduler.commands.selecting import Chosen
 from headrace.store import audit
 from headrace.store.browsing import Standing
 from headrace.web.accounts import digest

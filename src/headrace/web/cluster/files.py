@@ -12,7 +12,7 @@ from starlette.responses import FileResponse, Response
 
 from headrace.durable import whole_file
 from headrace.model import remote
-from headrace.scheduler import elsewhere
+from headrace.scheduler.cluster import elsewhere
 from headrace.store import workers
 from headrace.web.cluster.passes import right_of
 from headrace.web.site import Site

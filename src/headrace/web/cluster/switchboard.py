@@ -14,7 +14,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from headrace.executors import shipping
 from headrace.model import jobs, remote
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.store import seats
 from headrace.web.cluster.passes import right_of
 from headrace.web.site import Site

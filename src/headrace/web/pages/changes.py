@@ -11,8 +11,9 @@ from headrace.model.calls import TriggerRun
 from headrace.model.commands import Reprocess, StartBackfill
 from headrace.model.errors import HeadraceError
 from headrace.model.states import FINISHED, RunState, TaskState
-from headrace.scheduler import catalog, forecast
-from headrace.scheduler.selecting import Chosen, Reach
+from headrace.scheduler import catalog
+from headrace.scheduler.commands.selecting import Chosen, Reach
+from headrace.scheduler.views import forecast
 from headrace.store import dags
 from headrace.store.rows import as_json, index_of
 from headrace.web import actions

@@ -15,7 +15,9 @@ from headrace.model.errors import HeadraceError
 from headrace.model.records import Index, RunRecord
 from headrace.model.schedules import Custom
 from headrace.model.states import ACTIVE_RUNS, RunState
-from headrace.scheduler import catalog, elsewhere, explaining, forecast
+from headrace.scheduler import catalog
+from headrace.scheduler.cluster import elsewhere
+from headrace.scheduler.views import explaining, forecast
 from headrace.sdk.operators.approvals import QUESTION
 from headrace.store import assets, audit, backfills, browsing, checks, dags
 from headrace.store.browsing import Paging

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from starlette.responses import Response
 
 from headrace.model.assets import AssetKey
-from headrace.scheduler.lineage import Assets
+from headrace.scheduler.views.lineage import Assets
 from headrace.sdk.operators.approvals import QUESTION
 from headrace.store import browsing, dags
 from headrace.store.browsing import Paging

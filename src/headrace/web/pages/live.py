@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
-from headrace.scheduler import health
+from headrace.scheduler.views import health
 from headrace.store import browsing
 from headrace.web.accounts import digest
 from headrace.web.rendering import link

@@ -10,7 +10,7 @@ from headrace.engine.why import of_finished
 from headrace.model.calls import CACHED_FROM, GetXComs, XComEntry
 from headrace.model.records import RunRecord, instance_name
 from headrace.model.states import FINISHED
-from headrace.scheduler.xcom_files import untagged
+from headrace.scheduler.views.xcom_files import untagged
 from headrace.settings import Settings
 from headrace.store import audit, browsing, dags, xcoms
 from headrace.store.browsing import Paging

@@ -21,10 +21,10 @@ from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.schedules import Tick, Window
 from headrace.model.spec import DagSpec
 from headrace.model.states import ACTIVE_RUNS, TaskState
-from headrace.scheduler import health
+from headrace.scheduler.commands.selecting import Chosen, Reach, choose
+from headrace.scheduler.commands.waking import COMMANDS, Bell
 from headrace.scheduler.seat import seat_of
-from headrace.scheduler.selecting import Chosen, Reach, choose
-from headrace.scheduler.waking import COMMANDS, Bell
+from headrace.scheduler.views import health
 from headrace.settings import Settings
 from headrace.store import Database, LeaseLostError, dags, runs, seats
 from headrace.store import commands as posted
@@ -32,9 +32,9 @@ from headrace.store.dags import StoredDag
 from headrace.store.database import cause_of, explained
 
 if TYPE_CHECKING:
+    from headrace.scheduler.commands.interim import Interim
     from headrace.scheduler.desk import Desk
     from headrace.scheduler.errands import Errands
-    from headrace.scheduler.interim import Interim
 
 T = TypeVar("T")
 #: How long an owner that is alive may take to answer.
@@ -128,7 +128,7 @@ class Client:
         with self._standing_in(SCHEDULER) as interim:
             if interim is None:
                 return False
-            from headrace.scheduler.folder import Folder
+            from headrace.scheduler.dag_folder.folder import Folder
 
             with self._errands() as errands:
                 Folder(interim, errands, self.settings, dags.find_dags(self.connection)).start()
@@ -141,7 +141,7 @@ class Client:
         """Start a run by hand."""
         spec = self.dag(call.dag_id).spec
         if isinstance(spec.schedule, schedules.Custom):
-            from headrace.scheduler import triggering
+            from headrace.scheduler.commands import triggering
 
             call = triggering.dated(call, spec)
             if question := triggering.interval_question(call, spec):
@@ -166,7 +166,7 @@ class Client:
     def ticks(self, spec: DagSpec, last: Tick | None, window: Window, count: int) -> list[Tick]:
         """Up to `count` scheduled runs that follow `last`."""
         if isinstance(spec.schedule, schedules.Custom):
-            from headrace.scheduler.triggering import ticks_of
+            from headrace.scheduler.commands.triggering import ticks_of
 
             return ticks_of(spec.dag_id, self._ask(jobs.AskTimetable(0, jobs.DagRef.of(spec), last, window, count)))
         return schedules.ticks(spec.schedule, last, window, time.time(), count) if spec.schedule else []
@@ -184,7 +184,7 @@ class Client:
         return workplace is None or workplace == health.place(self.settings)
 
     def _has_other_files(self, found: list[StoredDag]) -> bool:
-        from headrace.scheduler import files
+        from headrace.scheduler.dag_folder import files
 
         others = {*files.python_files(self.settings.dags_path, self.settings.airflow_version)}
         return any(
@@ -206,7 +206,7 @@ class Client:
             if not stack.enter_context(closing(seat)).take():
                 yield None
                 return
-            from headrace.scheduler.interim import Interim
+            from headrace.scheduler.commands.interim import Interim
 
             desk = stack.enter_context(self._desk())
             yield stack.enter_context(closing(Interim(owner, self.database, desk, self.settings)))

@@ -13,8 +13,8 @@ from headrace.model.moments import iso
 from headrace.model.params import schema_fault
 from headrace.model.records import Index, RunRecord
 from headrace.model.states import TaskState
-from headrace.scheduler.client import Client
-from headrace.scheduler.xcom_files import encoded, untagged
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views.xcom_files import encoded, untagged
 from headrace.sdk.operators.approvals import QUESTION, answer_key
 from headrace.settings import Settings
 from headrace.store import runs, xcoms

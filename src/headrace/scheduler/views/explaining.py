@@ -5,8 +5,8 @@ from headrace.model.calls import FindRuns
 from headrace.model.commands import Why
 from headrace.model.records import SCHEDULER, RunRecord, instance_name
 from headrace.model.states import ACTIVE_RUNS, FAILURES
-from headrace.scheduler import health
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import health
 from headrace.store import dags, runs
 
 _RUNS_SHOWN = 3

@@ -11,7 +11,7 @@ def encoded(settings: Settings, stored: XComValue) -> bytes:
     """Its JSON, wherever that is kept. A table in it is a short description."""
     if stored.data or stored.file is None:
         return stored.data
-    from headrace.scheduler import elsewhere
+    from headrace.scheduler.cluster import elsewhere
 
     with elsewhere.xcom_path(settings, stored.file).open("rb") as file:
         return json_in(file)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from headrace.model.jobs import Describe, Described
 from headrace.model.spec import LoadError
+from headrace.scheduler.dag_folder.ignoring import IGNORE_FILE, Rules, is_ignored, read_rules
 from headrace.scheduler.errands import Errands
-from headrace.scheduler.ignoring import IGNORE_FILE, Rules, is_ignored, read_rules
 
 _PASSED_OVER = frozenset({"__pycache__", "node_modules", "site-packages"})
 

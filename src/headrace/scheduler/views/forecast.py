@@ -10,7 +10,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.schedules import Continuous, Tick, Window
 from headrace.model.spec import DagSpec
 from headrace.model.states import RunState
-from headrace.scheduler.client import Client
+from headrace.scheduler.commands.client import Client
 from headrace.store import assets, dags, runs
 
 #: The most runs that are counted, or backfilled at once.

@@ -12,7 +12,8 @@ from headrace.model.changes import AssetEventRouted, PauseSet, XComSet
 from headrace.model.errors import HeadraceError
 from headrace.model.records import RunRecord, ScheduleRecord
 from headrace.model.states import ACTIVE_RUNS, FINISHED, RunState, TaskState
-from headrace.scheduler import backfilling, catalog, retention, triggering
+from headrace.scheduler import catalog, retention
+from headrace.scheduler.commands import backfilling, triggering
 from headrace.scheduler.keeper import Keeper
 from headrace.settings import Settings
 from headrace.store import dags, runs

@@ -10,10 +10,10 @@ from headrace.model.calls import Answer
 from headrace.model.changes import Change, CommandAnswered
 from headrace.model.errors import HeadraceError
 from headrace.model.records import SCHEDULER
-from headrace.scheduler import operations
+from headrace.scheduler.commands import operations
+from headrace.scheduler.commands.waking import ASSETS, Bell, HomeEar, channel
 from headrace.scheduler.keeper import Keeper
 from headrace.scheduler.owner import Owner
-from headrace.scheduler.waking import ASSETS, Bell, HomeEar, channel
 from headrace.settings import Settings
 from headrace.store import LeaseLostError, commands
 from headrace.store.database import CHANGES

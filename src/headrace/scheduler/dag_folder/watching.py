@@ -9,8 +9,8 @@ from pathlib import Path
 import watchfiles
 
 from headrace.executors.mailbox import Mailbox
-from headrace.scheduler import files
-from headrace.scheduler.folder import DATA_ENDINGS
+from headrace.scheduler.dag_folder import files
+from headrace.scheduler.dag_folder.folder import DATA_ENDINGS
 from headrace.worker.link import Reactor
 
 log = logging.getLogger("headrace")

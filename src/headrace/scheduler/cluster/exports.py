@@ -14,7 +14,7 @@ from headrace.model import changes, places, remote
 from headrace.model.calls import Answer, FetchFile, KeepFile
 from headrace.model.records import InstanceRecord, RunRecord
 from headrace.model.states import ACTIVE_RUNS
-from headrace.scheduler import elsewhere
+from headrace.scheduler.cluster import elsewhere
 from headrace.scheduler.owner import Owner
 from headrace.settings import Settings
 from headrace.store import xcoms

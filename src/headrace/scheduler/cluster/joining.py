@@ -18,9 +18,9 @@ def join(owner: Owner, settings: Settings, stack: ExitStack) -> None:
     if not dials and not settings.storage_url:
         return
     from headrace.executors.mailbox import Mailbox
-    from headrace.scheduler import elsewhere
-    from headrace.scheduler.exports import Exports
-    from headrace.scheduler.remote import Remote
+    from headrace.scheduler.cluster import elsewhere
+    from headrace.scheduler.cluster.exports import Exports
+    from headrace.scheduler.cluster.remote import Remote
 
     mailbox = stack.enter_context(closing(Mailbox(owner.executor.reactor)))
     for depot in elsewhere.depots(settings, settings.lease)[:1]:

@@ -5,7 +5,8 @@ import time
 from headrace.engine import Engine
 from headrace.model import events
 from headrace.model.records import SCHEDULER
-from headrace.scheduler import catalog, inbox
+from headrace.scheduler import catalog
+from headrace.scheduler.commands import inbox
 from headrace.scheduler.desk import Desk
 from headrace.scheduler.keeper import Keeper
 from headrace.settings import Settings

@@ -18,9 +18,9 @@ from headrace.model import calls, events, jobs, places, remote
 from headrace.model.effects import StartAttempt
 from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.model.spec import CELERY, LOCAL
-from headrace.scheduler import elsewhere
-from headrace.scheduler.code import Code
-from headrace.scheduler.exports import Exports
+from headrace.scheduler.cluster import elsewhere
+from headrace.scheduler.cluster.code import Code
+from headrace.scheduler.cluster.exports import Exports
 from headrace.scheduler.owner import Owner
 from headrace.settings import Settings
 from headrace.store import workers

@@ -12,7 +12,7 @@ from headrace.executors.local import LocalExecutor
 from headrace.model import calls, jobs, schedules
 from headrace.model.schedules import Tick
 from headrace.model.spec import DagSpec, LoadError
-from headrace.scheduler import files
+from headrace.scheduler.dag_folder import files
 from headrace.scheduler.errands import Errands
 from headrace.settings import Settings
 

@@ -15,7 +15,8 @@ from headrace.model.errors import HeadraceError
 from headrace.model.jobs import Describe, Described
 from headrace.model.records import Notice
 from headrace.model.spec import DagSpec, LoadError
-from headrace.scheduler import catalog, files
+from headrace.scheduler import catalog
+from headrace.scheduler.dag_folder import files
 from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper
 from headrace.scheduler.owner import Owner

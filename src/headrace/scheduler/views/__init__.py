@@ -1,0 +1,1 @@
+"""What the command line and the pages both show. It only reads."""
