@@ -7,7 +7,7 @@ import pytest
 
 from headrace.model.assets import AssetEvent, AssetUpdate, Partition
 from headrace.sdk import Asset, AssetAlias, runtime
-from headrace.sdk.asset_events import InletEvents
+from headrace.sdk.assets.events import InletEvents
 from headrace.store import Database, assets
 
 ASSET, ALIAS = Asset("table", "s3://table"), AssetAlias("100%_表")

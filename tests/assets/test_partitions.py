@@ -6,7 +6,7 @@ import pytest
 
 from headrace.model.assets import Partition
 from headrace.model.errors import HeadraceError
-from headrace.sdk import partitions as p
+from headrace.sdk.assets import partitions as p
 
 KEY = "2024-03-13T10:42:15"
 BACK = p.Window.Direction.BACKWARD

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from headrace.model.records import TAG
-from headrace.sdk import values
+from headrace.sdk.data import values
 
 
 @dataclasses.dataclass

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from headrace.sdk.fingerprints import Fingerprint, Unkeyable
+from headrace.sdk.data.fingerprints import Fingerprint, Unkeyable
 from tests.driving import wait_until
 
 DAG_FILE = """

@@ -16,7 +16,8 @@ from polars import testing as pl_testing
 
 from headrace.model.calls import FetchFile, KeepFile
 from headrace.model.errors import NotFoundError
-from headrace.sdk import runtime, values
+from headrace.sdk import runtime
+from headrace.sdk.data import values
 from headrace.settings import Settings
 
 DAYS = pd.date_range("2024-03-30", periods=3, tz="Europe/Paris", name="day")

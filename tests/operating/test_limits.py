@@ -6,7 +6,9 @@ from headrace.executors import snapshots
 from headrace.model import keys
 from headrace.scheduler.commands import triggering
 from headrace.scheduler.views import forecast
-from headrace.sdk import dags, encoding, partitions
+from headrace.sdk import dags
+from headrace.sdk.assets import partitions
+from headrace.sdk.data import encoding
 from headrace.settings import Settings
 from headrace.web import guard
 

@@ -28,7 +28,8 @@ from headrace.model.records import RunRecord, instance_name
 from headrace.model.spec import LoadError
 from headrace.scheduler.dag_folder import files
 from headrace.scheduler.single import SingleRun
-from headrace.sdk import DAG, context, execution, loading, outputs, runtime
+from headrace.sdk import DAG, context, execution, loading, runtime
+from headrace.sdk.data import outputs
 from headrace.sdk.describe import describe_dag
 from headrace.sdk.exceptions import AirflowTaskTimeout
 from headrace.sdk.instances import TaskInstance

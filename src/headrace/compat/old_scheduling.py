@@ -4,8 +4,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from headrace.sdk.asset_events import AssetEvent, TriggeringEvents
 from headrace.sdk.assets import Asset
+from headrace.sdk.assets.events import AssetEvent, TriggeringEvents
 from headrace.sdk.configuration import conf
 from headrace.sdk.context import Context
 from headrace.sdk.loading import Old, Unsupported

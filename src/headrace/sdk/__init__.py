@@ -9,13 +9,15 @@ from headrace.model.states import TaskState as TaskInstanceState
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import exceptions, macros, timezone
 from headrace.sdk.alerts import AsyncCallback, BaseNotifier, DeadlineAlert, DeadlineReference, SyncCallback
-from headrace.sdk.asset_decorator import asset
 from headrace.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, AssetWatcher, Metadata
-from headrace.sdk.caching import Cache
-from headrace.sdk.checks import CheckFailed, check, check_rows, check_score, record_checks
+from headrace.sdk.assets.decorator import asset
+from headrace.sdk.assets.watchers import FolderAsset
 from headrace.sdk.connections import BaseHook, Connection
 from headrace.sdk.context import Context, get_current_context
 from headrace.sdk.dags import DAG, dag
+from headrace.sdk.data.caching import Cache
+from headrace.sdk.data.checks import CheckFailed, check, check_rows, check_score, record_checks
+from headrace.sdk.data.outputs import output_file, output_path, scratch_folder
 from headrace.sdk.decorators import setup, task, teardown
 from headrace.sdk.groups import TaskGroup, task_group
 from headrace.sdk.loops import LoopDecision
@@ -26,7 +28,6 @@ from headrace.sdk.operators.flow import BaseBranchOperator, BranchMixIn, EmptyOp
 from headrace.sdk.operators.python import BranchPythonOperator, PythonOperator, ShortCircuitOperator
 from headrace.sdk.operators.runs import LatestOnlyOperator, TriggerDagRunOperator
 from headrace.sdk.operators.virtualenv import ExternalPythonOperator, PythonVirtualenvOperator
-from headrace.sdk.outputs import output_file, output_path, scratch_folder
 from headrace.sdk.params import Param, ParamsDict
 from headrace.sdk.retries import (
     ChainRetryPolicy,
@@ -55,7 +56,6 @@ from headrace.sdk.timetables import (
 )
 from headrace.sdk.triggers import BaseTrigger, TriggerEvent
 from headrace.sdk.variables import Variable
-from headrace.sdk.watchers import FolderAsset
 from headrace.sdk.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
 from headrace.sdk.xcom_args import XComArg
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.model.moments import iso
 from headrace.sdk import loading, macros
-from headrace.sdk.asset_events import InletEvents, OutletEvents, TriggeringEvents
-from headrace.sdk.asset_state import AssetStateStore
 from headrace.sdk.assets import named_assets
+from headrace.sdk.assets.events import InletEvents, OutletEvents, TriggeringEvents
+from headrace.sdk.assets.state import AssetStateStore
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.params import NOTSET

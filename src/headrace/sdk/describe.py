@@ -17,10 +17,11 @@ from headrace.model.records import TriggerSpec
 from headrace.model.schedules import Window
 from headrace.model.spec import EXECUTORS, DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec, WatcherSpec
 from headrace.model.states import TriggerRule, WeightRule
-from headrace.sdk import runtime, values
+from headrace.sdk import runtime
 from headrace.sdk.alerts import DeadlineAlert
 from headrace.sdk.assets import BaseAsset, named_assets
 from headrace.sdk.dags import DAG
+from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
 from headrace.sdk.mapping import Expansion

@@ -14,9 +14,10 @@ from headrace.model.calls import SetRendered
 from headrace.model.outcomes import Failed, Outcome, Removed, Skipped, Succeeded, Waiting
 from headrace.model.records import RETURN_KEY, Resume, Wait, XComValue
 from headrace.model.states import TaskState
-from headrace.sdk import caching, callables, exceptions, loading, outputs, retries, runtime, values
+from headrace.sdk import callables, exceptions, loading, retries, runtime
 from headrace.sdk.assets import Metadata
 from headrace.sdk.context import context_to_airflow_vars, running
+from headrace.sdk.data import caching, outputs, values
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.mapping import CopyIsGone, MappedArgument, MappedOperator
 from headrace.sdk.operator import BaseOperator, as_list

@@ -15,9 +15,10 @@ from headrace.model.places import run_folder
 from headrace.model.records import RETURN_KEY, InstanceRecord, RunRecord, Watch, XComValue, default_run_id, map_index
 from headrace.model.states import RunState, RunType, TaskState
 from headrace.model.versions import MEANINGS
-from headrace.sdk import runtime, values
+from headrace.sdk import runtime
 from headrace.sdk.callables import in_thread
 from headrace.sdk.configuration import conf
+from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowException, AirflowNotFoundException
 from headrace.sdk.loops import Iteration
 from headrace.sdk.runtime import LoggingMixin

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.model.calls import GetXComs
 from headrace.model.records import RETURN_KEY
-from headrace.sdk import callables, runtime, values
+from headrace.sdk import callables, runtime
+from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowException
 from headrace.sdk.operator import BaseOperator
 from headrace.sdk.wiring import add_edge

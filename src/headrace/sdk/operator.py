@@ -167,7 +167,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
 
                 describe_task(self)
                 if self._given_cache and not self.is_mapped:
-                    from headrace.sdk.caching import cache_of
+                    from headrace.sdk.data.caching import cache_of
 
                     cache_of(self)
 

@@ -15,9 +15,9 @@ from headrace.model.moments import zone_info
 from headrace.model.schedules import Cron, Every, Firings, Intervals, Partitioning, Span, Tick, Window
 from headrace.model.versions import Meaning
 from headrace.sdk.assets import AssetAll, BaseAsset, NamedAsset
+from headrace.sdk.assets.partitions import KEY_FORMAT, IdentityMapper, PartitionMapper
 from headrace.sdk.exceptions import AirflowTimetableInvalid
 from headrace.sdk.params import NOTSET
-from headrace.sdk.partitions import KEY_FORMAT, IdentityMapper, PartitionMapper
 from headrace.sdk.timezone import coerce_datetime, from_timestamp, zone_of
 
 Delta = timedelta | relativedelta

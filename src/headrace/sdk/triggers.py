@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from headrace.model.records import Resume, TriggerSpec, Wait, Watch
 from headrace.model.states import TaskState
-from headrace.sdk import timezone, values
+from headrace.sdk import timezone
+from headrace.sdk.data import values
 from headrace.sdk.runtime import LoggingMixin
 
 #: The key that marks the payload of an event that ends its task.

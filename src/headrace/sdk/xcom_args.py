@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from headrace.model.calls import GetNthXCom, GetXComs
 from headrace.model.records import RETURN_KEY, Index
-from headrace.sdk import runtime, values
+from headrace.sdk import runtime
+from headrace.sdk.data import values
+from headrace.sdk.data.values import LazySequence
 from headrace.sdk.exceptions import AirflowException, XComNotFound
 from headrace.sdk.params import NOTSET
 from headrace.sdk.templates import Resolvable
-from headrace.sdk.values import LazySequence
 from headrace.sdk.wiring import Node
 
 if TYPE_CHECKING:

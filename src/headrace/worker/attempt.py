@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from headrace.model.jobs import Attempt
 from headrace.model.outcomes import Failed, Outcome, Removed, Report, Skipped
-from headrace.sdk import DAG, execution, outputs
+from headrace.sdk import DAG, execution
+from headrace.sdk.data import outputs
 from headrace.sdk.exceptions import AirflowTaskTerminated
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.runtime import task_log

@@ -12,18 +12,8 @@ from headrace.compat import old
 from headrace.model import calls
 from headrace.model.records import InstanceRecord, RunRecord, XComValue
 from headrace.model.states import RunType
-from headrace.sdk import (
-    DAG,
-    BaseOperator,
-    BashOperator,
-    PythonOperator,
-    context,
-    execution,
-    loading,
-    outputs,
-    runtime,
-    task,
-)
+from headrace.sdk import DAG, BaseOperator, BashOperator, PythonOperator, context, execution, loading, runtime, task
+from headrace.sdk.data import outputs
 from headrace.sdk.instances import TaskInstance
 from headrace.settings import Settings
 

@@ -17,9 +17,10 @@ from typing import Any, NoReturn
 from headrace.model import jobs, places
 from headrace.model.assets import AssetKey, AssetUpdate
 from headrace.model.calls import RecordSighting
-from headrace.sdk import execution, runtime, values
-from headrace.sdk.asset_state import AssetStateStore
+from headrace.sdk import execution, runtime
 from headrace.sdk.assets import AssetRef
+from headrace.sdk.assets.state import AssetStateStore
+from headrace.sdk.data import values
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.triggers import BaseEventTrigger, Sighting
 from headrace.worker import loader

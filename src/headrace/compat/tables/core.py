@@ -168,7 +168,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.models.variable": _VARIABLE,
     "airflow.models.xcom": _RETURN_KEY
     | _XCOM
-    | offer("sdk.values", "LazyXComAccess=LazySequence LazyXComSelectSequence=LazySequence"),
+    | offer("sdk.data.values", "LazyXComAccess=LazySequence LazyXComSelectSequence=LazySequence"),
     "airflow.models.xcom_arg": _XCOM_ARG,
     "airflow.operators": _OPERATOR
     | _BASH

@@ -8,14 +8,14 @@ _DATASETS = _DATASET | offer(
     "sdk.assets", "DatasetAlias=AssetAlias DatasetAll=AssetAll DatasetAny=AssetAny BaseDataset=BaseAsset"
 )
 _METADATA = offer("sdk.assets", "Metadata")
-_ASSET_DECORATOR = offer("sdk.asset_decorator", "asset")
+_ASSET_DECORATOR = offer("sdk.assets.decorator", "asset")
 _ASSET_TIMETABLES = offer(
     "sdk.timetables",
     "AssetAndTimeSchedule AssetOrTimeSchedule AssetTriggeredTimetable PartitionedAssetTimetable PartitionedAtRuntime",
 )
 _CRON_PARTITIONS = offer("sdk.timetables", "CronPartitionTimetable")
 _MAPPERS = {
-    module: offer("sdk.partitions", names)
+    module: offer("sdk.assets.partitions", names)
     for module, names in {
         "allowed_key": "AllowedKeyMapper",
         "base": "PartitionMapper RollupMapper",
@@ -54,7 +54,7 @@ _STANDARD = {
     "sensors.time_delta": offer("sdk.sensors.clock", "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"),
     "sensors.weekday": _WEEKDAY | offer("sdk.sensors.clock", "DayOfWeekSensor"),
     "triggers.file": offer("sdk.sensors.local", "FileTrigger")
-    | offer("sdk.watchers", "FileDeleteTrigger DirectoryFileDeleteTrigger"),
+    | offer("sdk.assets.watchers", "FileDeleteTrigger DirectoryFileDeleteTrigger"),
     "triggers.temporal": offer("sdk.triggers", "DateTimeTrigger TimeDeltaTrigger"),
     "utils.weekday": _WEEKDAY,
 }
@@ -68,7 +68,7 @@ MODULES: Table = {
     "airflow.datasets.metadata": _METADATA,
     "airflow.exceptions": _RUN_ERRORS,
     "airflow.models": _SLA_MISS,
-    "airflow.models.dataset": _DATASET | offer("sdk.asset_events", "DatasetEvent=AssetEvent"),
+    "airflow.models.dataset": _DATASET | offer("sdk.assets.events", "DatasetEvent=AssetEvent"),
     "airflow.models.slamiss": _SLA_MISS,
     "airflow.notifications.basenotifier": _NOTIFIER,
     "airflow.operators": _EMAIL | _ORDERED,
@@ -98,10 +98,10 @@ MODULES: Table = {
     "airflow.sdk.definitions.timetables.assets": _ASSET_TIMETABLES,
     "airflow.sdk.definitions.timetables.trigger": _CRON_PARTITIONS,
     "airflow.sdk.execution_time.comms": offer(
-        "sdk.asset_events", "AssetEventResult=AssetEvent AssetEventDagRunReferenceResult=AssetEvent"
+        "sdk.assets.events", "AssetEventResult=AssetEvent AssetEventDagRunReferenceResult=AssetEvent"
     ),
     "airflow.sdk.execution_time.context": offer(
-        "sdk.asset_events",
+        "sdk.assets.events",
         """TriggeringAssetEventsAccessor=TriggeringEvents InletEventsAccessors=InletEvents
         OutletEventAccessors=OutletEvents OutletEventAccessor=OutletEvent""",
     ),

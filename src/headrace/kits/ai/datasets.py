@@ -15,7 +15,7 @@ import msgspec
 from headrace.kits.ai.extra import needs_extra
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.sdk import context, runtime
-from headrace.sdk.outputs import output_path
+from headrace.sdk.data.outputs import output_path
 from headrace.sdk.storage import ObjectStoragePath
 
 if TYPE_CHECKING:

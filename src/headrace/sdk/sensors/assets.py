@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from headrace.sdk.asset_events import AssetEvent, InletEvents
 from headrace.sdk.assets import NamedAsset
+from headrace.sdk.assets.events import AssetEvent, InletEvents
 from headrace.sdk.exceptions import AirflowFailException
 from headrace.sdk.sensor import PokeReturnValue, ProcessFreeSensor
 from headrace.sdk.templates import Resolvable

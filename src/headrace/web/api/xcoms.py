@@ -11,7 +11,7 @@ from headrace.model.errors import ConflictError, HeadraceError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
 from headrace.model.records import InstanceRecord, RunRecord, XComValue, map_index
 from headrace.scheduler.views.xcom_files import encoded
-from headrace.sdk.encoding import encode
+from headrace.sdk.data.encoding import encode
 from headrace.store import xcoms
 from headrace.web import actions, masking, outputs
 from headrace.web.api import shapes

@@ -18,7 +18,8 @@ import pendulum
 from msgspec import Raw, json
 
 from headrace.model.records import TAG
-from headrace.sdk import tables, timezone
+from headrace.sdk import timezone
+from headrace.sdk.data import tables
 
 #: The most bytes that are kept in the database.
 INLINE_LIMIT = 16 * 1024

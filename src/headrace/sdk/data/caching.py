@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.model.calls import CACHE_KEY, CACHED_FROM, FindCached
 from headrace.model.moments import iso
 from headrace.model.records import RETURN_KEY
-from headrace.sdk import callables, runtime, values
+from headrace.sdk import callables, runtime
+from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowFailException
 from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.operators.python import PythonOperator
@@ -70,7 +71,7 @@ def reuse_or_compute(ti: "TaskInstance", compute: Callable[[], Any]) -> tuple[An
 
 
 def _key(ti: "TaskInstance", cache: Cache) -> str:
-    from headrace.sdk.fingerprints import Fingerprint, Unkeyable
+    from headrace.sdk.data.fingerprints import Fingerprint, Unkeyable
 
     task, context = ti.task, ti.context
     assert isinstance(task, PythonOperator)

@@ -7,8 +7,8 @@ from typing import Any
 
 from headrace.model.calls import GetWatchState, SetWatchState
 from headrace.sdk import runtime
-from headrace.sdk.asset_events import find_asset
 from headrace.sdk.assets import NamedAsset
+from headrace.sdk.assets.events import find_asset
 from headrace.sdk.state import TaskStateStore
 
 #: Keeps users' keys apart from what a folder's watcher remembers.

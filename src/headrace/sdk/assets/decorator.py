@@ -8,8 +8,8 @@ from typing import Any
 from headrace.model.assets import EventFilter
 from headrace.model.calls import FindAssetEvents
 from headrace.sdk import runtime
-from headrace.sdk.asset_events import AssetEvent
 from headrace.sdk.assets import Asset, AssetAll, AssetRef, NamedAsset
+from headrace.sdk.assets.events import AssetEvent
 from headrace.sdk.context import get_current_context
 from headrace.sdk.dags import DAG
 from headrace.sdk.decorators import TaskDecorator, task

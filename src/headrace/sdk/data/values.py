@@ -17,10 +17,10 @@ from headrace.model.calls import FetchFile, KeepFile
 from headrace.model.errors import NotFoundError
 from headrace.model.records import XComValue
 from headrace.sdk import runtime
-from headrace.sdk.encoding import INLINE_LIMIT, Reader, Writer
-from headrace.sdk.encoding import decode as decode
-from headrace.sdk.encoding import encode as encode
-from headrace.sdk.outputs import output_file
+from headrace.sdk.data.encoding import INLINE_LIMIT, Reader, Writer
+from headrace.sdk.data.encoding import decode as decode
+from headrace.sdk.data.encoding import encode as encode
+from headrace.sdk.data.outputs import output_file
 
 _OFFSETS = struct.Struct("<QQ")
 _RAW_ITEMS = json.Decoder(list[Raw])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any, BinaryIO, Protocol
 
-from headrace.sdk import frames
+from headrace.sdk.data import frames
 
 #: The offset and the size of a part.
 Place = tuple[int, int]

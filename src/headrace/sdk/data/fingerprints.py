@@ -18,7 +18,7 @@ from typing import Any
 
 from headrace import __version__
 from headrace.sdk import loading
-from headrace.sdk.encoding import Writer
+from headrace.sdk.data.encoding import Writer
 
 _PLAIN = frozenset({str, int, float, complex, bool, type(None), type(Ellipsis), range})
 #: Names through which code reads inputs that are not its arguments.

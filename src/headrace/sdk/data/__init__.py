@@ -1,0 +1,1 @@
+"""What tasks make and hand on: XCom values, files, cached results and checks."""
