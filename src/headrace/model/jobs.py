@@ -198,6 +198,8 @@ class Extend(Struct, frozen=True, tag=True):
     """At this moment of CLOCK_BOOTTIME, unless a later is sent, stop the attempts that others may then make again."""
 
     until: float
+    #: Whether that is all of them. Whoever continues a `headrace run` makes even those without retries again.
+    is_for_all: bool = False
 
 
 class Quit(Struct, frozen=True, tag=True):

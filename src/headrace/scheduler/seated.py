@@ -5,6 +5,7 @@ from functools import partial
 
 from headrace.model import events, jobs
 from headrace.model.outcomes import Failed, Interrupted, Report
+from headrace.model.records import SCHEDULER
 from headrace.scheduler.owner import Owner
 from headrace.scheduler.seat import BEAT, Seat, SharedSeat
 from headrace.store import LeaseLostError, leases, seats
@@ -57,4 +58,4 @@ class SeatedOwner(Owner):
         self.later(BEAT / 2, partial(self._keep_sitting, seat))
 
     def _extend(self, seat: SharedSeat) -> None:
-        self.executor.send(jobs.Extend(seat.renewed_at + self._allowed))
+        self.executor.send(jobs.Extend(seat.renewed_at + self._allowed, self.lease.owner != SCHEDULER))
