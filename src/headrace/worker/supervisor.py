@@ -54,8 +54,7 @@ class Supervisor:
         self._cleaner = ThreadPoolExecutor(1)
         self._owner: Link | None = None
         self._is_quitting = False
-        #: See `jobs.Extend`.
-        self._allowed_until = float("inf")
+        self._allowed = jobs.Extend(float("inf"))
         self._outlives_owner = bool(to_owner.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
         if self._outlives_owner:
             self.reactor.watch(to_owner.fileno(), lambda: self._greet(to_owner.accept()[0]))
@@ -141,13 +140,12 @@ class Supervisor:
         if (left := self._time_left()) > 0:
             return left
         for job in list(self._jobs.values()):
-            # Whoever continues a `headrace run` makes its attempts again, even those without retries.
-            if isinstance(job, jobs.Attempt) and (job.may_be_retried or not self._outlives_owner):
+            if isinstance(job, jobs.Attempt) and (job.may_be_retried or self._allowed.is_for_all):
                 self._stop(jobs.Stop(job.id, "its owner was out of touch for longer than worker_lease", for_good=False))
         return 0.1
 
     def _time_left(self) -> float:
-        return self._allowed_until - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return self._allowed.until - time.clock_gettime(time.CLOCK_BOOTTIME)
 
     def _greet(self, stream: socket.socket) -> None:
         if self._owner:
@@ -180,8 +178,8 @@ class Supervisor:
                     each.answer(message)
             case jobs.Stop():
                 self._stop(message)
-            case jobs.Extend(until):
-                self._allowed_until = until
+            case jobs.Extend():
+                self._allowed = message
             case jobs.Attempt() if self._time_left() <= 0:
                 self._jobs[message.id] = message
                 self.report(message, Report(Interrupted()))
