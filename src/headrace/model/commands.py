@@ -65,6 +65,14 @@ class WriteXCom(Call[None], frozen=True):
     value: XComValue | None
 
 
+class Mark(Call[None], frozen=True):
+    """In one commit, give task instances a final state, and let those in `freed`, which they made fail, run again."""
+
+    selections: tuple[Selection, ...]
+    state: TaskState
+    freed: tuple[Selection, ...] = ()
+
+
 class MarkTasks(Call[None], frozen=True):
     """Give task instances a final state, and let those in `freed`, which had failed because of them, run again."""
 
@@ -167,6 +175,7 @@ Command = (
     | Clear
     | Wake
     | WriteXCom
+    | Mark
     | MarkTasks
     | MarkRun
     | StartBackfill

@@ -57,6 +57,8 @@ def deeds_of(connection: Connection, command: commands.Command, result: Any) -> 
             yield Deed("pause" if paused else "unpause", "", dag_id)
         case commands.Clear(selections):
             yield from (_on_instances("clear", each) for each in selections)
+        case commands.Mark(selections, state):
+            yield from (_on_instances(f"mark_{state}", each) for each in selections)
         case commands.MarkTasks(selection, state):
             yield _on_instances(f"mark_{state}", selection)
         case commands.Wake(dag_id, run_id, key, chosen):
