@@ -225,6 +225,8 @@ class TriggerRun(Call[RunRecord], frozen=True, omit_defaults=True):
     #: Who asks, when it is given as a command.
     by: str = "command"
     partition_key: str | None = None
+    #: With `reset`: a run that failed runs only its failed tasks again, and any other is left as it is.
+    only_failed: bool = False
 
 
 AnyCall = (
