@@ -5,6 +5,7 @@ import time
 from sqlalchemy import func, select, update
 
 from headrace.store import tables
+from tests.driving import wait_until
 
 MONTH = """
     from datetime import datetime
@@ -48,6 +49,7 @@ def test_retention_keeps_what_scheduling_needs_and_nothing_runs_again(home, serv
     service.wait(lambda: days_kept(service) == [9, 10, *range(21, 31)])
     assert service.cli(*clean, "-y") == [{"dag_id": "d", "runs": 9}]
     assert days_kept(service) == [9, 10, 30] and (folders(home, "logs"), folders(home, "xcoms")) == (3, 2)
+    wait_until(lambda: not list(home.path.glob("*/~deleted/*")), "the files to be deleted")
     assert service.db.scalar(select(func.count()).select_from(tables.instance)) == 3
 
     refused = home.command("dags", "delete", "d", "-y")

@@ -1,14 +1,12 @@
 """Deleting runs and DAGs, with their logs and XCom files."""
 
-import shutil
-from contextlib import suppress
-
 from headrace.model import changes, events, places
 from headrace.model.calls import FindRuns
 from headrace.model.commands import Clean
-from headrace.model.errors import ConflictError, HeadraceError
+from headrace.model.errors import ConflictError
 from headrace.model.records import RunRecord
 from headrace.model.states import ACTIVE_RUNS, RunState
+from headrace.scheduler.discarding import discard
 from headrace.scheduler.keeper import Keeper
 from headrace.settings import Settings
 from headrace.store import dags, runs, upkeep
@@ -66,13 +64,8 @@ def _need_ended(keeper: Keeper, run: RunRecord) -> None:
 
 def _delete_files(settings: Settings, folders: list[str]) -> None:
     names = [f"{kind}/{folder}" for folder in folders for kind in ("logs", "xcoms")]
-    for name in names:
-        try:
-            with suppress(FileNotFoundError):
-                shutil.rmtree(settings.path(name))
-        except OSError as error:
-            raise HeadraceError(f"cannot delete {settings.path(name)}: {error}") from None
-    if names:
+    discard(settings.home, names)
+    if settings.storage_url or settings.api_url:
         from headrace.scheduler.cluster import elsewhere
 
         elsewhere.forget(settings, names)

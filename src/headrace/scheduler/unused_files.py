@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 
 from headrace.model import changes, places
+from headrace.model.errors import HeadraceError
 from headrace.model.records import RunRecord
 from headrace.model.states import ACTIVE_RUNS
+from headrace.scheduler.discarding import discard
 from headrace.scheduler.keeper import Keeper
 from headrace.store import xcoms
 
@@ -17,7 +19,6 @@ def delete_unused_files(keeper: Keeper, batch: list[changes.Change]) -> None:
         if type(run) is not RunRecord or run.state in ACTIVE_RUNS or keeper.engine.active_run(run.dag_id, run.run_id):
             continue
         folder = places.run_folder(run.dag_id, run.run_id)
-        with suppress(OSError):
+        with suppress(OSError, HeadraceError):
             names = {f"{folder}/{name}" for name in os.listdir(f"{home}/xcoms/{folder}") if not name.startswith(".")}
-            for name in names - xcoms.files_of(keeper.desk.connection, run.id):
-                os.unlink(f"{home}/xcoms/{name}")
+            discard(home, [f"xcoms/{name}" for name in names - xcoms.files_of(keeper.desk.connection, run.id)])
