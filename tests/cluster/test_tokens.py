@@ -130,7 +130,7 @@ def test_a_leader_that_may_have_been_replaced_renews_no_lease(tmp_path, postgres
     url = postgres_server.new_database()
     with closing(Relay.to(postgres_server.port)) as relay, Cluster(tmp_path, url) as cluster:
         cluster.add_scheduler(database_url=url.replace(f":{postgres_server.port}/", f":{relay.port}/"))
-        key = Vault(cluster.home.settings.home, cluster.home.settings.secret_key).derived_key(remote.KEY_PURPOSE)
+        key = Vault(cluster.home.settings.home, cluster.home.settings.secret_key).token_key
         token = remote.sign(key, remote.AttemptPass(1, 1, "none", ()))
         address = f"ws://127.0.0.1:{cluster.port}/cluster/line"
 

@@ -10,6 +10,8 @@ from headrace.model.remote import PIECE, LogPiece, LogStored
 
 #: The seconds between looks at a running attempt's log.
 INTERVAL = 0.5
+#: More than any log has. An API server that cannot store a log says that it has this much, and so is sent no more.
+_ALL = 1 << 62
 
 
 def store(path: Path, piece: LogPiece) -> LogStored:
@@ -28,7 +30,7 @@ def store(path: Path, piece: LogPiece) -> LogStored:
             return LogStored(piece.attempt, held + file.write(piece.data[held - piece.offset :]))
     except OSError:
         # A full disk loses the log, but must not hold up the task's result.
-        return LogStored(piece.attempt, 1 << 62)
+        return LogStored(piece.attempt, _ALL)
 
 
 class Shipment:
@@ -77,7 +79,7 @@ class Shipment:
     def read(self, offset: int) -> bytes:
         """The piece that begins here."""
         most = PIECE if self._size is None else min(PIECE, self._size - offset)
-        if most > 0 and offset < 1 << 62 and (start := self._find_start()) is not None:
+        if most > 0 and offset < _ALL and (start := self._find_start()) is not None:
             with suppress(OSError), self.path.open("rb", buffering=0) as file:
                 return os.pread(file.fileno(), most, start + offset)
         return b""

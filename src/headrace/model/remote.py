@@ -16,8 +16,6 @@ from headrace.model.records import Index
 
 #: Where the API server listens for them.
 PREFIX = "/cluster"
-#: What the key that signs tokens is derived for.
-KEY_PURPOSE = "cluster tokens"
 #: The most bytes of a log or a snapshot in one message.
 PIECE = 1 << 19
 

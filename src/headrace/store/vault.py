@@ -33,9 +33,15 @@ class Vault:
         self._key_file = Path(home, "keys", "secrets.key")
         self._given = secret_key.strip()
 
-    def derived_key(self, purpose: str) -> bytes:
-        """A key of 32 bytes for one purpose. Homes that pass `check` on one database all get the same."""
-        return hmac.digest(self._key, purpose.encode(), "sha256")
+    @property
+    def token_key(self) -> bytes:
+        """What signs the tokens of schedulers and workers. Homes that pass `check` on one database share it."""
+        return self._derived_key("cluster tokens")
+
+    @property
+    def installation(self) -> str:
+        """A name that those homes share, and that is no secret."""
+        return self._derived_key("installation").hex()[:16]
 
     def check(self, database: Database) -> None:
         """Raise unless this is the database's key. A shared database that has none yet takes this one."""
@@ -90,13 +96,13 @@ class Vault:
     def _is_known_to(self, connection: Connection) -> bool:
         """Whether the database has a key. Raises if that is another."""
         digest = connection.scalar(select(tables.key_print.c.digest))
-        if digest and (not self._has_key or digest != self.derived_key("print").hex()):
+        if digest and (not self._has_key or digest != self._print):
             raise self._refusal()
         return bool(digest)
 
     def _pledge(self, connection: Connection) -> None:
         if not self._is_known_to(connection):
-            connection.execute(insert(tables.key_print), {"id": 1, "digest": self.derived_key("print").hex()})
+            connection.execute(insert(tables.key_print), {"id": 1, "digest": self._print})
 
     def _refusal(self) -> HeadraceError:
         mine = "the setting secret_key" if self._given else self._key_file
@@ -117,6 +123,14 @@ class Vault:
             if self._has_key:
                 return self._fernet.decrypt(sealed).decode()
         raise self._refusal()
+
+    def _derived_key(self, purpose: str) -> bytes:
+        return hmac.digest(self._key, purpose.encode(), "sha256")
+
+    @property
+    def _print(self) -> str:
+        """What the database keeps, to know its key by."""
+        return self._derived_key("print").hex()
 
     @property
     def _has_key(self) -> bool:
@@ -140,7 +154,7 @@ class Vault:
     def _fernet(self) -> "Fernet":
         from cryptography.fernet import Fernet
 
-        return Fernet(urlsafe_b64encode(self.derived_key("vault")))
+        return Fernet(urlsafe_b64encode(self._derived_key("vault")))
 
     def _make_key(self) -> None:
         self._key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

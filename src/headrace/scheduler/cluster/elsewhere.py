@@ -21,7 +21,7 @@ _TOKEN_LIFE = 3600.0
 
 def scheduler_token(settings: Settings, epoch: int = 0) -> Callable[[], str]:
     """Makes tokens. Only one with the leader's epoch opens the leader's line."""
-    key = Vault(settings.home, settings.secret_key).derived_key(remote.KEY_PURPOSE)
+    key = Vault(settings.home, settings.secret_key).token_key
     return lambda: remote.sign(key, remote.SchedulerPass(epoch, time.time() + _TOKEN_LIFE))
 
 
@@ -65,7 +65,7 @@ def read_log(settings: Settings, name: str, offset: int) -> Iterator[bytes]:
 
 def forget(settings: Settings, names: Iterable[str]) -> None:
     """Have files or folders deleted from those places, without waiting for that."""
-    if (settings.storage_url or settings.api_url) and (names := list(names)):
+    if names := list(names):
         threading.Thread(target=_delete, args=(depots(settings), names)).start()
 
 

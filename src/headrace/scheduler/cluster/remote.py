@@ -54,8 +54,8 @@ class Remote:
 
     def __init__(self, owner: Owner, settings: Settings, mailbox: Mailbox, exports: Exports | None) -> None:
         self._owner, self._settings, self._mailbox, self._exports = owner, settings, mailbox, exports
-        vault = Vault(settings.home, settings.secret_key)
-        self._key, self._installation = vault.derived_key(remote.KEY_PURPOSE), vault.derived_key("installation")
+        self._vault = Vault(settings.home, settings.secret_key)
+        self._key = self._vault.token_key
         self.token = elsewhere.scheduler_token(settings, owner.lease.epoch)
         self._code = Code(settings, mailbox)
         self._held: dict[int, _Holding] = {}
@@ -109,8 +109,7 @@ class Remote:
 
     def stopping(self, attempt: int, reason: str) -> None:
         """See `Listener`."""
-        if holding := self._held.get(attempt):
-            holding.cause = reason
+        self._mailbox.post(self._stopping, attempt, reason)
 
     def gone(self, attempt: int, reason: str, *, is_its_fault: bool) -> None:
         """See `Listener`."""
@@ -229,6 +228,10 @@ class Remote:
 
         self._code.get(self._owner.attempt(attempt)[0], taken)
 
+    def _stopping(self, attempt: int, reason: str) -> None:
+        if holding := self._held.get(attempt):
+            holding.cause = reason
+
     def _gone(self, attempt: int, reason: str, is_its_fault: bool) -> None:
         if holding := self._held.get(attempt):
             self._end(attempt, Report(Failed(reason) if holding.worker or is_its_fault else Interrupted()))
@@ -261,11 +264,17 @@ class Remote:
         for attempt, holding in list(self._held.items()):
             holding.silence += passed
             if holding.worker and holding.silence > lease and attempt in self._held:
-                reason = f"its worker, {holding.worker}, was not heard from for {lease:g} s (the setting worker_lease)"
-                self._end(attempt, Report(Failed(reason)))
+                self._give_up(attempt, holding.worker)
             elif self.line.fault and not holding.worker:
                 self._owner.handle(events.AttemptHeldUp(attempt, self.line.fault))
         self._owner.later(_TICK, self._tick)
+
+    def _give_up(self, attempt: int, worker: str) -> None:
+        reason = f"its worker, {worker}, was not heard from for {self._settings.lease:g} s (the setting worker_lease)"
+        order = self._owner.engine.order_of(attempt)
+        if order and not jobs.Attempt.of(order, time.time()).may_be_retried:
+            reason += "; it may still be running there, so clear it only once that worker is back or down"
+        self._end(attempt, Report(Failed(reason)))
 
     def _found_workers(self, found: Sequence[remote.WorkerRecord]) -> None:
         slots: Counter[str] = Counter()
@@ -286,7 +295,7 @@ class Remote:
             return CeleryCarrier(self._settings, self, partial(self._mailbox.post, self._found_workers))
         from headrace.executors.kubernetes.carrier import KubernetesCarrier
 
-        return KubernetesCarrier(self._settings, self, self._installation.hex()[:16], self._owner.lease.epoch)
+        return KubernetesCarrier(self._settings, self, self._vault.installation, self._owner.lease.epoch)
 
     def _offer_of(self, order: StartAttempt) -> Offer:
         record = order.instance

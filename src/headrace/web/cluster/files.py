@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from fastapi.concurrency import contextmanager_in_threadpool
 from sqlalchemy.exc import DatabaseError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -63,17 +64,11 @@ class Files:
 
 
 async def _receive(request: Request, path: Path) -> None:
-    draft = whole_file(path)
+    """The disk is used only from threads, since waiting for it would hold up every worker's messages."""
     try:
-        file = draft.__enter__()
-        try:
+        async with contextmanager_in_threadpool(whole_file(path)) as file:
             async for chunk in request.stream():
-                file.write(chunk)
-        except BaseException as error:
-            draft.__exit__(type(error), error, None)
-            raise
-        # Syncing a large file would hold up every worker's messages.
-        await run_in_threadpool(draft.__exit__, None, None, None)
+                await run_in_threadpool(file.write, chunk)
     except ClientDisconnect:
         raise HTTPException(400, "the file was cut short") from None
     except OSError as error:

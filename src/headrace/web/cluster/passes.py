@@ -11,5 +11,5 @@ from headrace.web.site import Site
 def right_of(site: Site, request: HTTPConnection) -> remote.AttemptPass | remote.SchedulerPass | None:
     """What a request's token allows, if it is genuine and has not expired."""
     token = request.headers.get("authorization", "").removeprefix("Bearer ")
-    right = remote.verify(site.vault.derived_key(remote.KEY_PURPOSE), token)
+    right = remote.verify(site.vault.token_key, token)
     return None if isinstance(right, remote.SchedulerPass) and right.until < time.time() else right
