@@ -18,7 +18,7 @@ from headrace.scheduler.commands.waking import Changes
 from headrace.store import Committer, Database, Lease, LeaseLostError, audit, pools, runs, tables, xcoms
 from headrace.store.vault import Vault
 from tests.conftest import ON_POSTGRES, ON_SQLITE
-from tests.driving import wait_until
+from tests.driving import PATIENCE, wait_until
 from tests.service.serving import Service
 
 
@@ -122,6 +122,34 @@ def test_a_value_that_cannot_be_sent_or_stored_fails_only_its_task(home):
     assert "the database refused" in home.log("counted")
 
 
+def test_a_write_that_waits_for_another_process_holds_up_only_its_own_task(home, service):
+    file = home.write("""
+        from airflow.sdk import DAG, Variable, task
+        from scratch import gate, mark
+        with DAG("d"):
+            @task
+            def write():
+                mark("began"), gate("locked"), mark("writing")
+                Variable.set("a", "written")
+                return Variable.get("a")
+
+            @task
+            def read():
+                mark("began"), gate("writing")
+                mark("read", {Variable.get("a", "not yet") for _ in range(100)})
+
+            write(), read()
+    """)
+    running = home.start("run", file, "--run-id", "r")
+    wait_until(lambda: len(home.lines("began")) == 2)
+    with service.client.database.writing():
+        (home.scratch / "locked").touch()
+        assert wait_until(lambda: home.lines("read")) == ["{'not yet'}"]
+    assert running.wait(PATIENCE) == 0 and service.values("d", "r") == {"write": "written"}
+    # Nothing is kept of an owner whose runs have ended.
+    assert not [row for table in (tables.lease, tables.seat) for row in service.db.execute(select(table))]
+
+
 @ON_SQLITE
 def test_a_dag_that_could_not_be_read_back_is_not_stored(home):
     source = """
@@ -144,11 +172,11 @@ def test_a_wrong_key_is_refused_at_the_start_and_a_lost_one_can_be_given_up(home
     assert home.command("db", "reset-key", "-y", **other).returncode == 0
     vault = Vault(str(home.path), other["HEADRACE_SECRET_KEY"])
     vault.check(database)
-    assert vault.derived_key("a") != vault.derived_key("b")
+    assert vault.installation not in vault.token_key.hex()
     with database.reading() as connection:
         assert not vault.variables(connection)
     with pytest.raises(HeadraceError, match="at least 32 characters"):
-        Vault(str(home.path), "short").derived_key("a")
+        Vault(str(home.path), "short").check(database)
 
 
 @ON_POSTGRES
@@ -235,6 +263,9 @@ def test_a_home_is_copied_whole_and_goes_on_in_postgres(home, service, postgres_
     assert refused.returncode == 2 and "stop it first" in refused.stderr
     assert service.stop() == 0
     service.trigger("sales", "waiting")
+    with service.client.database.writing() as connection:
+        # Ids are made from epochs, so this one must not come again, although it has no row to copy.
+        (lease := Lease.take(connection, "gone", 0)).give_up(connection)
 
     done = home.command("db", "copy", url)
     assert done.returncode == 0 and "2 runs" in done.stdout and "set database_url" in done.stdout, done.stderr
@@ -245,6 +276,8 @@ def test_a_home_is_copied_whole_and_goes_on_in_postgres(home, service, postgres_
     moved = Service(home)
     with moved.client:
         assert everything(moved.client.database) == everything(service.client.database)
+        with committer(moved.client.database) as first:
+            assert first.lease.epoch > lease.epoch
         moved.start().trigger("sales", "after")
         finished = moved.wait_for_runs("sales", 3)
         assert [run.id for run in finished] == sorted({run.id for run in finished})

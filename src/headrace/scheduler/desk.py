@@ -4,6 +4,8 @@ import time
 from functools import lru_cache
 from typing import Any
 
+from sqlalchemy import Connection
+
 from headrace.model import calls
 from headrace.model.changes import WatchStateSet
 from headrace.model.errors import HeadraceError
@@ -13,9 +15,12 @@ from headrace.store import Database, assets, checks, dags, runs, xcoms
 from headrace.store.database import cause_of, is_callers_fault
 from headrace.store.vault import Vault
 
+#: Each has a transaction of its own, so that one which the database refuses fails only its task.
+Write = calls.SetVariable | calls.RecordChecks | calls.SetWatchState
+
 
 class Desk:
-    """Reads what is committed, and writes Variables and checks."""
+    """Reads what is committed, and does each `Write`."""
 
     def __init__(self, database: Database, home: str, secret_key: str = "") -> None:
         self._database, self.home = database, home
@@ -25,10 +30,14 @@ class Desk:
         self._indexes = lru_cache(maxsize=64)(self._find_indexes)
         self._generations: dict[tuple[int, str], object] = {}
 
-    def answer(self, call: calls.AnyCall) -> calls.Answer:
-        """The answer, or the refusal."""
+    def answer(self, call: calls.AnyCall, *, wait: bool = True) -> calls.Answer:
+        """The answer, or the refusal. Without `wait`, a `Write` raises `BusyError` while another is writing."""
         try:
-            return calls.Answer.of(self._result(call))
+            if isinstance(call, Write):
+                with self._database.writing(wait=wait) as connection:
+                    self._write(connection, call)
+                return calls.Answer.of(None)
+            return calls.Answer.of(self._read(call))
         except HeadraceError as error:
             return calls.Answer.of(error)
         except Exception as error:
@@ -45,7 +54,18 @@ class Desk:
         """Give the connection back."""
         self.connection.close()
 
-    def _result(self, call: calls.AnyCall) -> Any:
+    def _write(self, connection: Connection, call: Write) -> None:
+        match call:
+            case calls.SetVariable(key, None):
+                self._vault.delete_variable(connection, key)
+            case calls.SetVariable(key, str(value), description):
+                self._vault.set_variable(connection, key, value, description)
+            case calls.RecordChecks():
+                checks.record(connection, call, time.time())
+            case calls.SetWatchState(name, key, value):
+                assets.set_watch_state(connection, WatchStateSet(name, key, value))
+
+    def _read(self, call: calls.AnyCall) -> Any:
         connection = self.connection
         match call:
             case calls.GetXComs():
@@ -58,19 +78,8 @@ class Desk:
                 return len(indexes), found[0].value
             case calls.GetVariable(key):
                 return self._vault.get_variable(connection, key)
-            case calls.SetVariable(key, value, description):
-                with self._database.writing() as writer:
-                    if value is None:
-                        self._vault.delete_variable(writer, key)
-                    else:
-                        self._vault.set_variable(writer, key, value, description)
-                return None
             case calls.GetConnection(conn_id):
                 return next(iter(self._vault.connections(connection, conn_id)), None)
-            case calls.RecordChecks():
-                with self._database.writing() as writer:
-                    checks.record(writer, call, time.time())
-                return None
             case calls.RecentValues():
                 return checks.recent_values(connection, call)
             case calls.FindCached(key):
@@ -85,10 +94,6 @@ class Desk:
                 return assets.find_events(connection, run, asset, only)
             case calls.GetWatchState(name, only_key):
                 return assets.watch_state_of(connection, name, only_key)
-            case calls.SetWatchState(name, key, value):
-                with self._database.writing() as writer:
-                    assets.set_watch_state(writer, WatchStateSet(name, key, value))
-                return None
             case calls.KeepFile():
                 return None
             case calls.FetchFile():

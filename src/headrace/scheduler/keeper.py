@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Protocol
+
+from sqlalchemy.exc import DBAPIError
 
 from headrace.engine import Engine
 from headrace.model import changes, effects, events
 from headrace.model.assets import AssetEvent
 from headrace.model.commands import Key
 from headrace.model.errors import ConflictError
-from headrace.model.records import Notice, RunRecord
+from headrace.model.records import SCHEDULER, Notice, RunRecord
 from headrace.model.spec import DagSpec
 from headrace.model.states import ACTIVE_RUNS
 from headrace.scheduler.desk import Desk
@@ -170,8 +173,11 @@ class Keeper:
         self._queue_events(assets.queued_events(self.desk.connection, dag_ids))
 
     def close(self) -> None:
-        """Give the connection back."""
+        """Give the connection back. A `headrace run` has a name of its own, so its lease goes too."""
         self._committer.close()
+        if self.lease.owner != SCHEDULER:
+            with suppress(DBAPIError), self.database.unsynced() as connection:
+                self.lease.give_up(connection)
 
     def _queue_events(self, queued: dict[str, list[AssetEvent]]) -> None:
         for dag_id, waiting in queued.items():

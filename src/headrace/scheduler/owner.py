@@ -24,6 +24,7 @@ from headrace.scheduler.errands import Errands
 from headrace.scheduler.keeper import Keeper, Known
 from headrace.scheduler.unused_files import delete_unused_files
 from headrace.store import Database, runs, task_state
+from headrace.store.database import BusyError
 
 if TYPE_CHECKING:
     from headrace.scheduler.cluster.exports import Exports
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("headrace")
 
-
+#: The seconds until a write that found the database busy is tried again.
+_WRITE_AGAIN = 0.05
 #: Looks a DAG up by id, and passes it, or the reason that there is none, to a function.
 FindDag = Callable[[str, Callable[[Known | HeadraceError], object]], None]
 
@@ -59,6 +61,8 @@ class Owner(Keeper):
         self._capacity = events.CapacityChanged(0)
         self._acknowledged: list[int] = []
         self._triggers: dict[int, int] = {}
+        #: The writes that wait for another process's transaction, by job and serial, since a call may be repeated.
+        self._put_off: dict[tuple[int, int], tuple[jobs.Asked, Callable[[jobs.Reply], object]]] = {}
         self._chores: list[tuple[float, int, Callable[[], object]]] = []
         self._serials = count()
         self.observers.append(partial(delete_unused_files, self))
@@ -212,7 +216,18 @@ class Owner(Keeper):
                     dag_id, lambda dag: reply(None if isinstance(dag, Exception) else tasks_with_groups(dag.spec))
                 )
             case _:
-                send(self.desk.answer(call))
+                self._put_off.pop((asked.id, asked.serial), None)
+                try:
+                    send(self.desk.answer(call, wait=False))
+                except BusyError:
+                    if not self._put_off:
+                        self.later(_WRITE_AGAIN, self._answer_those_put_off)
+                    self._put_off[asked.id, asked.serial] = asked, tell
+
+    def _answer_those_put_off(self) -> None:
+        waiting, self._put_off = self._put_off, {}
+        for asked, tell in waiting.values():
+            self.answer(asked, tell)
 
     def _carry_out(self, order: effects.Effect) -> None:
         match order:

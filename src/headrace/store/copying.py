@@ -1,17 +1,20 @@
-"""Copying a whole database into an empty one on PostgreSQL."""
+"""Copying a whole SQLite database into an empty one on PostgreSQL."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import msgpack
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, Table, func, select, sql
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
 from headrace.store.database import Database
 from headrace.store.prepared import translated
 from headrace.store.rows import storable
+
+#: The last key that SQLite has given out in each table, even if its row has been deleted.
+_COUNTERS = sql.table("sqlite_sequence", sql.column("name"), sql.column("seq"))
 
 
 def copy(source: Connection, target: Database) -> dict[str, int]:
@@ -43,7 +46,9 @@ def _copy_table(source: Connection, target: Connection, table: Table) -> int:
         raise HeadraceError(f'the table "{table.name}" did not read back as it was written, so nothing was copied')
     if (counter := table.autoincrement_column) is not None:
         # Epochs go on from where they were, since the ids of runs and attempts are made from them.
-        target.execute(select(func.setval(func.pg_get_serial_sequence(name, counter.name), func.max(counter))))
+        given = source.scalar(select(_COUNTERS.c.seq).where(_COUNTERS.c.name == table.name))
+        last = func.greatest(func.max(counter), given or None)
+        target.execute(select(func.setval(func.pg_get_serial_sequence(name, counter.name), last)))
     if expected[0]:
         target.exec_driver_sql(f"ANALYZE {name}")
     return expected[0]

@@ -36,17 +36,22 @@ _SQLITE = "sqlite:///"
 #: On PostgreSQL, the channel that hears of every transaction but an owner's plain commits.
 CHANGES = "headrace_changes"
 #: Writers take turns, as SQLite makes them, so what one has read stays true. One that freezes soon loses its turn.
+_TURN = int.from_bytes(b"headrace")
 _BEGIN_ON_POSTGRES = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '{_BUSY_TIMEOUT}s';
     SET LOCAL idle_in_transaction_session_timeout = '20s';
-    SELECT pg_advisory_xact_lock({int.from_bytes(b"headrace")});
-    NOTIFY {CHANGES}
+    NOTIFY {CHANGES};
 """
+_BEGIN_ON_SQLITE = "BEGIN IMMEDIATE"
 _UNSYNCED = {
     False: ("PRAGMA synchronous=NORMAL", "PRAGMA synchronous=FULL"),
     True: ("SET synchronous_commit = off", "RESET synchronous_commit"),
 }
+
+
+class BusyError(Exception):
+    """Another writer has its turn."""
 
 
 class Database:
@@ -61,7 +66,9 @@ class Database:
         #: For people to read: it has no password.
         self.name = str(parsed.set(query={})) if self.is_shared else parsed.database
         #: The statement that begins a transaction, and waits until it is the only writer.
-        self.begin = _BEGIN_ON_POSTGRES if self.is_shared else "BEGIN IMMEDIATE"
+        self.begin = (
+            f"{_BEGIN_ON_POSTGRES} SELECT pg_advisory_xact_lock({_TURN})" if self.is_shared else _BEGIN_ON_SQLITE
+        )
         try:
             self.engine = _postgres_engine(parsed, self.process) if self.is_shared else _sqlite_engine(parsed)
             self._migrate()
@@ -75,10 +82,15 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """A transaction, committed durably when the block ends."""
+    def writing(self, *, wait: bool = True) -> Iterator[Connection]:
+        """A transaction, committed durably when the block ends. Without `wait`, it may raise `BusyError` instead."""
         with self.engine.begin() as connection:
-            connection.exec_driver_sql(self.begin)
+            if wait:
+                connection.exec_driver_sql(self.begin)
+            elif self.is_shared:
+                _begin_at_once_on_postgres(connection)
+            else:
+                _begin_at_once_on_sqlite(connection)
             yield connection
 
     @contextmanager
@@ -190,6 +202,24 @@ def upsert(dialect: str, table: Table, keep: tuple[str, ...] = ()) -> Insert:
 def among(column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
     """`IN`, for any number of values. Many are written into the statement, since SQLite binds at most 32,766."""
     return column.in_(bindparam(None, list(values), column.type, expanding=True, literal_execute=len(values) > 5000))
+
+
+def _begin_at_once_on_postgres(connection: Connection) -> None:
+    connection.exec_driver_sql(_BEGIN_ON_POSTGRES)
+    if not connection.scalar(text(f"SELECT pg_try_advisory_xact_lock({_TURN})")):
+        raise BusyError
+
+
+def _begin_at_once_on_sqlite(connection: Connection) -> None:
+    connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+    try:
+        connection.exec_driver_sql(_BEGIN_ON_SQLITE)
+    except OperationalError as error:
+        if getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            raise BusyError from None
+        raise
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT * 1000}")
 
 
 def _parse(url: str) -> URL:

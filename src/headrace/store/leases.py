@@ -29,13 +29,17 @@ class Lease(NamedTuple):
         connection.execute(delete(tables.lease).where(tables.lease.c.owner == owner))
         return cls(owner, add_row(connection, tables.lease, owner=owner, taken_at=now))
 
+    def give_up(self, connection: Connection) -> None:
+        """Delete its row, unless another has taken over. Its epoch is still never given out again."""
+        connection.execute(delete(tables.lease).filter_by(epoch=self.epoch))
+
     def ids(self) -> Iterator[int]:
         """Numbers for runs, attempts and events that no other holder can give out."""
         return iter(range(self.epoch << 32, (self.epoch + 1) << 32))
 
 
 def owners(connection: Connection) -> list[str]:
-    """Everyone who has ever owned runs."""
+    """Every owner that is at work, and any that died at it."""
     return list(connection.scalars(select(tables.lease.c.owner)))
 
 

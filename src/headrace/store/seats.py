@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Double, cast, column, delete, extract, func, 
 from headrace.model.records import SCHEDULER
 from headrace.store.database import upsert
 from headrace.store.leases import Lease, LeaseLostError
+from headrace.store.runs import active_runs
 from headrace.store.tables import lease, scheduler, seat
 
 #: In seconds. Too short unseats a leader over a hiccup; too long leaves runs standing after a crash.
@@ -99,8 +100,12 @@ def renew(connection: Connection, owner: str, me: Holder, reach: float | None) -
 
 
 def leave(connection: Connection, owner: str, me: Holder) -> None:
-    """Give a seat up."""
-    connection.execute(update(seat).filter_by(owner=owner, holder=me.id).values(holder=""))
+    """Give a seat up. Its row stays only if someone may come to continue, who must know where attempts have run."""
+    mine = (seat.c.owner == owner, seat.c.holder == me.id)
+    if owner == SCHEDULER or active_runs(connection, owner):
+        connection.execute(update(seat).where(*mine).values(holder=""))
+    else:
+        connection.execute(delete(seat).where(*mine))
 
 
 def need(connection: Connection, owner: str, process: str) -> None:

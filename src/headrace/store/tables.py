@@ -28,7 +28,7 @@ def _instance_key() -> list[Column[Any]]:
     return [_key("run", BigInteger), _key("task_id"), _key("map_path")]
 
 
-#: One row for each time that anyone took ownership. The latest row of a name holds it.
+#: One row for each owner, which every taking replaces.
 lease = Table(
     "lease",
     metadata,
