@@ -1,4 +1,4 @@
-"""Two schedulers and three workers, with every part failing in a seeded order. `SEED=7 pytest ...` tries another."""
+"""Parts of a cluster fail: one alone, or every one in a seeded order. `SEED=7 pytest ...` tries another."""
 
 import os
 import random
@@ -31,6 +31,17 @@ def work(number=None, ti=None, ds=None):
 start = datetime(2024, 1, 1)
 with DAG("nightly", schedule="@daily", start_date=start, end_date=start + timedelta({RUNS - 1}), catchup=True, max_active_runs=3):
     work.expand(number=work.override(task_id="first")()) >> work.override(task_id="last")()
+"""
+GATED = """
+from airflow.sdk import DAG, task
+from seen import seen
+
+def wait(ti):
+    with seen(ti.task_id, gated=True):
+        pass
+
+with DAG("gated"):
+    task(wait, task_id="retried", retries=1, retry_delay=0)(), task(wait, task_id="once")()
 """
 
 
@@ -111,6 +122,25 @@ class Faults:
         visits = self._cluster.witness.visits
         wanted = len(visits) + 3 * POOL
         wait_until(lambda: len(visits) >= wanted, "tasks to run again")
+
+
+def test_a_task_is_stopped_before_its_retry_even_if_only_its_workers_own_process_is_frozen(
+    tmp_path, postgres_server, start_broker, request
+):
+    broker = start_broker(brokers.Redis, request)
+    with Cluster(tmp_path, postgres_server.new_database(), broker, worker_lease=8, kill_grace=1) as cluster:
+        cluster.write(GATED)
+        cluster.add_scheduler()
+        worker = cluster.add_worker("-c", 2)
+        cluster.trigger("gated")
+        retried, once = map(cluster.witness.wait_for, ("retried", "once"))
+        worker.process.send_signal(signal.SIGSTOP)
+        # The retry needs no other worker to be judged: it may begin as soon as the leader has given the try up.
+        cluster.service.wait(lambda: cluster.service.instances("gated", "run")["retried"].try_number == 2)
+        assert cluster.witness.is_connected(once) and not cluster.witness.is_connected(retried)
+        assert "may still be running" in cluster.service.wait_for_task("gated", "run", "once", "failed").reason
+        worker.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: once.is_over, "the task that was given up to be stopped")
 
 
 @pytest.mark.timeout(900)

@@ -58,6 +58,11 @@ class Witness(socketserver.ThreadingTCPServer):
         wait_until(lambda: len(self.of(name)) >= count, f"visit {count} of {name}")
         return self.of(name)[count - 1]
 
+    def is_connected(self, visit):
+        """Whether a visit's task is alive and at work."""
+        with self._lock:
+            return any(each is visit and _is_connected(line) for line, each in self._present.items())
+
     def open(self, name):
         """Let the gated visits of a name go on, now and later."""
         with self._lock:

@@ -1,6 +1,5 @@
 """The part of a Celery worker or a pod that speaks to the leader. To the warm worker it looks like an owner."""
 
-import logging
 import secrets
 import shutil
 import tempfile
@@ -8,6 +7,7 @@ import time
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import assert_never
 
@@ -25,8 +25,6 @@ from headrace.model.errors import HeadraceError
 from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.settings import Settings
 from headrace.worker.link import Reactor
-
-log = logging.getLogger("headrace")
 
 _DECODER = msgpack.Decoder(list[remote.ToWorker])
 #: How long an outdated snapshot's worker stays, in seconds. Its end also ends what its tasks left running.
@@ -54,6 +52,11 @@ class _Held:
         #: Why this worker is stopping it, if it is.
         self.verdict: str | None = None
         self.claimed_at = self.renewed_at = _now()
+
+    @property
+    def is_leased(self) -> bool:
+        """Whether it is running, and would run again elsewhere if the leader gave it up."""
+        return bool(self.job and self.job.may_be_retried and not self.report)
 
 
 class Agent:
@@ -128,6 +131,8 @@ class Agent:
             case remote.Renewed(at):
                 for each in self._held.values():
                     each.renewed_at = max(each.renewed_at, at) if each.job else each.renewed_at
+                for place in self._places.values():
+                    self._extend(place)
             case remote.CodePiece():
                 self._feed(message)
             case jobs.Reply(call_id, serial, answer):
@@ -207,7 +212,8 @@ class Agent:
 
     def _granted(self, held: _Held, grant: remote.Granted) -> None:
         held.is_granted, held.renewed_at = True, max(held.renewed_at, held.claimed_at)
-        if held.job and held.log:
+        if held.job and held.log and held.place:
+            self._extend(held.place)
             held.log.rewind()
             for call_id, (place, asked) in self._calls.items():
                 if call_id == held.attempt or (call_id < 0 and place is held.place):
@@ -221,6 +227,7 @@ class Agent:
             self._let_go(held)
             return
         held.log = Shipment(held.attempt, held.place.settings.path("logs"), grant.log)
+        self._extend(held.place)
         held.place.executor.send(grant.job)
 
     def _refused(self, held: _Held) -> None:
@@ -259,12 +266,16 @@ class Agent:
                     self._ended(self._held[attempt], report)
 
     def _ended(self, held: _Held, report: Report) -> None:
-        assert held.log is not None
+        assert held.log is not None and held.place is not None
         self._calls.pop(held.attempt, None)
-        if held.verdict and isinstance(report.outcome, Failed) and not report.called_back:
-            report = replace(report, outcome=Failed(held.verdict))
+        if isinstance(report.outcome, Failed) and not report.called_back:
+            if held.verdict:
+                report = replace(report, outcome=Failed(held.verdict))
+            elif held.is_leased and self._has_lapsed(held):
+                report = replace(report, outcome=Failed(f"its worker was cut off for too long: {self._fault}"))
         held.report = report
         held.log.finish()
+        self._extend(held.place)
         self._let_go(held) if held.is_disowned else self._ship(held)
 
     def _ship(self, held: _Held) -> None:
@@ -302,36 +313,43 @@ class Agent:
     def _stop_all(self, reason: str) -> None:
         self._is_stopping = True
         for held in list(self._held.values()):
-            self._halt(held, reason) if held.job else self._give_up(held, reason)
-
-    def _halt(self, held: _Held, reason: str) -> None:
-        if not held.verdict:
-            held.verdict = reason
-            self._order(held, jobs.Stop(held.attempt, reason))
+            if held.job:
+                held.verdict = reason
+                self._order(held, jobs.Stop(held.attempt, reason))
+            else:
+                self._give_up(held, reason)
 
     def _order(self, held: _Held, order: jobs.Stop) -> None:
         if held.place and held.place.executor and held.job and not held.report:
             held.place.executor.send(order)
 
-    def _has_lapsed(self, held: _Held) -> bool:
-        """Whether it must stop now, to be gone before the leader can give it up."""
+    def _extend(self, place: Workplace) -> None:
+        """The supervisor stops what has lapsed, so that this happens even if this process is frozen."""
+        if place.executor:
+            deadlines = (self._deadline(held) for held in self._at(place) if held.is_leased)
+            place.executor.send(jobs.Extend(min(deadlines, default=inf)))
+
+    def _deadline(self, held: _Held) -> float:
+        """When it must begin to stop, to be gone before the leader can give it up."""
         settings = held.place.settings if held.place else self._settings
-        return _now() > held.renewed_at + 0.9 * settings.lease - settings.kill_grace
+        return held.renewed_at + 0.9 * settings.lease - settings.kill_grace
+
+    def _has_lapsed(self, held: _Held) -> bool:
+        return _now() > self._deadline(held)
+
+    @property
+    def _fault(self) -> str:
+        return (self._line and self._line.fault) or "no scheduler answers"
 
     def _keep_up(self) -> None:
         for held in list(self._held.values()):
             self._ship(held)
-            if not self._has_lapsed(held):
-                continue
-            fault = (self._line and self._line.fault) or "no scheduler answers"
-            if held.job is None or (held.report and self._is_stopping):
-                self._give_up(held, fault)
-            elif held.job.may_be_retried:
-                self._halt(held, f"its worker was cut off for too long: {fault}")
+            if (held.job is None or (held.report and self._is_stopping)) and self._has_lapsed(held):
+                self._give_up(held, self._fault)
         self._beat()
         newest = max(self._places.values(), key=lambda place: place.used_at, default=None)
         for place in list(self._places.values()):
-            place.courier.tidy()
+            place.courier.tidy(held.log for held in self._at(place) if held.log)
             is_idle = not self._at(place) and not place.courier.is_busy
             if place is not newest and is_idle and _now() > place.used_at + _IDLE_LIFE:
                 self._places.pop(place.digest).close()

@@ -3,8 +3,10 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
+from os.path import dirname
 
 from headrace.executors.depots import Bucket, Depot
 from headrace.executors.mailbox import Mailbox
@@ -25,6 +27,8 @@ class Courier:
     def __init__(self, settings: Settings, mailbox: Mailbox, *, holds_copies: bool) -> None:
         self._settings, self._mailbox, self._holds_copies = settings, mailbox, holds_copies
         self._copies: deque[tuple[float, str]] = deque()
+        #: The runs' folders from which copies have been dropped.
+        self._thinned: set[str] = set()
         #: The copies of a mapped task all ask for one file at once.
         self._askers: dict[KeepFile | FetchFile, list[Callable[[Answer], object]]] = {}
         self._uploads = 0
@@ -56,10 +60,19 @@ class Courier:
         else:
             then()
 
-    def tidy(self) -> None:
-        """Drop the copies that are old."""
+    def tidy(self, running: Iterable[Shipment]) -> None:
+        """Drop the copies that are old, and the folders that this empties, given the logs of the running attempts."""
         while self._copies and self._copies[0][0] < time.monotonic():
-            self._settings.path("xcoms", self._copies.popleft()[1]).unlink(missing_ok=True)
+            name = self._copies.popleft()[1]
+            self._settings.path("xcoms", name).unlink(missing_ok=True)
+            self._thinned.add(dirname(name))
+        if self._thinned:
+            # An attempt or a fetch may have just made sure of its folder, and be about to write there.
+            in_use = {dirname(each.name) for each in running} | {dirname(call.name) for call in self._askers}
+            for folder in self._thinned - in_use:
+                with suppress(OSError):
+                    self._settings.path("xcoms", folder).rmdir()
+            self._thinned &= in_use
 
     def _moved(self, call: KeepFile | FetchFile, result: object) -> None:
         if isinstance(result, Exception):

@@ -96,5 +96,5 @@ class Exports:
     def _keep_up(self) -> None:
         for shipment in list(self._logs.values()):
             self._ship(shipment)
-        self._courier.tidy()
+        self._courier.tidy(self._logs.values())
         self._owner.later(shipping.INTERVAL, self._keep_up)
