@@ -45,8 +45,13 @@ def make_app(settings: Settings) -> Celery:
         worker_prefetch_multiplier=1,
         # A task outlives the broker: whatever is delivered again is refused by the leader.
         worker_cancel_long_running_tasks_on_connection_loss=False,
+        # Celery would restore the count from a task's thread, which then fights the main one for the broker's replies.
+        # Without it, a worker that reconnects may take tickets too early; the leader offers those to others again.
+        worker_enable_prefetch_count_reduction=False,
         worker_disable_rate_limits=True,
     )
+    # Nothing reads the pool's connections, so after RabbitMQ has restarted they can drop every message unnoticed.
+    app.control.mailbox.producer_pool = None
     try:
         with app.connection_for_write() as connection:
             connection.get_transport_cls()

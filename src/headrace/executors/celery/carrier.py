@@ -148,8 +148,6 @@ class CeleryCarrier:
                 tell()
 
         mailbox = self._app.control.mailbox(connection)
-        # Nothing reads the pool's connections, so after RabbitMQ has restarted they can drop every message unnoticed.
-        mailbox.producer_pool = None
         while not self._closing.is_set():
             mailbox.multi_call(ROLL_CALL, timeout=patience, callback=hear)
             # The answers to earlier calls that came late.
