@@ -10,7 +10,7 @@ from headrace.model.calls import TriggerRun
 from headrace.model.moments import iso
 from headrace.model.records import Index, instance_name
 from headrace.store import backfills
-from headrace.store.database import upsert
+from headrace.store.database import among, upsert
 from headrace.store.prepared import Prepared
 from headrace.store.rows import index_of, map_path, without_nul
 from headrace.store.tables import audit, note
@@ -29,6 +29,7 @@ class Deed(NamedTuple):
 
 _WRITTEN = ("at", "username", *Deed._fields)
 _RECORD = Prepared(lambda _: insert(audit).values({name: bindparam(name) for name in _WRITTEN}).inline(), *_WRITTEN)
+_PUT_NOTE = Prepared(lambda dialect: upsert(dialect, note), *note.columns.keys())
 
 
 class Entry(NamedTuple):
@@ -95,16 +96,15 @@ def find_entries(connection: Connection, limit: int, offset: int = 0, **equal: o
 
 def set_note(connection: Connection, run: int, task_id: str, index: Index, text: str) -> None:
     """Set, or with no text delete, the note on a task instance. An empty `task_id` means the run itself."""
-    key = {"run": run, "task_id": task_id, "map_path": map_path(index)}
     if text:
-        connection.execute(upsert(connection.dialect.name, note), key | {"text": without_nul(text)})
+        _PUT_NOTE.run(connection, run, task_id, map_path(index), without_nul(text))
     else:
-        connection.execute(delete(note).filter_by(**key))
+        connection.execute(delete(note).filter_by(run=run, task_id=task_id, map_path=map_path(index)))
 
 
 def find_notes(connection: Connection, runs: Collection[int]) -> dict[tuple[int, str, Index], str]:
     """The notes on these runs and their task instances."""
-    rows = connection.execute(select(note).where(note.c.run.in_(runs)))
+    rows = connection.execute(select(note).where(among(note.c.run, runs)))
     return {(run, task_id, index_of(path)): text for run, task_id, path, text in rows}
 
 

@@ -18,12 +18,17 @@ from headrace.model.keys import check_key
 from headrace.model.records import ConnectionRecord
 from headrace.store import tables
 from headrace.store.database import Database, upsert
+from headrace.store.prepared import Prepared
 from headrace.store.rows import as_json
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
 _SHORTEST_KEY = 32
+_VARIABLE = tables.variable.columns.keys()
+_PUT_VARIABLE = Prepared(lambda dialect: upsert(dialect, tables.variable), *_VARIABLE)
+_PUT_VALUE = Prepared(lambda dialect: upsert(dialect, tables.variable, keep=("description",)), *_VARIABLE)
+_PUT_CONNECTION = Prepared(lambda dialect: upsert(dialect, tables.connection), "conn_id", "sealed")
 
 
 class Vault:
@@ -62,16 +67,17 @@ class Vault:
         sealed = connection.scalar(select(tables.variable.c.sealed).where(tables.variable.c.key == key))
         return None if sealed is None else self._open(sealed)
 
-    def variables(self, connection: Connection) -> list[tuple[str, str, str | None]]:
-        """Every Variable's key, value and description, in order of key."""
-        rows = connection.execute(select(tables.variable).order_by(tables.variable.c.key))
-        return [(key, self._open(sealed), description) for key, sealed, description in rows]
+    def variables(self, connection: Connection, key: str | None = None) -> list[tuple[str, str, str | None]]:
+        """The key, value and description of every Variable, or of the one with this key, in order of key."""
+        query = select(tables.variable).order_by(tables.variable.c.key)
+        rows = connection.execute(query if key is None else query.filter_by(key=key))
+        return [(name, self._open(sealed), description) for name, sealed, description in rows]
 
     def set_variable(self, connection: Connection, key: str, value: str, description: str | None = None) -> None:
         """Store a Variable. Without a description it keeps the one that it has."""
         check_key("the Variable's key", key)
-        statement = upsert(connection.dialect.name, tables.variable, keep=("description",) * (description is None))
-        connection.execute(statement, {"key": key, "sealed": self._seal(connection, value), "description": description})
+        statement = _PUT_VALUE if description is None else _PUT_VARIABLE
+        statement.run(connection, key, self._seal(connection, value), description)
 
     def delete_variable(self, connection: Connection, key: str) -> bool:
         """Delete a Variable, and say whether there was one."""
@@ -86,8 +92,7 @@ class Vault:
     def set_connection(self, connection: Connection, record: ConnectionRecord) -> None:
         """Store a Connection."""
         check_key("the Connection's id", record.conn_id)
-        row = {"conn_id": record.conn_id, "sealed": self._seal(connection, as_json(record))}
-        connection.execute(upsert(connection.dialect.name, tables.connection), row)
+        _PUT_CONNECTION.run(connection, record.conn_id, self._seal(connection, as_json(record)))
 
     def delete_connection(self, connection: Connection, conn_id: str) -> bool:
         """Delete a Connection, and say whether there was one."""
