@@ -185,6 +185,14 @@ def function_of(monkeypatch, tmp_path):
         "import pathlib\nfrom datetime import date\nfrom math import sin\nD = date(2024, 1, #), pathlib.Path('.')\n"
         "def f(): return D, date, sin",
         "from headrace import task\n@task\ndef g(): return #\ndef f(): return g.function()",
+        "import functools\nclass Scaled:\n  def __init__(self, g, by): functools.update_wrapper(self, g); self.by = by\n"
+        "  def __call__(self): ...\nf = Scaled(lambda: 1, #)",
+        "import functools\n@functools.singledispatch\ndef f(x): ...\nf.register(int, lambda x: #)",
+        "class A(dict): ...\nf = A()\nf.n = #",
+        "class A(str): ...\nf = A()\nf.n = #",
+        "import abc\nclass A(abc.ABC):\n  __slots__ = ['n']\nf = A()\nf.n = #",
+        "import types\nf = types.MappingProxyType({[0, 1, '1'][#]: 0})",
+        "import collections\nf = collections.deque([{[0, 1, '1'][#]: 0}])",
     ],
 )
 def test_a_change_to_anything_that_a_function_reaches_changes_its_digest(function_of, source):
@@ -197,6 +205,9 @@ def test_a_change_to_anything_that_a_function_reaches_changes_its_digest(functio
     [
         ("import threading\nLOCK = threading.Lock()\ndef g(): LOCK\ndef f(): g()", "LOCK"),
         ("import sys\ndef f():\n  sys.path.append('lib')\n  import found_later", "found_later"),
+        ("from headrace import Variable as V\ndef f(): return V.get('x')", "V"),
+        ("from headrace import get_current_context as now\ndef f(): return now()", "now"),
+        ("L = []\nL.append(L)\ndef f(): return L", "L"),
     ],
 )
 def test_what_has_unknown_content_is_named(function_of, source, name):

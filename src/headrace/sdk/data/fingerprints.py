@@ -9,12 +9,14 @@ import io
 import logging
 import re
 import sys
-from collections.abc import Collection, Iterator
+from abc import ABC
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property, partial
 from importlib import import_module, util
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, Generic
 
 from headrace import __version__
 from headrace.sdk import loading
@@ -23,6 +25,9 @@ from headrace.sdk.data.encoding import Writer
 _PLAIN = frozenset({str, int, float, complex, bool, type(None), type(Ellipsis), range})
 #: Names through which code reads inputs that are not its arguments.
 _HIDDEN_INPUTS = frozenset({"get_current_context", "xcom_pull", "Variable"})
+_READS_HIDDEN_INPUT = "reads an input that is not an argument"
+#: Bases that give an instance no content of its own.
+_EMPTY_BASES = frozenset({object, ABC, Generic})
 #: What Python, dataclasses and enums put in a class, which adds nothing to the rest of it.
 _BOOKKEEPING = re.compile(
     r"__(module|dict|weakref|doc|firstlineno|static_attributes|annotations|orig_bases|parameters|dataclass_\w+)__"
@@ -36,6 +41,10 @@ class Unkeyable(Exception):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(name, reason)
         self.name, self.reason = name, reason
+
+
+class _HiddenInput(Exception):
+    """One of `_HIDDEN_INPUTS` was met under another name."""
 
 
 class Fingerprint(io.RawIOBase):
@@ -56,6 +65,10 @@ class Fingerprint(io.RawIOBase):
                 self._value(value)
             except TypeError:
                 raise Unkeyable(name, f"is or holds something of unknown content ({type(value).__name__})") from None
+            except RecursionError:
+                raise Unkeyable(name, "holds itself, or is nested hundreds of levels deep") from None
+            except _HiddenInput:
+                raise Unkeyable(name, _READS_HIDDEN_INPUT) from None
 
     def hexdigest(self) -> str:
         """The digest of all that it has taken."""
@@ -101,6 +114,8 @@ class Fingerprint(io.RawIOBase):
             names = (value.co_names, value.co_varnames, value.co_freevars, value.co_argcount, value.co_kwonlyargcount)
             self._value((value.co_code, value.co_exceptiontable, value.co_consts, value.co_flags, names))
         elif isinstance(value, type | FunctionType):
+            if value.__name__ in _HIDDEN_INPUTS.difference(self._ignored) and value.__module__.startswith("headrace."):
+                raise _HiddenInput
             if self._is_new(value):
                 self._class(value) if isinstance(value, type) else self._function(value)
         else:
@@ -127,18 +142,29 @@ class Fingerprint(io.RawIOBase):
                 self._value(value.func)
             case _ if type(value).__name__ == "ufunc":
                 self._text(value.__name__)
-            case _ if callable(value) or isinstance(value, classmethod):
-                self._value(value.__wrapped__) if hasattr(value, "__wrapped__") else self._instance(value)
+            case _ if _is_users(type(value).__module__):
+                if self._is_new(value):
+                    self._users_instance(value)
+            case _ if (callable(value) or isinstance(value, classmethod)) and hasattr(value, "__wrapped__"):
+                self._value(value.__wrapped__)
             case _:
-                self._instance(value)
+                self._content(value)
 
-    def _instance(self, value: Any) -> None:
-        kinds = type(value).__mro__[:-1]
-        if kinds and all(_is_users(kind.__module__) and "__slots__" not in vars(kind) for kind in kinds):
-            if self._is_new(value):
-                self._value(vars(value))
-        elif isinstance(value, dict):
+    def _users_instance(self, value: Any) -> None:
+        kinds = type(value).__mro__
+        slots = [each for kind in kinds for each in vars(kind).values() if isinstance(each, MemberDescriptorType)]
+        names = [slot.__name__ for slot in slots if _is_users(slot.__objclass__.__module__)]
+        self._value({name: getattr(value, name) for name in names if hasattr(value, name)})
+        self._value(getattr(value, "__dict__", None))
+        if not all(kind in _EMPTY_BASES or _is_users(kind.__module__) for kind in kinds):
+            self._content(value)
+
+    def _content(self, value: Any) -> None:
+        """What a library's type holds. As an XCom, a container would lose the types of the keys within it."""
+        if isinstance(value, Mapping):
             self._value((dict(value), getattr(value, "default_factory", None)))
+        elif isinstance(value, list | tuple | deque):
+            self._value(list(value))
         else:
             self.write(Writer(lambda: self).encode(value))  # type: ignore[arg-type, return-value]
 
@@ -170,12 +196,14 @@ class Fingerprint(io.RawIOBase):
             self._text(module, code.co_qualname, _version(module.partition(".")[0]))
             # A library's decorator is known by its version, and the function within it by its code.
             self._value(getattr(function, "__wrapped__", None) or [cell.cell_contents for cell in cells.values()])
+            # What `singledispatch` may call in its place.
+            self._value(getattr(function, "registry", None))
             return
         self._value((code, function.__defaults__, function.__kwdefaults__, vars(function)))
         steps = list(_instructions(code))
         names = {step.argval for step in steps if step.opcode in dis.hasname}
         for name in sorted(names.intersection(_HIDDEN_INPUTS).difference(self._ignored)):
-            raise Unkeyable(name, "reads an input that is not an argument")
+            raise Unkeyable(name, _READS_HIDDEN_INPUT)
         used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         outer = {name: function.__globals__[name] for name in sorted(used & function.__globals__.keys())}
         outer |= {name: cell.cell_contents for name, cell in cells.items()}
