@@ -2,15 +2,19 @@
 
 import dataclasses
 import datetime as dt
+import enum
 import math
 import random
+import threading
 import uuid
 from decimal import Decimal
-from pathlib import Path
+from importlib import resources
+from pathlib import Path, PureWindowsPath
 from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
+from dateutil import tz
 
 from headrace.model.records import TAG
 from headrace.sdk.data import values
@@ -19,6 +23,21 @@ from headrace.sdk.data import values
 @dataclasses.dataclass
 class Box:
     content: object
+
+
+class Side(enum.Enum):
+    BUY = "buy"
+
+
+@dataclasses.dataclass
+class Tally:
+    cents: int
+    side: Side
+    seen: int = dataclasses.field(init=False, default=0)
+    lock: object = dataclasses.field(init=False, default_factory=threading.Lock, compare=False)
+
+    def __post_init__(self):
+        self.cents, self.side = self.cents * 100, Side(self.side)
 
 
 def _text(rng):
@@ -41,6 +60,7 @@ _LEAVES = [
     lambda rng: _moment(rng).date(),
     lambda rng: _moment(rng).time(),
     lambda rng: dt.timedelta(microseconds=rng.randint(-(10**15), 10**15)),
+    lambda rng: rng.choice([dt.timedelta.max, dt.timedelta.min, dt.timedelta(days=400_000, microseconds=1)]),
     lambda rng: rng.randbytes(rng.randrange(9)),
     lambda rng: Decimal(rng.randrange(10**30)).scaleb(-9),
     lambda rng: uuid.UUID(int=rng.getrandbits(128)),
@@ -79,6 +99,26 @@ def test_a_repeated_hour_keeps_its_moment_and_zone(fold):
     assert (back.timestamp(), back.timezone_name) == (value.timestamp(), "America/Chicago")
 
 
+@pytest.mark.parametrize("month", [1, 7])
+def test_a_moment_is_kept_in_a_zone_that_has_no_name(month, tmp_path):
+    (tmp_path / "localtime").write_bytes(resources.files("tzdata.zoneinfo").joinpath("CET").read_bytes())
+    for zone in (tz.tzstr("CET-1CEST"), tz.tzfile(str(tmp_path / "localtime"))):
+        value = dt.datetime(2024, month, 1, tzinfo=zone)
+        assert values.decode(values.encode(value)).isoformat() == value.isoformat()
+
+
+def test_a_dataclass_comes_back_as_it_was_and_not_as_it_would_be_made():
+    tally = Tally(2, "buy")
+    tally.seen = 5
+    back = values.decode(values.encode(tally))
+    assert (back.cents, back.side, back.seen, back.lock.locked()) == (200, Side.BUY, 5, False)
+
+
+def test_a_value_whose_class_is_out_of_reach_says_so():
+    with pytest.raises(TypeError, match="an XCom holds a gone:Box"):
+        values.decode(values.encode(Box(1)).replace(__name__.encode(), b"gone"))
+
+
 def test_a_large_list_goes_to_a_file_and_each_item_can_be_read_alone():
     rng = random.Random(1)
     items = [_value(rng, 2) for _ in range(600)]
@@ -98,6 +138,7 @@ def test_a_data_frame_comes_back_equal():
     ("value", "message"),
     [
         (object(), "cannot be an XCom"),
+        (PureWindowsPath("c:/a"), "cannot be an XCom"),
         ({1: "a", "1": "b"}, "same once they are text"),
         (pd.DataFrame({"a": [object()]}), "would not come back equal"),
     ],

@@ -1,6 +1,7 @@
 """Aware dates and times."""
 
 import datetime as dt
+import os
 from typing import Any, overload
 
 import pendulum
@@ -112,11 +113,18 @@ def zone_of(zone: dt.tzinfo | str | int | None) -> Zone:
     """A zone from zoneinfo, pendulum, pytz or dateutil, as it is stored."""
     if zone is None or isinstance(zone, str | int):
         return runtime.current.settings.default_timezone if zone is None else zone
-    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
-    if name or (name := getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]):
-        return "UTC" if name == "UTC" else str(name)
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None) or _name_in(getattr(zone, "_filename", "")):
+        return str(name)
     offset = zone.utcoffset(dt.datetime.now())
     return int(offset.total_seconds()) if offset else "UTC"
+
+
+def _name_in(file: str) -> str | None:
+    """dateutil knows a zone by its file. That of the machine's own zone is /etc/localtime, which is usually a link."""
+    if os.path.isabs(file) and "zoneinfo/" not in file:
+        file = os.path.realpath(file)
+    name = file.rpartition("zoneinfo/")[2]
+    return None if os.path.isabs(name) else name
 
 
 def seconds(value: dt.timedelta | float) -> float:

@@ -8,10 +8,12 @@ import io
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from importlib import import_module
 from math import isfinite
-from pathlib import Path, PurePath
+from operator import attrgetter
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 import pendulum
@@ -25,6 +27,8 @@ from headrace.sdk.data import tables
 INLINE_LIMIT = 16 * 1024
 #: The most bytes of parts that `encode` takes, since they too end up in the database.
 _PACKED_LIMIT = 256 * 1024
+#: Beyond this many seconds, a float loses microseconds.
+_EXACT_SECONDS = 2**32
 _PLAIN = frozenset({str, int, bool, type(None)})
 _TAG_BYTES = json.encode(TAG)
 
@@ -161,17 +165,25 @@ def _tagged_object(value: Any, parts: Writer) -> Any:
         return _tag("serialized", _tagged(value.serialize(), parts), type=_class_name(value), version=version)
     if hasattr(type(value), "model_fields"):
         return _tag("model", _tagged(value.model_dump(mode="json", by_alias=True), parts), type=_class_name(value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = {field.name: field.name for field in dataclasses.fields(value) if field.init}
-    elif hasattr(type(value), "__attrs_attrs__"):
-        names = {field.alias: field.name for field in value.__attrs_attrs__ if field.init}
-    else:
+    if (declared := _fields_of(type(value))) is None:
         raise TypeError(
             f"a {type(value).__module__}.{type(value).__qualname__} cannot be an XCom; "
             "return plain data, or write it to a file and return the path"
         )
-    fields = {argument: _tagged(getattr(value, name), parts) for argument, name in names.items()}
+    fields = {}
+    for field in declared:
+        try:
+            fields[field.name] = _tagged(getattr(value, field.name), parts)
+        except (TypeError, AttributeError):
+            # What the class sets by itself may be a client or a lock, which it will make again.
+            if field.init:
+                raise
     return _tag("object", fields, type=_class_name(value))
+
+
+def _fields_of(cls: Any) -> Any:
+    """The fields of a dataclass or an attrs class, or None for any other class."""
+    return dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else getattr(cls, "__attrs_attrs__", None)
 
 
 def _write_datetime(value: dt.datetime) -> dict[str, Any]:
@@ -185,8 +197,18 @@ def _read_datetime(tagged: dict[str, Any]) -> dt.datetime:
         return value
     # A timestamp would round far dates, such as the 9999-12-31 that warehouses use for "still current".
     zone = timezone.parse_timezone(tagged["zone"])
-    fold = int(value.replace(tzinfo=zone).utcoffset() != value.utcoffset())
+    offset = value.utcoffset() or dt.timedelta()
+    fold = int(value.replace(tzinfo=zone).utcoffset() != offset)
+    if value.replace(tzinfo=zone, fold=fold).utcoffset() != offset:
+        # A zone that has no name, or one of pytz's that was never localized, is known only by that day's offset.
+        zone, fold = timezone.parse_timezone(int(offset.total_seconds())), 0
     return pendulum.DateTime(*value.timetuple()[:6], value.microsecond, zone, fold=fold)
+
+
+def _write_timedelta(value: dt.timedelta) -> dict[str, Any]:
+    if abs(seconds := value.total_seconds()) < _EXACT_SECONDS:
+        return _tag("timedelta", seconds)
+    return _tag("long timedelta", [value.days, value.seconds, value.microseconds])
 
 
 _WRITERS: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [
@@ -196,10 +218,10 @@ _WRITERS: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [
     (dt.datetime, _write_datetime),
     (dt.date, lambda value: _tag("date", value.isoformat())),
     (dt.time, lambda value: _tag("time", value.isoformat())),
-    (dt.timedelta, lambda value: _tag("timedelta", value.total_seconds())),
+    (dt.timedelta, _write_timedelta),
     (Decimal, lambda value: _tag("decimal", str(value))),
     (uuid.UUID, lambda value: _tag("uuid", str(value))),
-    (PurePath, lambda value: _tag("path", str(value))),
+    (PurePosixPath, lambda value: _tag("path", str(value))),
 ]
 _READERS: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
@@ -211,6 +233,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "date": dt.date.fromisoformat,
     "time": dt.time.fromisoformat,
     "timedelta": lambda seconds: dt.timedelta(seconds=seconds),
+    "long timedelta": lambda parts: dt.timedelta(*parts),
     "decimal": Decimal,
     "uuid": uuid.UUID,
     "path": Path,
@@ -241,13 +264,29 @@ def _untagged(value: Any, parts: Reader | None) -> Any:
 
 def _rebuild(kind: str, tagged: dict[str, Any], data: Any) -> Any:
     module, _, path = tagged["type"].partition(":")
-    cls: Any = import_module(module)
-    for name in path.split("."):
-        cls = getattr(cls, name)
+    try:
+        cls: Any = attrgetter(path)(import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise TypeError(
+            f"an XCom holds a {tagged['type']}, which cannot be found here ({error}); "
+            "define the class in a module that both tasks can import"
+        ) from None
     if kind == "serialized":
         return cls.deserialize(data, tagged["version"])
     if kind == "model":
         return cls.model_validate(data)
-    if not (dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")):
+    if (declared := _fields_of(cls)) is None:
         raise TypeError(f"{tagged['type']} is no longer a dataclass")
-    return cls(**data)
+    kept = [field for field in declared if field.name in data]
+    made = cls(**{getattr(field, "alias", field.name): data[field.name] for field in kept if field.init})
+    # A converter or `__post_init__` may have changed a value a second time. It may also have restored an enum.
+    for field in kept:
+        if not _encode_alike(getattr(made, field.name, None), data[field.name]) or not hasattr(made, field.name):
+            object.__setattr__(made, field.name, data[field.name])
+    return made
+
+
+def _encode_alike(one: Any, other: Any) -> bool:
+    with suppress(TypeError):
+        return one is other or encode(one) == encode(other)
+    return False
