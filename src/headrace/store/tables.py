@@ -136,6 +136,7 @@ run = Table(
     _needed("date", Double),
     Index("run_by_name", "dag_id", "run_id", unique=True),
     Index("run_by_date", "dag_id", "date"),
+    Index("run_by_type", "dag_id", "run_type", "date"),
     Index("run_by_state", "state", "owner"),
 )
 
@@ -240,6 +241,8 @@ command = Table(
     Column("username", Text),
     sqlite_autoincrement=True,
 )
+_IS_PENDING = command.c.answer.is_(None)
+Index("command_pending", command.c.owner, command.c.id, sqlite_where=_IS_PENDING, postgresql_where=_IS_PENDING)
 
 backfill = Table(
     "backfill",

@@ -81,6 +81,7 @@ def upgrade() -> None:
     op.create_index("run_by_date", "run", ["dag_id", "date"])
     op.create_index("run_by_name", "run", ["dag_id", "run_id"], unique=True)
     op.create_index("run_by_state", "run", ["state", "owner"])
+    op.create_index("run_by_type", "run", ["dag_id", "run_type", "date"])
     _create(
         "instance",
         {"run": BigInteger, "task_id": Text, "map_path": Text},
@@ -146,6 +147,8 @@ def upgrade() -> None:
         {"answer": LargeBinary, "username": Text},
         sqlite_autoincrement=True,
     )
+    is_pending = text("answer IS NULL")
+    op.create_index("command_pending", "command", ["owner", "id"], sqlite_where=is_pending, postgresql_where=is_pending)
     _create(
         "backfill",
         {"id": BigInteger},
