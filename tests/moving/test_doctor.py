@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from headrace.cli.moving.commands import mistakes
+from headrace.cli.moving.mistakes import mistakes
 from headrace.cli.moving.source_code import SourceCode
 from headrace.model.observations import Command
 

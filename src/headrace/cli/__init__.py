@@ -1,1 +1,1 @@
-"""The command line: one small module for each command or group. Each imports what is slow only when it runs."""
+"""The command line. `commands` has a module for each command or group, and the rest is what they share."""

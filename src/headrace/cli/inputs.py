@@ -14,6 +14,11 @@ from headrace.model.moments import Zone, parse_moment
 
 DagId = Annotated[str, typer.Argument(metavar="DAG", help="The DAG's id.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or its logical date.")]
+AnyRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run's id, or its logical date.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only the result, as JSON.")]
+Parallelism = Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks at once. [default: 32]")]
+Port = Annotated[int | None, typer.Option("--port", "-p", min=0, max=65535, help="To listen on. [default: 8080]")]
+Host = Annotated[str | None, typer.Option("--host", "--hostname", "-H", help="To listen on. [default: 127.0.0.1]")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Show what would be done, and change nothing.")]
 Conf = Annotated[

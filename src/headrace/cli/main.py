@@ -60,7 +60,7 @@ def main() -> None:
             raise typer.Exit
 
     for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
-        module = import_module(f"headrace.cli.{COMMANDS[name]}")
+        module = import_module(f"headrace.cli.commands.{COMMANDS[name]}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:

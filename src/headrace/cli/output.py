@@ -44,6 +44,11 @@ def print_rows(rows: Iterable[Mapping[str, Any]], output: Format, empty: str = "
         _print_columns([list(records[0]), *([_cell(value) for value in row.values()] for row in records)], output)
 
 
+def note(text: str) -> None:
+    """Say something beside a command's output."""
+    print(f"note: {text}", file=sys.stderr)
+
+
 def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 

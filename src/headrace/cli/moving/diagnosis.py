@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace.cli.moving import commands
 from headrace.cli.moving.homes import due_runs, onlooker
+from headrace.cli.moving.mistakes import mistakes
 from headrace.cli.moving.source_code import SourceCode
 from headrace.model import providers, schedules
 from headrace.model.errors import HeadraceError
@@ -166,7 +166,7 @@ def _failures(described: Described, seen: Observations, needs: list[Need]) -> It
 
 def _mistakes(seen: Observations, code: SourceCode) -> Iterator[Finding]:
     for command in (*seen.commands, *code.commands()):
-        yield from (Finding("warning", name, command.line, message) for name, message in commands.mistakes(command))
+        yield from (Finding("warning", name, command.line, message) for name, message in mistakes(command))
     for line in code.moving_start_dates():
         message = "start_date moves with the clock, so runs may be left out or never start; write a fixed date"
         yield Finding("warning", "moving-start-date", line, message)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.cli import auditing, exports
+from headrace.cli import exports, home
 from headrace.cli.moving import airflow_cfg, cutover
 from headrace.cli.moving.belongings import Belongings, Step
 from headrace.cli.moving.homes import due_runs, onlooker
@@ -43,7 +43,7 @@ def bring_over(theirs: Deployment, dry_run: bool, overwrite: bool) -> Iterator[S
     if new and not dry_run:
         airflow_cfg.add_settings(file, new)
     settings = load_settings(**{name: it for name, it in new.items() if not os.environ.get(f"HEADRACE_{name.upper()}")})
-    with onlooker(settings) if dry_run else auditing.AuditedClient(settings) as client:
+    with onlooker(settings) if dry_run else home.connect(settings) as client:
         vault = Vault(settings.home, settings.secret_key)
         wanted, steps = theirs.belongings.compare(client.connection, vault, overwrite)
         if dry_run:
@@ -51,7 +51,7 @@ def bring_over(theirs: Deployment, dry_run: bool, overwrite: bool) -> Iterator[S
         else:
             with client.database.writing() as connection:
                 wanted.store(connection, vault)
-                auditing.record(connection, auditing.Deed("import_airflow"))
+                home.record(connection, "import_airflow")
             pools_changed(settings)
         yield from steps
         if theirs.dags:

@@ -1,0 +1,35 @@
+"""`headrace api-server`, also called `headrace webserver`."""
+
+import os
+import socket
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from headrace.cli.inputs import Host, Port
+from headrace.cli.serving.web import listen
+from headrace.settings import load_settings
+
+
+def command(
+    port: Port = None,
+    host: Host = None,
+    inherited: Annotated[int | None, typer.Option("--inherited-socket", hidden=True)] = None,
+) -> None:
+    """Serve the pages and the REST API, without a scheduler."""
+    settings = load_settings(port=port, host=host)
+    if inherited is None:
+        listener = listen(settings)
+    else:
+        from headrace.worker.processes import die_with_parent
+
+        die_with_parent()
+        # Where cores are short, tasks come before browsing.
+        os.nice(5)
+        listener = socket.socket(fileno=inherited)
+        listener.set_inheritable(False)
+    from headrace.web.server import serve
+
+    with listener, suppress(KeyboardInterrupt):
+        serve(settings, listener)

@@ -1,0 +1,154 @@
+"""`headrace backfill`, and Airflow 2's `dags backfill`."""
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from headrace.cli import inputs, lookup
+from headrace.cli.home import connect
+from headrace.cli.inputs import Conf, DagId, DryRun, EndDate, StartDate, Yes
+from headrace.cli.output import Format, Output, note, print_rows
+from headrace.cli.subdirs import Subdir
+from headrace.model import commands
+from headrace.model.changes import BackfillRecord
+from headrace.model.commands import Reprocess
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import iso, parse_moment
+from headrace.model.states import ACTIVE_RUNS, RunState
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import health
+from headrace.store import backfills
+
+app = typer.Typer(help="Run a DAG for past dates.", no_args_is_help=True)
+
+Backwards = Annotated[bool, typer.Option("--run-backwards", "-B", help="Run the latest date first.")]
+MarkSuccess = Annotated[
+    bool, typer.Option("--mark-success", "-m", help="Record the runs and their tasks as successes, and run nothing.")
+]
+MostRuns = Annotated[
+    int | None, typer.Option("--max-active-runs", min=1, metavar="N", help="Runs at once. [default: the DAG's limit]")
+]
+
+
+@app.command()
+def create(
+    dag_id: Annotated[str, typer.Option("--dag-id", metavar="DAG", help="The DAG's id.")],
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    reprocess: Annotated[
+        Reprocess, typer.Option("--reprocess-behavior", help="Which runs that exist are run again.")
+    ] = Reprocess.NONE,
+    most: MostRuns = None,
+    backwards: Backwards = False,
+    conf: Conf = None,
+    dry_run: DryRun = False,
+    mark_success: MarkSuccess = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Show progress to the end. Exit 1 if a run fails.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Queue a run for each scheduled date in a range. They run even while the DAG is paused."""
+    from headrace.scheduler import catalog
+    from headrace.scheduler.commands import backfilling
+    from headrace.scheduler.views import forecast
+
+    if start_date is None or end_date is None:
+        raise HeadraceError("a backfill needs both --from-date and --to-date")
+    if mark_success and reprocess is Reprocess.NONE:
+        reprocess = Reprocess.FAILED_TASKS
+    command = commands.StartBackfill(dag_id, (), most, backwards, reprocess, inputs.conf_json(conf), mark_success)
+    with connect() as client:
+        spec = client.dag(dag_id).spec
+        catalog.check_version_is_known(spec)
+        since, until = (parse_moment(text, client.settings.default_timezone) for text in (start_date, end_date))
+        ticks = forecast.between(client, spec, since, until)
+        if dry_run:
+            rows = [
+                {
+                    "logical_date": iso(tick.start, spec.zone),
+                    "data_interval_end": iso(tick.end, spec.zone),
+                    "action": action,
+                    "existing_run": existing and existing.run_id,
+                }
+                for tick, action, existing in backfilling.plan(client.connection, dag_id, ticks, reprocess)
+            ]
+            print_rows(reversed(rows) if backwards else rows, output)
+            return
+        record = backfills.get_backfill(client.connection, client.submit(replace(command, ticks=tuple(ticks))))
+        if left := len(ticks) - sum(backfills.progress(client.connection, record).values()):
+            note(f"{left} of {len(ticks)} dates have a run already, and were left as they are")
+        lookup.note_obstacles(client, dag_id, obeys_pause=False)
+        status = _follow(client, record) if wait else 0
+        print_rows([_row(client, record)], output)
+    raise typer.Exit(status)
+
+
+def create_and_wait(
+    dag_id: DagId,
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    reset: Annotated[bool, typer.Option("--reset-dagruns", help="Run again the dates that have a run.")] = False,
+    rerun_failed: Annotated[bool, typer.Option("--rerun-failed-tasks", help="Run failed tasks again.")] = False,
+    most: MostRuns = None,
+    backwards: Backwards = False,
+    conf: Conf = None,
+    dry_run: DryRun = False,
+    mark_success: MarkSuccess = False,
+    yes: Yes = False,
+    subdir: Subdir = None,
+    always: Annotated[
+        bool, inputs.always_so("--local -l --donot-pickle -x --ignore-first-depends-on-past -I --continue-on-failures")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Run a DAG for each scheduled date in a range, and wait: `backfill create --wait` with Airflow 2's flags."""
+    if reset and not dry_run:
+        inputs.confirm("Clear the runs in this range, and run them again?", yes)
+    reprocess = Reprocess.COMPLETED if reset else Reprocess.FAILED_TASKS if rerun_failed else Reprocess.NONE
+    since, until = start_date or end_date, end_date or start_date
+    create(dag_id, since, until, reprocess, most, backwards, conf, dry_run, mark_success, True, output)
+
+
+@app.command("list")
+def list_backfills(
+    dag_id: Annotated[str | None, typer.Option("--dag-id", metavar="DAG", help="Only this DAG's.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """List backfills, with how many runs of each are in each state."""
+    with connect() as client:
+        found = backfills.find_backfills(client.connection, dag_id and client.dag(dag_id).spec.dag_id)
+        print_rows((_row(client, record) for record in found), output, "No backfills")
+
+
+@app.command()
+def cancel(backfill_id: Annotated[int, typer.Argument(metavar="ID", max=2**31, help="From `backfill list`.")]) -> None:
+    """Fail a backfill's runs that have not started. Those that are running carry on."""
+    with connect() as client:
+        print(f"Cancelled {client.submit(commands.CancelBackfill(backfill_id))} queued runs")
+
+
+def _follow(client: Client, record: BackfillRecord) -> int:
+    shown = None
+    while True:
+        counts = backfills.progress(client.connection, record)
+        if counts != shown:
+            print(", ".join(f"{count} {state}" for state, count in counts.items()), file=sys.stderr)
+            shown = counts
+        if not any(counts[state] for state in ACTIVE_RUNS):
+            return int(counts[RunState.FAILED] > 0)
+        if not health.is_running(client.settings):
+            raise HeadraceError(f"backfill {record.id} is stored, and goes on when a scheduler runs")
+        time.sleep(0.2)
+
+
+def _row(client: Client, record: BackfillRecord) -> dict[str, object]:
+    return {
+        "id": record.id,
+        "dag_id": record.dag_id,
+        "from_date": iso(record.since),
+        "to_date": iso(record.until),
+        "max_active_runs": record.max_active_runs,
+        **{state.value: count for state, count in backfills.progress(client.connection, record).items()},
+    }

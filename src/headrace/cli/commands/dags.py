@@ -1,0 +1,282 @@
+"""`headrace dags`."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.cli import inputs, lookup, subdirs
+from headrace.cli.commands import backfill
+from headrace.cli.home import connect
+from headrace.cli.inputs import Conf, DagId, EndDate, RunName, StartDate, Yes
+from headrace.cli.output import Format, Output, note, print_rows
+from headrace.cli.rows import new_run_row, run_row
+from headrace.cli.subdirs import FileOrSubdir, Subdir
+from headrace.model import commands
+from headrace.model.calls import FindRuns, TriggerRun
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import iso
+from headrace.model.spec import DagSpec
+from headrace.model.states import RunState, RunType
+from headrace.scheduler import catalog
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.views import forecast
+from headrace.store import dags, runs
+
+app = typer.Typer(help="List, trigger, pause and backfill DAGs.", no_args_is_help=True)
+app.command("backfill")(backfill.create_and_wait)
+
+Local = Annotated[bool, inputs.always_so("--local -l")]
+AsRegex = Annotated[bool, typer.Option("--treat-dag-id-as-regex", help="Every DAG whose id the pattern is found in.")]
+
+
+@app.command("list")
+def list_dags(
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="Only these columns.")] = None,
+    subdir: Subdir = None,
+    local: Local = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """List the DAGs in the DAG folder."""
+    with connect() as client:
+        rows = (_dag_row(dag) for dag in client.folder_dags() if subdirs.holds(subdir, dag.spec.file))
+        print_rows(inputs.only_columns(rows, columns), output, f"No DAGs in {subdir or client.settings.dags_path}")
+        if errors := dags.load_errors(client.connection):
+            note(f"{len(errors)} files do not load; run: headrace dags list-import-errors")
+
+
+@app.command("list-import-errors")
+def list_import_errors(subdir: Subdir = None, local: Local = False, output: Output = Format.TABLE) -> None:
+    """List the files that do not load. Exit status 1 if there are any."""
+    with connect() as client:
+        client.load_folder()
+        errors = [it for it in dags.load_errors(client.connection) if subdirs.holds(subdir, it.file)]
+    print_rows(({"filepath": it.file, "line": it.line, "error": it.message} for it in errors), output, "No errors")
+    raise typer.Exit(int(bool(errors)))
+
+
+@app.command()
+def reserialize(subdir: Subdir = None) -> None:
+    """Load the DAG folder now. A running scheduler does this by itself."""
+    with connect() as client:
+        if not client.load_folder():
+            note("the scheduler is running, and loads each file when it is saved")
+        print(f"{len(client.folder_dags())} DAGs, {len(dags.load_errors(client.connection))} import errors")
+
+
+@app.command("list-runs")
+def list_runs(
+    dag_id: Annotated[str | None, typer.Argument(metavar="[DAG]", help="Without one, every DAG.")] = None,
+    dag_option: Annotated[str | None, typer.Option("--dag-id", "-d", metavar="DAG", help="The same.")] = None,
+    state: Annotated[RunState | None, typer.Option(help="Only runs in this state.")] = None,
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    no_backfill: Annotated[bool, typer.Option("--no-backfill", help="Leave out the runs of backfills.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most this many.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """List runs, latest first."""
+    with connect() as client:
+        dag_ids = (client.dag(name).spec.dag_id,) if (name := dag_id or dag_option) else None
+        since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
+        found = runs.find_runs(
+            client.connection, FindRuns(dag_ids, states=(state,) if state else None, since=since, until=until)
+        )
+    wanted = (run for run in found if not (no_backfill and run.run_type is RunType.BACKFILL_JOB))
+    print_rows(map(run_row, islice(wanted, limit)), output, "No runs")
+
+
+@app.command()
+def state(dag_id: DagId, run: RunName, subdir: Subdir = None) -> None:
+    """Print a run's state."""
+    with connect() as client:
+        print(lookup.find_run(client, dag_id, run).state)
+
+
+@app.command()
+def trigger(
+    dag_id: DagId,
+    conf: Conf = None,
+    run_id: Annotated[str | None, typer.Option("--run-id", "-r", metavar="ID", help="The run's id.")] = None,
+    logical_date: Annotated[
+        str | None, typer.Option("--logical-date", "-l", "--exec-date", "-e", metavar="DATE", help="The run's date.")
+    ] = None,
+    partition_key: Annotated[str | None, typer.Option(metavar="KEY", help="The partition that it is for.")] = None,
+    subdir: Subdir = None,
+    exact: Annotated[bool, inputs.always_so("--no-replace-microseconds")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Start a run."""
+    with connect() as client:
+        date = inputs.moment(logical_date, client.settings.default_timezone)
+        run = client.trigger(TriggerRun(dag_id, run_id, date, inputs.conf_json(conf), partition_key=partition_key))
+        print_rows([new_run_row(run)], output)
+        lookup.note_obstacles(client, dag_id)
+
+
+@app.command()
+def pause(
+    dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, subdir: Subdir = None, output: Output = Format.TABLE
+) -> None:
+    """Start no more runs or tasks of a DAG. Tasks that are running carry on."""
+    with connect() as client:
+        chosen = _chosen(client, dag_id, as_regex, subdir, yes, "Pause")
+        for dag in chosen:
+            client.submit(commands.SetPaused(dag.spec.dag_id, True))
+    print_rows(({"dag_id": dag.spec.dag_id, "is_paused": True} for dag in chosen), output)
+
+
+@app.command()
+def unpause(
+    dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, subdir: Subdir = None, output: Output = Format.TABLE
+) -> None:
+    """Let a DAG run, and say how many runs will start."""
+
+    with connect() as client:
+        chosen = _chosen(client, dag_id, as_regex, subdir, yes, "Unpause")
+        if any(dag.spec.schedule and dag.spec.version_assumed for dag in chosen) and client.load_folder():
+            chosen = [client.dag(dag.spec.dag_id) for dag in chosen]
+        for dag in chosen:
+            catalog.check_version_is_known(dag.spec)
+        rows = []
+        for dag in chosen:
+            try:
+                due = forecast.due(client, dag) if dag.paused else 0
+            except HeadraceError as error:
+                note(str(error))
+                due = None
+            client.submit(commands.SetPaused(dag.spec.dag_id, False))
+            rows.append({"dag_id": dag.spec.dag_id, "is_paused": False, "runs_to_start": due})
+        print_rows(rows, output)
+        lookup.note_obstacles(client, chosen[0].spec.dag_id, obeys_pause=False)
+
+
+@app.command("next-execution")
+def next_execution(
+    dag_id: DagId,
+    count: Annotated[int, typer.Option("--num-executions", "-n", min=1, max=10_000, help="How many runs.")] = 1,
+    subdir: Subdir = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the coming scheduled runs, in the DAG's zone and in UTC, with the interval that each covers."""
+
+    with connect() as client:
+        dag = client.dag(dag_id)
+        catalog.check_version_is_known(dag.spec)
+        zone = dag.spec.zone
+        rows = [
+            {
+                "run_after": iso(tick.run_after, zone),
+                "run_after_utc": iso(tick.run_after),
+                "data_interval_start": iso(tick.start, zone),
+                "data_interval_end": iso(tick.end, zone),
+            }
+            for tick in forecast.coming(client, dag, count)
+        ]
+        print_rows(rows, output, f'DAG "{dag_id}" has no more scheduled runs')
+        lookup.note_obstacles(client, dag_id)
+
+
+@app.command()
+def show(
+    dag_id: DagId,
+    save: Annotated[Path | None, typer.Option("--save", "-s", metavar="FILE", help="Write it to this file.")] = None,
+    subdir: Subdir = None,
+) -> None:
+    """Print a DAG's graph in Graphviz's DOT language."""
+    with connect() as client:
+        text = _as_dot(client.dag(dag_id).spec)
+    if save is None:
+        print(text, end="")
+    elif save.suffix not in (".dot", ".gv"):
+        raise HeadraceError(
+            f"only DOT is written; for a picture, run: headrace dags show {dag_id} | dot -Tpng -o {save}"
+        )
+    else:
+        inputs.existing(save.parent)
+        save.write_text(text, encoding="utf-8")
+
+
+@app.command()
+def test(
+    dag_id: DagId,
+    logical_date: Annotated[str | None, typer.Argument(metavar="[DATE]", help="The run's date. [default: now]")] = None,
+    conf: Conf = None,
+    file: Annotated[Path | None, typer.Option("--dagfile-path", "-f", metavar="FILE", help="The DAG's file.")] = None,
+    subdir: FileOrSubdir = None,
+    passed_over: Annotated[
+        str | None, typer.Option("--mark-success-pattern", metavar="REGEX", help="These tasks succeed without running.")
+    ] = None,
+    use_executor: Annotated[bool, inputs.always_so("--use-executor")] = False,
+) -> None:
+    """Run a DAG once, here, paused or not: `headrace run` by the DAG's id."""
+    from headrace.cli.single.running import run_file
+
+    with connect() as client:
+        path = subdirs.file_of(client, dag_id, file or subdir)
+    date = inputs.moment(logical_date, client.settings.default_timezone)
+    if passed_over:
+        from headrace.cli.inprocess.trial import run_dag
+
+        run = run_dag(path, dag_id, date, inputs.conf_json(conf), inputs.pattern(passed_over))
+        raise typer.Exit(int(run.state is not RunState.SUCCESS))
+    raise typer.Exit(run_file(client.settings, path, dag_id, date, inputs.conf_json(conf)))
+
+
+@app.command()
+def mark(dag_id: DagId, run: RunName, state: Annotated[RunState, typer.Argument(metavar="success|failed")]) -> None:
+    """End a run as a success or a failure, stopping its running tasks."""
+    with connect() as client:
+        run_id = lookup.find_run(client, dag_id, run).run_id
+        client.submit(commands.MarkRun(dag_id, run_id, state), client.owner_of(dag_id, run_id))
+    print(f'Marked run "{run_id}" as {state}')
+
+
+@app.command()
+def delete(dag_id: DagId, yes: Yes = False) -> None:
+    """Delete a DAG's history, logs and XComs. If its file is still in the folder, it comes back as a new DAG."""
+    with connect() as client:
+        dags.get_dag(client.connection, dag_id)
+        inputs.confirm(f'Delete DAG "{dag_id}" with all its runs, logs and XComs?', yes)
+        print(f'Deleted DAG "{dag_id}" and its {client.submit(commands.DeleteDag(dag_id))} runs')
+
+
+def _chosen(
+    client: Client, dag_id: str, as_regex: bool, subdir: Path | None, yes: bool, verb: str
+) -> list[dags.StoredDag]:
+    found = subdirs.find_dags(client, dag_id, as_regex, subdir)
+    inputs.confirm(f"{verb} {len(found)} DAGs: {', '.join(dag.spec.dag_id for dag in found)}?", yes or not as_regex)
+    return found
+
+
+def _as_dot(spec: DagSpec) -> str:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    def members(group_id: str | None, indent: str) -> Iterator[str]:
+        yield from (f"{indent}{quoted(task.task_id)}" for task in spec.tasks if task.group == group_id)
+        for group in (group for group in spec.groups if group.parent == group_id):
+            yield f"{indent}subgraph {quoted(f'cluster_{group.group_id}')} {{"
+            yield f"{indent}  label={quoted(group.label or group.group_id)}"
+            yield from members(group.group_id, indent + "  ")
+            yield f"{indent}}}"
+
+    labels = {(first, then): f" [label={quoted(label)}]" for first, then, label in spec.edge_labels}
+    edges = [(task.task_id, other) for task in spec.tasks for other in task.downstream]
+    lines = [f"  {quoted(first)} -> {quoted(then)}{labels.get((first, then), '')}" for first, then in edges]
+    return "\n".join([f"digraph {quoted(spec.dag_id)} {{", "  rankdir=LR", *members(None, "  "), *lines, "}\n"])
+
+
+def _dag_row(dag: dags.StoredDag) -> dict[str, object]:
+    spec = dag.spec
+    return {
+        "dag_id": spec.dag_id,
+        "fileloc": spec.file,
+        "owners": sorted({task.owner for task in spec.tasks}),
+        "is_paused": dag.paused,
+        "schedule": catalog.schedule_text(spec),
+        "next_run": iso(dag.next_tick.run_after) if dag.next_tick else None,
+        "version": dag.version,
+    }

@@ -1,0 +1,90 @@
+"""`headrace db`."""
+
+from collections import Counter
+from contextlib import ExitStack, closing
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from headrace.cli import inputs
+from headrace.cli.home import changing, connect
+from headrace.cli.inputs import DryRun, Yes
+from headrace.cli.output import Format, Output, print_rows
+from headrace.executors.locks import Lock
+from headrace.model.commands import Clean
+from headrace.model.errors import HeadraceError
+from headrace.model.moments import iso, parse_moment
+from headrace.model.records import SCHEDULER
+from headrace.scheduler.views import health
+from headrace.settings import load_settings
+from headrace.store import Database, copying, leases, tables, upkeep
+from headrace.store.database import explained
+
+app = typer.Typer(help="Look after the database.", no_args_is_help=True)
+
+
+@app.command()
+def migrate() -> None:
+    """Make the database, or bring it up to date. Every other command does this too."""
+    with connect():
+        print(f"The database is at revision {tables.REVISION}")
+
+
+@app.command()
+def clean(
+    before: Annotated[str, typer.Option("--clean-before-timestamp", metavar="DATE", help="Runs that ended before it.")],
+    dag_ids: Annotated[str | None, typer.Option(metavar="A,B", help="Only the runs of these DAGs.")] = None,
+    skip_archive: Annotated[bool, typer.Option("--skip-archive", help="Always so: nothing is archived.")] = True,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Delete old runs with their logs and XComs, apart from those that scheduling needs. Nothing is archived."""
+    with connect() as client:
+        moment = parse_moment(before, client.settings.default_timezone)
+        only = None if dag_ids is None else tuple(client.dag(name.strip()).spec.dag_id for name in dag_ids.split(","))
+        counts = Counter(run.dag_id for run in upkeep.expired_runs(client.connection, moment, only))
+        print_rows(({"dag_id": name, "runs": counts[name]} for name in sorted(counts)), output, "No run is that old")
+        if not dry_run:
+            inputs.confirm(f"Delete these {counts.total()} runs, and other history from before {iso(moment)}?", yes)
+            while client.submit(Clean(moment, only)):
+                pass
+
+
+@app.command()
+def copy(
+    url: Annotated[str | None, typer.Argument(help="An empty PostgreSQL database. [default: database_url]")] = None,
+) -> None:
+    """Copy this home's SQLite database into PostgreSQL, and check the copy. The original stays as it is."""
+    settings = load_settings()
+    original = replace(settings, database_url="") if health.is_shared(settings) else settings
+    if not original.database_url and not settings.path("headrace.db").exists():
+        raise HeadraceError(f"there is no SQLite database in {settings.home}, so there is nothing to copy")
+    if not health.is_shared(replace(settings, database_url=url or settings.database_url)):
+        raise HeadraceError("name a PostgreSQL database: headrace db copy postgresql://USER:PASSWORD@HOST/NAME")
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(Database(original.database)))
+        lock = stack.enter_context(closing(Lock(settings.home)))
+        if not (lock.take(health.SERVICE) and lock.take(SCHEDULER)):
+            raise HeadraceError(f"a scheduler is running for {settings.home}; stop it first")
+        # It writes nothing, but keeps others from writing until the copy is whole.
+        connection = stack.enter_context(source.writing())
+        for owner in filter(lock.is_held, leases.owners(connection)):
+            raise HeadraceError(f'headrace run is at work on "{owner.removeprefix("run:")}"; wait until it ends')
+        target = stack.enter_context(closing(Database(url or settings.database_url)))
+        stack.enter_context(explained(target))
+        counts = copying.copy(connection, target)
+    key = "its secret_key" if settings.secret_key else f"the text of {settings.path('keys', 'secrets.key')}"
+    print(f"Copied and checked {sum(counts.values())} rows, with {counts['run']} runs, into {target.name}")
+    print(f"Next, set database_url to that URL in {settings.path('headrace.toml')}, and start Headrace again.")
+    print(f"Any other home that uses this database also needs the setting secret_key: give it {key}.")
+
+
+@app.command("reset-key")
+def reset_key(yes: Yes = False) -> None:
+    """After the secret key has been lost: delete every Variable and Connection, and adopt this home's key."""
+    inputs.confirm("Delete every stored Variable and Connection?", yes)
+    with changing("reset_key", "") as (connection, vault):
+        vault.reset(connection)
+    print("The database now has this home's key, and no Variables or Connections")

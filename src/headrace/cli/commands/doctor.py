@@ -1,0 +1,61 @@
+"""`headrace doctor`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from headrace.cli import inputs
+from headrace.cli.inputs import AsJson
+from headrace.settings import load_settings
+
+if TYPE_CHECKING:
+    from headrace.cli.moving.diagnosis import FileReport
+
+
+def command(
+    path: Annotated[Path | None, typer.Argument(help="A DAG file or a folder. [default: the DAG folder]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check DAG files before moving them: what they need, what is unsupported, and likely mistakes.
+
+    It runs each file's top-level code and stores nothing. Exit status 1 if a file has an error.
+    """
+    from headrace.cli.moving.diagnosis import diagnose
+    from headrace.model.providers import add_command
+
+    settings = load_settings()
+    reports = diagnose(settings, inputs.existing(path or settings.dags_path))
+    counts = Counter(finding.severity for report in reports for finding in report.findings)
+    if as_json:
+        sys.stdout.buffer.write(msgspec.json.encode({"files": reports}) + b"\n")
+    else:
+        for report in reports:
+            _show(report)
+        loading = sum(report.loads for report in reports)
+        print(f"Files that load: {loading} of {len(reports)}, errors: {counts['error']}, warnings: {counts['warning']}")
+        needs = [need for report in reports for need in report.needs]
+        if lacking := {need.name for need in needs if need.kind == "provider" and not need.present}:
+            print(f"To install what they need: {add_command(*sorted(lacking))}")
+    raise typer.Exit(int(bool(counts["error"])))
+
+
+def _show(report: "FileReport") -> None:
+    print(f"{report.file}: {'loads' if report.loads else 'does not load'}")
+    for dag in report.dags:
+        version = f"Airflow {dag.airflow_version}" + " (assumed)" * dag.airflow_version_assumed
+        due = "not known" if dag.runs_on_unpause is None else f"{dag.runs_on_unpause:,}"
+        print(f"  DAG {dag.dag_id}: read as {version}; schedule: {dag.schedule or 'none'}; runs on unpausing: {due}")
+    for kind in dict.fromkeys(need.kind for need in report.needs):
+        names = [
+            need.name + ("" if need.present else " (absent, optional)" if need.optional else " (absent)")
+            for need in report.needs
+            if need.kind == kind
+        ]
+        print(f"  {kind}s: {', '.join(names)}")
+    for each in report.findings:
+        print(f"  {each.severity}{f', line {each.line}' if each.line else ''}: {each.message}")
+    print()

@@ -1,0 +1,110 @@
+"""`headrace pools`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from headrace.cli import exports
+from headrace.cli.home import changing, opened
+from headrace.cli.output import Format, Output, print_rows
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.model.records import PoolRecord, Rate
+from headrace.model.spec import DEFAULT_POOL
+from headrace.scheduler.commands.client import pools_changed
+from headrace.settings import load_settings
+from headrace.store import pools
+
+app = typer.Typer(help="Limits on how many tasks use something at once.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_(output: Output = Format.TABLE) -> None:
+    """List the pools. -1 slots means no limit."""
+    print_rows([_row(pool) for pool in _all().values()], output)
+
+
+@app.command()
+def get(name: str, output: Output = Format.TABLE) -> None:
+    """Show one pool."""
+    print_rows([_row(_need(name))], output)
+
+
+# Unknown options are let through so that -1 can be an argument.
+@app.command("set", context_settings={"ignore_unknown_options": True})
+def set_(
+    name: str,
+    slots: Annotated[int, typer.Argument(min=-1, max=exports.MOST_SLOTS, help="-1 means no limit.")],
+    description: Annotated[str | None, typer.Argument(help="[default: the one that it has]")] = None,
+    include_deferred: Annotated[bool, typer.Option("--include-deferred", help="Deferred tasks hold slots.")] = False,
+    rate: Annotated[
+        str | None,
+        typer.Option(metavar="N/PERIOD", help='The most starts, as in 10/s or 100/5m, or "none". [default: as it is]'),
+    ] = None,
+) -> None:
+    """Make or change a pool. A running scheduler applies it at once."""
+    if not name.strip():
+        raise HeadraceError("a pool's name cannot be empty")
+    if unknown := [text for text in (name, description) if text and text.startswith("--")]:
+        raise HeadraceError(f"there is no option {unknown[0]}{nearest(unknown[0], ['--include-deferred', '--rate'])}")
+    old = _all().get(name, PoolRecord(name, slots))
+    new_rate = old.rate if rate is None else None if rate == "none" else Rate.parse(rate)
+    _store(
+        [PoolRecord(name, slots, old.description if description is None else description, include_deferred, new_rate)]
+    )
+    print(f"Pool {name} set")
+
+
+@app.command()
+def delete(name: str) -> None:
+    """Delete a pool. Tasks that name it wait until it is set again."""
+    if name == DEFAULT_POOL:
+        raise HeadraceError(f"{name} cannot be deleted; to lift its limit, run: headrace pools set {name} -1")
+    _need(name)
+    with changing("delete_pool", name) as (connection, _):
+        pools.delete_pool(connection, name)
+    pools_changed(load_settings())
+    print(f"Pool {name} deleted")
+
+
+@app.command("import")
+def import_(file: Annotated[Path, typer.Argument(help="A .json or .yaml file.")]) -> None:
+    """Set the pools in a file: all of them or, after an error, none."""
+    records = exports.read_pools(file)
+    _store(records)
+    print(f"Imported {len(records)} of {len(records)}")
+
+
+@app.command()
+def export(file: Annotated[Path, typer.Argument(help="A .json or .yaml file, or - for standard output.")]) -> None:
+    """Write every pool to a file."""
+    exports.write(file, {name: _fields(pool) for name, pool in _all().items()}, exports.nested_kind(file))
+
+
+def _all() -> dict[str, PoolRecord]:
+    with opened() as (connection, _):
+        return pools.known_pools(connection)
+
+
+def _need(name: str) -> PoolRecord:
+    known = _all()
+    if name not in known:
+        raise NotFoundError(f'there is no pool "{name}"{nearest(name, known)}')
+    return known[name]
+
+
+def _store(records: list[PoolRecord]) -> None:
+    with changing("set_pool", ", ".join(f"{each.name}: {each.slots} slots" for each in records)) as (connection, _):
+        for record in records:
+            pools.set_pool(connection, record)
+    pools_changed(load_settings())
+
+
+def _row(pool: PoolRecord) -> dict[str, Any]:
+    return {"pool": pool.name} | _fields(pool) | {"rate": pool.rate and str(pool.rate)}
+
+
+def _fields(pool: PoolRecord) -> dict[str, Any]:
+    fields = {"slots": pool.slots, "description": pool.description, "include_deferred": pool.include_deferred}
+    # A pool without a rate stays in the form that Airflow reads.
+    return fields | {"rate": str(pool.rate)} if pool.rate else fields

@@ -1,0 +1,12 @@
+"""`headrace standalone`."""
+
+from headrace.cli.inputs import Host, Parallelism, Port
+from headrace.cli.serving.scheduling import schedule
+from headrace.cli.serving.web import beside
+from headrace.settings import load_settings
+
+
+def command(parallelism: Parallelism = None, port: Port = None, host: Host = None) -> None:
+    """Run the scheduler, and serve the pages and the API, until SIGTERM or Ctrl-C."""
+    settings = load_settings(parallelism=parallelism, port=port, host=host)
+    schedule(settings, beside(settings))

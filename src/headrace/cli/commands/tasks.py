@@ -1,0 +1,220 @@
+"""`headrace tasks`."""
+
+import json
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from itertools import chain
+from typing import Annotated
+
+import typer
+
+from headrace.cli import inputs, lookup, subdirs
+from headrace.cli.home import connect
+from headrace.cli.inputs import DagId, DryRun, EndDate, RunName, StartDate, Yes
+from headrace.cli.output import Format, Output, print_rows
+from headrace.cli.rows import instance_row
+from headrace.cli.subdirs import FileOrSubdir, Subdir
+from headrace.model import places
+from headrace.model.calls import FindRuns
+from headrace.model.errors import HeadraceError, NotFoundError, nearest
+from headrace.model.outcomes import Failed
+from headrace.model.records import Index, InstanceRecord, RunRecord, instance_name
+from headrace.model.states import DISPATCHED, FAILURES, TaskState
+from headrace.scheduler.commands.client import Client
+from headrace.scheduler.commands.selecting import Chosen, Reach, choose
+from headrace.store import dags, runs
+
+app = typer.Typer(help="List, test, clear and mark tasks, and read their logs.", no_args_is_help=True)
+
+TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+MapIndex = Annotated[
+    str, typer.Option("--map-index", metavar="N", help="One copy of a mapped task; 1.0 within nested mappings.")
+]
+Upstream = Annotated[bool, typer.Option("--upstream", "-u", help="Also the tasks before them.")]
+Downstream = Annotated[bool, typer.Option("--downstream", "-d", help="Also the tasks after them.")]
+
+
+@app.command("list")
+def list_tasks(
+    dag_id: DagId,
+    output: Annotated[Format | None, typer.Option("--output", "-o", help="Print details.")] = None,
+    subdir: Subdir = None,
+) -> None:
+    """List a DAG's task ids."""
+    with connect() as client:
+        tasks = client.dag(dag_id).spec.tasks
+    if output is None:
+        print("".join(f"{task.task_id}\n" for task in tasks), end="")
+    else:
+        columns = ("task_id", "operator", "downstream", "retries", "pool")
+        print_rows(({name: getattr(task, name) for name in columns} for task in tasks), output)
+
+
+@app.command("states-for-dag-run")
+def states_for_dag_run(dag_id: DagId, run: RunName, output: Output = Format.TABLE) -> None:
+    """List a run's task instances."""
+    with connect() as client:
+        found = lookup.find_run(client, dag_id, run)
+        rows = [instance_row(found, each) for each in runs.find_instances(client.connection, found.id)]
+    print_rows(rows, output, "The run has not started")
+
+
+@app.command()
+def state(dag_id: DagId, task_id: TaskId, run: RunName, map_index: MapIndex = "-1", subdir: Subdir = None) -> None:
+    """Print a task instance's state."""
+    with connect() as client:
+        print(_instance(client, lookup.find_run(client, dag_id, run), task_id, _index(map_index)).state)
+
+
+@app.command()
+def logs(
+    dag_id: DagId,
+    task_id: TaskId,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Its id or date. [default: the latest]")] = None,
+    try_number: Annotated[int | None, typer.Option(min=1, metavar="N", help="[default: the latest]")] = None,
+    map_index: MapIndex = "-1",
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while the try runs.")] = False,
+) -> None:
+    """Print the log of one try of a task."""
+    from headrace.scheduler.cluster import elsewhere
+
+    with connect() as client:
+        found = lookup.find_run(client, dag_id, run) if run else lookup.latest_run(client, dag_id)
+        record = _instance(client, found, task_id, _index(map_index))
+        number = try_number or record.try_number
+        log, shown = places.attempt_log(dag_id, found.run_id, task_id, record.index, number), 0
+        while True:
+            is_live = follow and record.state in DISPATCHED and record.try_number == number
+            shown += sum(map(sys.stdout.buffer.write, elsewhere.read_log(client.settings, log, shown)))
+            sys.stdout.flush()
+            if not is_live:
+                break
+            time.sleep(0.2)
+            record = _instance(client, found, task_id, record.index)
+        if not shown:
+            name, standing = instance_name(task_id, record.index), record.state or "waiting"
+            raise NotFoundError(
+                f'task "{name}" has no log of try {number}; it is {standing}, at try {record.try_number}'
+            )
+
+
+@app.command()
+def test(
+    dag_id: DagId,
+    task_id: TaskId,
+    when: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A logical date or a run's id.")] = None,
+    map_index: Annotated[int, typer.Option(metavar="N", help="One copy of a mapped task.")] = -1,
+    params: Annotated[str | None, typer.Option("--task-params", "-t", metavar="JSON", help="Its params.")] = None,
+    env_vars: Annotated[str | None, typer.Option(metavar="JSON", help="Environment variables to set.")] = None,
+    subdir: FileOrSubdir = None,
+) -> None:
+    """Run one task here, whatever it depends on, and record nothing."""
+    from headrace.cli.inprocess.trial import run_task
+
+    with connect() as client:
+        file = subdirs.file_of(client, dag_id, subdir)
+        is_run = when is not None and runs.get_run(client.connection, dag_id, when) is not None
+        run = when if is_run else inputs.moment(when, client.settings.default_timezone)
+    os.environ.update({name: str(it) for name, it in json.loads(inputs.conf_json(env_vars, "--env-vars")).items()})
+    outcome = run_task(file, dag_id, task_id, run, map_index, json.loads(inputs.conf_json(params, "--task-params")))
+    raise typer.Exit(int(isinstance(outcome, Failed)))
+
+
+@app.command()
+def clear(
+    dag_id: DagId,
+    task_regex: Annotated[
+        str, typer.Option("--task-regex", "-t", metavar="REGEX", help="Tasks whose id it is found in. [default: all]")
+    ] = "",
+    run: Annotated[str | None, typer.Option("--run-id", metavar="RUN", help="One run. [default: all]")] = None,
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    map_index: MapIndex = "-1",
+    upstream: Upstream = False,
+    downstream: Downstream = False,
+    sensors: Annotated[
+        bool,
+        typer.Option("--follow-sensors", help="Also sensors in other DAGs that waited for them, and what follows."),
+    ] = False,
+    dag_regex: Annotated[bool, typer.Option("--dag-regex", "-R", help="DAG is a regular expression.")] = False,
+    only_failed: Annotated[bool, typer.Option("--only-failed", "-f", help="Only failed instances.")] = False,
+    only_running: Annotated[bool, typer.Option("--only-running", "-r", help="Only running instances.")] = False,
+    subdir: Subdir = None,
+    own_only: Annotated[bool, inputs.always_so("--exclude-parentdag -X")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Have task instances run again. With --downstream, ExternalTaskMarkers lead into other DAGs."""
+    wanted, index = inputs.pattern(task_regex), _index(map_index)
+    states = frozenset([*FAILURES] * only_failed + [TaskState.RUNNING] * only_running)
+    with connect() as client:
+        dag_ids = tuple(dag.spec.dag_id for dag in subdirs.find_dags(client, dag_id, dag_regex, subdir))
+        since, until = (inputs.moment(text, client.settings.default_timezone) for text in (start_date, end_date))
+        run_ids = None if run is None else (run if dag_regex else lookup.find_run(client, dag_id, run).run_id,)
+        found = runs.find_runs(client.connection, FindRuns(dag_ids, run_ids, since=since, until=until))[::-1]
+        task_ids = {
+            version: [task.task_id for task in dags.get_spec(client.connection, *version).tasks]
+            for version in {(each.dag_id, each.version) for each in found}
+        }
+        keys = {version: [(it, index) for it in ids if wanted.search(it)] for version, ids in task_ids.items()}
+        if task_regex and found and not any(keys.values()):
+            hint = nearest(task_regex, chain(*task_ids.values()))
+            raise NotFoundError(f'no task of DAG "{dag_id}" matches "{task_regex}"{hint}')
+        reach = Reach(upstream, downstream, markers=downstream, sensors=sensors, setups=True, states=states or None)
+        chosen = choose(client.connection, [(each, keys[each.dag_id, each.version]) for each in found], reach)
+        if _agreed(chosen, "Clear", dry_run, yes, output):
+            client.clear(each.selection for each in chosen)
+            lookup.note_obstacles(client, chosen[0].run.dag_id)
+
+
+@app.command()
+def mark(
+    dag_id: DagId,
+    task_id: TaskId,
+    run: RunName,
+    state: Annotated[TaskState, typer.Argument(metavar="success|failed|skipped")],
+    map_index: MapIndex = "-1",
+    upstream: Upstream = False,
+    downstream: Downstream = False,
+    dry_run: DryRun = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Give a task a final state, stopping it if it is running. Tasks that had failed because of it run again."""
+    with connect() as client:
+        found = lookup.find_run(client, dag_id, run)
+        dags.need_task(dags.get_spec(client.connection, dag_id, found.version), task_id)
+        start = [(found, [(task_id, _index(map_index))])]
+        if not (chosen := choose(client.connection, start, Reach(upstream, downstream))):
+            raise NotFoundError(f'run "{found.run_id}" has no such instance of task "{task_id}" yet')
+        if _agreed(chosen, "Mark", dry_run, True, output):
+            client.mark(chosen[0], state)
+
+
+def _agreed(chosen: list[Chosen], verb: str, dry_run: bool, yes: bool, output: Format) -> bool:
+    """Show the instances as they are now, and say whether to go on."""
+    rows = [instance_row(run, each) for run, instances in chosen for each in instances]
+    print_rows(rows, output, "No task instance matches")
+    if dry_run or not rows:
+        return False
+    inputs.confirm(f"{verb} these {len(rows)} task instances?", yes)
+    return True
+
+
+def _index(text: str) -> Index:
+    if text != "-1" and not re.fullmatch(r"\d+(\.\d+)*", text):
+        raise HeadraceError(f'"{text}" is not a map index; write 3, or 3.0 for a copy within copy 3')
+    return () if text == "-1" else tuple(map(int, text.split(".")))
+
+
+def _instance(client: Client, run: RunRecord, task_id: str, index: Index) -> InstanceRecord:
+    dags.need_task(dags.get_spec(client.connection, run.dag_id, run.version), task_id)
+    found = runs.find_instances(client.connection, run.id, [task_id])
+    with suppress(StopIteration):
+        return next(each for each in found if each.index == index)
+    if not found:
+        raise NotFoundError(f'run "{run.run_id}" has not started')
+    raise NotFoundError(f'task "{task_id}" has {len(found)} instances in this run; choose one with --map-index, from 0')

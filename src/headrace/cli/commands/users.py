@@ -1,0 +1,121 @@
+"""`headrace users`."""
+
+import time
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from headrace.cli.home import changing, opened, record
+from headrace.cli.output import Format, Output, note, print_rows
+from headrace.model.moments import iso, iso_or_none
+from headrace.settings import load_settings
+from headrace.store import Database, users
+from headrace.web import accounts
+from headrace.web.accounts import Role
+
+app = typer.Typer(help="Who may use the pages and the API.", no_args_is_help=True)
+
+Username = Annotated[str, typer.Option("--username", "-u", metavar="NAME", help="The user's name.")]
+Password = Annotated[
+    str,
+    typer.Option(
+        "--password", "-p", prompt=True, hide_input=True, confirmation_prompt=True, help="Asked for if it is not given."
+    ),
+]
+RoleName = Annotated[Role, typer.Option("--role", "-r", case_sensitive=False, help="What the user may do.")]
+
+
+@app.command()
+def create(
+    username: Username,
+    password: Password,
+    role: RoleName,
+    # Airflow demands these, so scripts give them.
+    unused: Annotated[
+        list[str] | None, typer.Option("--firstname", "-f", "--lastname", "-l", "--email", "-e", hidden=True)
+    ] = None,
+) -> None:
+    """Add a user."""
+    account = accounts.new_account(username, password, role)
+    with changing("create_user", f"{username}, as {role}") as (connection, _):
+        accounts.add(connection, account)
+    print(f'User "{username}" created with role "{role}"')
+
+
+@app.command("list")
+def list_users(output: Output = Format.TABLE) -> None:
+    """List the users."""
+    with opened() as (connection, _):
+        found = users.find_accounts(connection)
+    rows = ({"username": each.username, "role": each.role, "created_at": iso(each.created_at)} for each in found)
+    print_rows(rows, output, "No users")
+
+
+@app.command()
+def delete(username: Username) -> None:
+    """Delete a user, with their sessions and tokens."""
+    with changing("delete_user", username) as (connection, _):
+        users.delete_account(connection, accounts.need(connection, username).username)
+    print(f'User "{username}" deleted')
+
+
+@app.command("set-role")
+def set_role(username: Username, role: RoleName) -> None:
+    """Change a user's role. It holds from their next request."""
+    with changing("set_role", f"{username}, as {role}") as (connection, _):
+        users.set_account(connection, accounts.need(connection, username)._replace(role=role.value))
+    print(f'User "{username}" has role "{role}"')
+
+
+@app.command("reset-password")
+def reset_password(username: Username, password: Password) -> None:
+    """Change a user's password, and end their sessions and tokens."""
+    with closing(Database(load_settings().database)) as database:
+        accounts.set_password(database, username, password)
+        with database.writing() as connection:
+            record(connection, "set_password", username)
+    print(f'The password of "{username}" is changed')
+
+
+@app.command()
+def link(username: Username) -> None:
+    """Print a link that signs a user in once, within the hour."""
+    with changing("create_link", username) as (connection, _):
+        path = accounts.link_path(connection, accounts.need(connection, username).username)
+    settings = load_settings()
+    print(f"{accounts.address_of(settings.host, settings.port)}{path}")
+
+
+@app.command("create-token")
+def create_token(
+    username: Username,
+    name: Annotated[str, typer.Option(help="What the token is for.")] = "",
+    days: Annotated[int | None, typer.Option(min=1, max=36500, help="Its life. [default: until revoked]")] = None,
+) -> None:
+    """Print a new API token, which acts as the user."""
+    with changing("create_token", f"{name or 'a token'}, for {username}") as (connection, _):
+        accounts.need(connection, username)
+        secret = accounts.issue(connection, username, "api", days and days * accounts.DAY, name)
+    print(secret)
+    note("it is not stored, and cannot be shown again")
+
+
+@app.command("list-tokens")
+def list_tokens(output: Output = Format.TABLE) -> None:
+    """List the API tokens."""
+    with opened() as (connection, _):
+        found = users.find_tokens(connection, time.time(), kind="api")
+    rows = (
+        {"id": it.id, "username": it.username, "name": it.name, "expires_at": iso_or_none(it.expires_at)}
+        for it in found
+    )
+    print_rows(rows, output, "No tokens")
+
+
+@app.command("revoke-token")
+def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID", help="From `users list-tokens`.")]) -> None:
+    """End an API token."""
+    with changing("revoke_token", token_id) as (connection, _):
+        accounts.revoke(connection, token_id)
+    print(f"Token {token_id} revoked")

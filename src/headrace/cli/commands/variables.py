@@ -1,0 +1,122 @@
+"""`headrace variables`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.cli import exports
+from headrace.cli.home import changing, opened
+from headrace.cli.output import HIDDEN, Format, HideSensitive, Output, ShowValues, print_rows
+from headrace.model.errors import ConflictError, HeadraceError, NotFoundError, nearest
+
+app = typer.Typer(help="Values that DAGs share, stored encrypted.", no_args_is_help=True)
+
+
+class OnExisting(StrEnum):
+    """What an import does with a key that exists."""
+
+    OVERWRITE = "overwrite"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+@app.command("list")
+def list_(
+    show_values: ShowValues = False, hide_sensitive: HideSensitive = False, output: Output = Format.TABLE
+) -> None:
+    """List the stored Variables."""
+    with opened() as (connection, vault):
+        found = vault.variables(connection)
+    rows = [
+        {"key": key} | ({"val": HIDDEN if hide_sensitive else value} if show_values else {}) for key, value, _ in found
+    ]
+    print_rows(rows, output, "No Variables")
+
+
+@app.command()
+def get(
+    key: str,
+    default: Annotated[str | None, typer.Option("--default", "-d", help="Printed if there is no such key.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", "-j", help="Read the value as JSON.")] = False,
+) -> None:
+    """Print a Variable as a task would get it: from AIRFLOW_VAR_<KEY> if that is set."""
+    from headrace.cli.inprocess import direct
+    from headrace.sdk.variables import Variable
+
+    direct.install()
+    try:
+        value = Variable.get(key, deserialize_json=as_json)
+    except KeyError:
+        if default is None:
+            raise _unknown(key) from None
+        value = default
+    except json.JSONDecodeError as error:
+        raise HeadraceError(f'Variable "{key}" is not JSON ({error}); leave out --json') from None
+    print(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+@app.command("set")
+def set_(
+    key: str,
+    value: str,
+    description: Annotated[str | None, typer.Option(help="What it is for.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", "-j", help="Store the text as a JSON string.")] = False,
+) -> None:
+    """Store a Variable. Put -- before a value that starts with a dash."""
+    if not key.strip():
+        raise HeadraceError("a Variable's key cannot be empty")
+    with changing("set_variable", key) as (connection, vault):
+        vault.set_variable(connection, key, json.dumps(value, ensure_ascii=False) if as_json else value, description)
+    print(f"Variable {key} set")
+
+
+@app.command()
+def delete(key: str) -> None:
+    """Delete a Variable."""
+    with changing("delete_variable", key) as (connection, vault):
+        if not vault.delete_variable(connection, key):
+            raise _unknown(key)
+    print(f"Variable {key} deleted")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="A .json, .yaml or .env file.")],
+    action: Annotated[
+        OnExisting, typer.Option("--action-on-existing-key", "-a", help="What to do with a key that exists.")
+    ] = OnExisting.OVERWRITE,
+) -> None:
+    """Store the Variables in a file: all of them or, after an error, none."""
+    rows = exports.read_variables(file)
+    with changing("import_variables", str(file)) as (connection, vault):
+        kept = set() if action is OnExisting.OVERWRITE else {key for key, _, _ in vault.variables(connection)}
+        clashes = [row.key for row in rows if row.key in kept]
+        if clashes and action is OnExisting.FAIL:
+            raise ConflictError(
+                f"nothing was imported, since these exist: {', '.join(clashes)}; use -a skip or -a overwrite"
+            )
+        for row in rows:
+            if row.key not in kept:
+                vault.set_variable(connection, *row)
+    print(
+        f"Imported {len(rows) - len(clashes)} of {len(rows)}"
+        + f"; kept as they were: {', '.join(clashes)}" * bool(clashes)
+    )
+
+
+@app.command()
+def export(file: Annotated[Path, typer.Argument(help="A .json or .yaml file, or - for standard output.")]) -> None:
+    """Write every stored Variable, decrypted, to a file that only you can read."""
+    with opened() as (connection, vault):
+        found = vault.variables(connection)
+    entries = {key: {"value": value, "description": about} if about else value for key, value, about in found}
+    exports.write(file, entries, exports.nested_kind(file))
+
+
+def _unknown(key: str) -> NotFoundError:
+    with opened() as (connection, vault):
+        known = [each for each, _, _ in vault.variables(connection)]
+    return NotFoundError(f'there is no Variable "{key}"{nearest(key, known)}')

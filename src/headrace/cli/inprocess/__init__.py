@@ -1,0 +1,1 @@
+"""Users' code in the command's own process, where debuggers and mocks reach it: `headrace python` and `tasks test`."""

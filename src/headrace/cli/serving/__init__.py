@@ -1,0 +1,1 @@
+"""Starting the processes that are left running: the scheduler and the API server."""

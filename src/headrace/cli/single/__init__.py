@@ -1,0 +1,1 @@
+"""Running one DAG in the foreground, and showing it: `headrace run`, `demo` and `dags test`."""
