@@ -23,6 +23,8 @@ SHAPES = {
             t('c')
     t('x') >> g >> t('y')
     """: "c>y g.a>g.b g.b>y x>c x>g.a",
+    "cross_downstream([t('a'), t('b')], iter([t('c'), t('d')]))": "a>c a>d b>c b>d",
+    "[t('a'), t('b')] >> TaskGroup('empty') >> [t('c'), t('d')]": "a>c a>d b>c b>d",
     "t('s') >> t('w') >> t('d').as_teardown(setups=dag.get_task('s'))": "s>d s>w w>d",
     """
     with t('d').as_teardown(setups=t('s')):
@@ -111,6 +113,13 @@ def test_mistakes_and_what_is_not_supported_fail_at_their_line(home):
     for error, wanted in zip(sorted(found["errors"], key=lambda each: each["file"]), REFUSED.values(), strict=True):
         assert wanted in error["message"]
         assert error["line"] == 6, error
+
+
+def test_a_cycle_through_layers_is_reported_at_the_line_that_closes_it(home):
+    layers = "one, two = [t('a'), t('b')], [t('c'), t('d')]"
+    steps = "chain_linear(one, two)\nchain_linear(two, one)\nchain_linear(one, two)"
+    (error,) = home.inspect(_in_dag(0, f"{layers}\n{steps}"))["errors"]
+    assert (error["line"], "has a cycle" in error["message"]) == (8, True)
 
 
 def test_the_version_is_what_the_file_shows_and_else_the_setting(home):

@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta, tzinfo
@@ -26,13 +27,14 @@ from headrace.sdk.testing import bench
 
 #: As in Airflow, whose API clients rely on it.
 LONGEST_ID = 250
+_ID = re.compile(r"[\w.-]+")
 
 
 def check_id(name: object) -> None:
     """Raise unless `name` can be the id of a DAG, a task or a group."""
     if not isinstance(name, str):
         raise TypeError(f"an id must be text, not a {type(name).__name__}")
-    if not 0 < len(name) <= LONGEST_ID or not all(each.isalnum() or each in "._-" for each in name):
+    if not 0 < len(name) <= LONGEST_ID or not _ID.fullmatch(name):
         raise AirflowException(
             f'"{name}" cannot be an id: use up to {LONGEST_ID} letters, digits, dots, dashes and underscores'
         )
@@ -101,8 +103,8 @@ class DAG(DagOptions, LoggingMixin):
         self.task_dict: dict[str, BaseOperator] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
         self.edge_labels: dict[tuple[str, str], str] = {}
-        #: Where each edge was made, to name the line that closes a cycle.
-        self.edge_places: dict[tuple[str, str], tuple[str, int]] = {}
+        #: The two ends of each set of edges and where it was made, to name the line that closes a cycle.
+        self.edge_places: list[tuple[Collection[str], Collection[str], tuple[str, int]]] = []
         #: For each task in a loop, that loop's gate.
         self.loop_gates: dict[str, LoopGate] = {}
         self._suffixes: dict[str, int] = {}

@@ -235,8 +235,11 @@ def _refuse_cycles(dag: DAG) -> None:
     except CycleError as found:
         cycle = found.args[1]
         error = AirflowDagCycleException(f'DAG "{dag.dag_id}" has a cycle: {" >> ".join(cycle)}')
-        edges = set(pairwise(cycle))
-        error.__dict__["place"] = [dag.place, *(place for edge, place in dag.edge_places.items() if edge in edges)][-1]
+        unmade, error.__dict__["place"] = dict(pairwise(cycle)), dag.place
+        for before, after, place in dag.edge_places:
+            for task_id in [each for each in before if unmade.get(each) in after]:
+                del unmade[task_id]
+                error.__dict__["place"] = place
         raise error from None
 
 
@@ -282,8 +285,8 @@ def _name(owner: Any, name: str) -> str:
 
 def _choice(owner: Any, name: str, choices: type[E]) -> E:
     value = _name(owner, name)
-    if value not in list(choices):
-        raise ValueError(
-            f'there is no {name} "{value}"{nearest(value, choices) or f"; use one of {list(map(str, choices))}"}'
-        )
-    return choices(value)
+    try:
+        return choices(value)
+    except ValueError:
+        hint = nearest(value, choices) or f"; use one of {list(map(str, choices))}"
+        raise ValueError(f'there is no {name} "{value}"{hint}') from None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import update_wrapper
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from headrace.sdk import loading
@@ -98,23 +99,29 @@ class TaskGroup(Node):
 
     def iter_tasks(self) -> Iterator[BaseOperator]:
         """Its tasks, at any depth."""
-        for child in self.children.values():
-            yield from child.iter_tasks() if isinstance(child, TaskGroup) else (child,)
+        return iter(self._tasks({}).values())
 
     __iter__ = iter_tasks
+
+    def _tasks(self, found: dict[str, BaseOperator]) -> dict[str, BaseOperator]:
+        """Add its tasks, at any depth, by their ids."""
+        for node_id, child in self.children.items():
+            if isinstance(child, TaskGroup):
+                child._tasks(found)
+            else:
+                found[node_id] = child
+        return found
 
     @property
     def roots(self) -> Sequence[BaseOperator]:
         """Its tasks that follow no other of its tasks."""
-        tasks = {task.task_id: task for task in self}
-        return [task for task in tasks.values() if task.upstream_task_ids.isdisjoint(tasks)]
+        return _first(self._tasks({}))
 
     @property
     def leaves(self) -> Sequence[BaseOperator]:
         """Its last tasks. What follows the group does not wait for its teardowns."""
-        tasks = {task.task_id: task for task in self}
-        work = {task_id for task_id, task in tasks.items() if not task.is_teardown}
-        last = [task for task in tasks.values() if task.task_id in work and task.downstream_task_ids.isdisjoint(work)]
+        tasks = self._tasks({})
+        last = _last({task_id: task for task_id, task in tasks.items() if not task.is_teardown})
         return [task for task in last if not (task.is_setup and task.downstream_task_ids & tasks.keys())] or last
 
     def get_roots(self) -> Iterator[BaseOperator]:
@@ -134,6 +141,16 @@ class TaskGroup(Node):
 
     def __exit__(self, *error: object) -> None:
         loading.open_groups.pop()
+
+
+def _first(tasks: dict[str, BaseOperator]) -> list[BaseOperator]:
+    ids = set(tasks)
+    return [task for task in tasks.values() if ids.isdisjoint(task.upstream_task_ids)]
+
+
+def _last(tasks: dict[str, BaseOperator]) -> list[BaseOperator]:
+    ids = set(tasks)
+    return [task for task in tasks.values() if ids.isdisjoint(task.downstream_task_ids)]
 
 
 class GroupFactory:
@@ -201,8 +218,7 @@ class GroupFactory:
         group.expansion, group.scopes = expansion, (*group.scopes, group.group_id)
         with group:
             result = self.function(**self._fixed, **arguments)
-        for source in set(expansion.sources()):
-            source.set_downstream(group)
+        group.set_upstream(list(expansion.sources()))
         return group if result is None else result
 
 
@@ -247,10 +263,11 @@ class SetupScope:
         return self
 
     def __exit__(self, *error: object) -> None:
-        inside = {task.task_id: task for task in (*self._dag.tasks[self._before :], *self._added)}
+        made = list(islice(reversed(self._dag.task_dict.values()), len(self._dag.task_dict) - self._before))
+        inside = {task.task_id: task for task in (*reversed(made), *self._added)}
         work = [task for task in inside.values() if not (task.is_setup or task.is_teardown)]
-        first = [task for task in work if task.upstream_task_ids.isdisjoint(inside)]
-        last = [task for task in work if task.downstream_task_ids.isdisjoint(inside)]
+        first = [task for task in _first(inside) if not (task.is_setup or task.is_teardown)]
+        last = [task for task in _last(inside) if not (task.is_setup or task.is_teardown)]
         cross_downstream(self._setups, first or work[:1] * (not self._has_inner))
         cross_downstream(last or work[-1:] * (not self._has_inner), self._teardowns)
         _open_scopes.pop()

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -153,6 +154,7 @@ class OperatorPartial:
         return MappedOperator.make(self.operator_class, self.kwargs, Expansion({None: kwargs}))
 
 
+@cache
 def _named_by(operator_class: type[BaseOperator]) -> set[str]:
     inits = [cls.__dict__["__init__"] for cls in operator_class.__mro__[:-1] if "__init__" in cls.__dict__]
     return {name for init in inits for name in signature_of(init).keywords} - {"task_id"}

@@ -31,13 +31,11 @@ class Node:
 
     def set_downstream(self, task_or_task_list: Any, edge_modifier: "EdgeModifier | None" = None) -> None:
         """Make these run after this."""
-        for node in _nodes(task_or_task_list):
-            _connect(self, node, edge_modifier)
+        _connect((self,), _nodes(task_or_task_list), edge_modifier)
 
     def set_upstream(self, task_or_task_list: Any, edge_modifier: "EdgeModifier | None" = None) -> None:
         """Make these run before this."""
-        for node in _nodes(task_or_task_list):
-            _connect(node, self, edge_modifier)
+        _connect(_nodes(task_or_task_list), (self,), edge_modifier)
 
     def __rshift__(self, other: T) -> T:
         self.set_downstream(other)
@@ -79,22 +77,44 @@ def _nodes(given: Any) -> Sequence[Node]:
     return nodes
 
 
-def _connect(before: Node, after: Node, label: EdgeModifier | None) -> None:
-    if isinstance(after, EdgeModifier):
-        after.before.append(before)
-        for node in after.after:
-            _connect(before, node, after)
-    elif isinstance(before, EdgeModifier):
-        before.after.append(after)
-        for node in before.before:
-            _connect(node, after, before)
-    else:
-        roots, leaves = after.roots, before.leaves or before.passed_on
-        if not roots and leaves and leaves[0].has_dag() and not leaves[0].dag.meaning.empty_group_breaks_order:
-            after.passed_on = (*after.passed_on, *leaves)
-        for leaf in leaves:
-            for root in roots:
-                add_edge(leaf, root, label.label if label else None)
+def _connect(before: Sequence[Node], after: Sequence[Node], label: EdgeModifier | None) -> None:
+    """Put each of `before` ahead of each of `after`. A group is asked for its ends once, however many it meets."""
+    roots: list[BaseOperator] = []
+    leaves: list[BaseOperator] = []
+    for node in before:
+        if not isinstance(node, EdgeModifier):
+            leaves += node.leaves or node.passed_on
+    for node in after:
+        if isinstance(node, EdgeModifier):
+            node.before += before
+            _connect(before, node.after, node)
+        elif own := node.roots:
+            roots += own
+        elif leaves and leaves[0].has_dag() and not leaves[0].dag.meaning.empty_group_breaks_order:
+            node.passed_on = (*node.passed_on, *leaves)
+    for node in before:
+        if isinstance(node, EdgeModifier):
+            plain = [each for each in after if not isinstance(each, EdgeModifier)]
+            node.after += plain
+            _connect(node.before, plain, node)
+    add_edges(leaves, roots, label.label if label else None)
+
+
+def add_edges(before: "Sequence[BaseOperator]", after: "Sequence[BaseOperator]", label: str | None = None) -> None:
+    """Make each of `after` run after each of `before`. Between two plain layers, that is done a set at a time."""
+    dag = before[0]._dag if len(before) > 1 and len(after) > 1 else None
+    if dag is None or label or dag.loop_gates or any(task._dag is not dag for task in (*before, *after)):
+        for first in before:
+            for second in after:
+                add_edge(first, second, label)
+        return
+    before_ids, after_ids = {task.task_id for task in before}, {task.task_id for task in after}
+    for task in before:
+        task.downstream_task_ids |= after_ids
+    for task in after:
+        task.upstream_task_ids |= before_ids
+    if loading.checking:
+        dag.edge_places.append((before_ids, after_ids, loading.caller()))
 
 
 def add_edge(before: "BaseOperator", after: "BaseOperator", label: str | None = None) -> None:
@@ -113,7 +133,7 @@ def add_edge(before: "BaseOperator", after: "BaseOperator", label: str | None = 
     if label:
         dag.edge_labels[before.task_id, after.task_id] = label
     if loading.checking:
-        dag.edge_places.setdefault((before.task_id, after.task_id), loading.caller())
+        dag.edge_places.append(((before.task_id,), (after.task_id,), loading.caller()))
 
 
 def chain(*steps: Any) -> None:
@@ -138,5 +158,4 @@ def chain_linear(*steps: Any) -> None:
 
 def cross_downstream(from_tasks: Any, to_tasks: Any) -> None:
     """Make each of `to_tasks` run after each of `from_tasks`."""
-    for node in _nodes(from_tasks):
-        node.set_downstream(to_tasks)
+    _connect(_nodes(from_tasks), _nodes(to_tasks), None)
