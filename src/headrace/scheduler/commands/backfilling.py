@@ -16,8 +16,9 @@ from headrace.model.errors import HeadraceError
 from headrace.model.params import check_conf
 from headrace.model.records import RunRecord, default_run_id
 from headrace.model.schedules import Tick
-from headrace.model.states import FAILURES, RunState, RunType
+from headrace.model.states import RunState, RunType
 from headrace.scheduler import catalog
+from headrace.scheduler.commands.triggering import failed_keys
 from headrace.scheduler.keeper import Keeper
 from headrace.store import backfills, runs
 
@@ -72,11 +73,7 @@ def start(keeper: Keeper, command: StartBackfill) -> int:
                 events.RunRequested(spec, dag.version, run_id, kind, *dates, command.conf, "backfill", number)
             )
         elif action == "run again" and existing:
-            keys = None
-            if command.reprocess is Reprocess.FAILED_TASKS:
-                # A run that was ended early may have no failed task, and then runs again whole.
-                instances = runs.find_instances(connection, existing.id)
-                keys = [(each.task_id, each.index) for each in instances if each.state in FAILURES] or None
+            keys = failed_keys(keeper, existing) if command.reprocess is Reprocess.FAILED_TASKS else None
             keeper.clear(replace(existing, backfill=number), keys)
     if command.mark_success:
         ids = [it.existing.run_id if it.existing else _run_id(it.tick) for it in steps if it.action != "leave"]

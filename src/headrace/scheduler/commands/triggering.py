@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from headrace.model import events, jobs, schedules
 from headrace.model.calls import TriggerRun
+from headrace.model.commands import Key
 from headrace.model.errors import ConflictError, HeadraceError
 from headrace.model.params import check_conf
 from headrace.model.records import RunRecord, default_run_id
 from headrace.model.spec import DagSpec
-from headrace.model.states import RunType
+from headrace.model.states import FAILURES, RunState, RunType
 from headrace.model.versions import MEANINGS
 from headrace.scheduler.keeper import Keeper, Known
 from headrace.store import runs
@@ -88,6 +89,12 @@ def trigger(owner: "Owner", call: TriggerRun, by: str, reply: Reply) -> None:
     owner.find_dag(call.dag_id, found)
 
 
+def failed_keys(keeper: Keeper, run: RunRecord) -> list[Key] | None:
+    """What to clear to repair a failed run. One that was ended early may have no failed task, and runs again whole."""
+    instances = runs.find_instances(keeper.desk.connection, run.id)
+    return [(each.task_id, each.index) for each in instances if each.state in FAILURES] or None
+
+
 def make(keeper: Keeper, call: TriggerRun, by: str, dag: Known) -> RunRecord:
     """Make the run that a dated call asks for. It is durable after the keeper's next commit."""
     if call.fail_if_paused and dag.paused:
@@ -123,5 +130,8 @@ def make(keeper: Keeper, call: TriggerRun, by: str, dag: Known) -> RunRecord:
     keeper.flush()
     existing = runs.need_run(keeper.desk.connection, call.dag_id, run_id)
     keeper.check_is_mine(existing)
-    keeper.clear(existing)
+    if not call.only_failed:
+        keeper.clear(existing)
+    elif existing.state is RunState.FAILED:
+        keeper.clear(existing, failed_keys(keeper, existing))
     return existing
