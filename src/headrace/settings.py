@@ -59,7 +59,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     #: The dotted path of a provider's secrets backend, asked before the environment, and its arguments as JSON.
     secrets_backend: str = ""
     secrets_backend_kwargs: str = "{}"
-    #: Where tasks may run, apart from this machine. The first is for the tasks that do not say.
+    #: Where tasks may run. The first is for the tasks that do not say.
     executor: tuple[Literal["local", "celery", "kubernetes"], ...] = ("local",)
     #: Where schedulers and workers reach the API server. Empty means `host` and `port`.
     api_url: str = ""
@@ -114,13 +114,14 @@ FOR_WORKERS = (
     *("dag_load_timeout", "kill_grace", "callback_timeout", "worker_lease", "storage_url", "storage_options"),
     *(name for name in Settings.__struct_fields__ if name.startswith(("smtp_", "secrets_backend"))),
 )
+_CHOICES = {"airflow_version": "it must be 2 or 3", "executor": "choose among local, celery and kubernetes"}
 
 
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings. Overrides that are not None win over the file and the environment."""
     home = Path(os.environ.get("HEADRACE_HOME") or "~/.headrace").expanduser().absolute()
     file = home / "headrace.toml"
-    values = _read_file(file)
+    values = written_settings(file)
     for name in Settings.__struct_fields__:
         if text := os.environ.get(f"HEADRACE_{name.upper()}"):
             values[name] = text.split() if name == "alert_urls" else text
@@ -128,13 +129,29 @@ def load_settings(**overrides: Any) -> Settings:
     if isinstance(names := values.get("executor"), str):
         # Airflow's spelling, "CeleryExecutor,KubernetesExecutor", is read too.
         values["executor"] = [name.removesuffix("executor") for name in names.lower().replace(",", " ").split()]
-    try:
-        return msgspec.convert(values | {"home": str(home)}, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise HeadraceError(f"a setting in {file} or in a HEADRACE_ variable is wrong: {error}") from None
+    for name, value in values.items():
+        try:
+            checked_setting(name, value)
+        except (msgspec.ValidationError, HeadraceError) as error:
+            variable = f"HEADRACE_{name.upper()}"
+            where = variable if os.environ.get(variable) else f"{name} in {file}"
+            cause = _CHOICES.get(name) or str(error).partition(" - at `$")[0]
+            raise HeadraceError(f"{where} is wrong: {cause}") from None
+    return msgspec.convert(values | {"home": str(home)}, Settings, strict=False)
 
 
-def _read_file(file: Path) -> dict[str, Any]:
+def checked_setting(name: str, value: Any) -> Any:
+    """One setting's value, in its own type."""
+    checked = getattr(msgspec.convert({"home": "", name: value}, Settings, strict=False), name)
+    if name == "default_timezone":
+        from headrace.model.moments import zone_info
+
+        zone_info(checked)
+    return checked
+
+
+def written_settings(file: Path) -> dict[str, Any]:
+    """The settings that a `headrace.toml` gives."""
     if not file.exists():
         return {}
     try:

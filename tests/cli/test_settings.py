@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 import msgspec
+import pytest
 
-from headrace.settings import Settings
+from headrace.model.errors import HeadraceError
+from headrace.settings import Settings, load_settings
 
 
 def test_the_manual_gives_every_setting_and_its_default():
@@ -31,3 +33,21 @@ def test_config_shows_where_values_come_from_and_hides_secrets(home):
     assert home.command("config", "get-value", "smtp_host").stdout == "mail\n"
     unknown = home.command("config", "get-value", "paralelism")
     assert unknown.returncode == 2 and 'did you mean "parallelism"' in unknown.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("parallelism", "many", "Expected `int`"),
+        ("executor", "dask", "choose among local, celery and kubernetes"),
+        ("default_timezone", "Mars", 'there is no time zone "Mars"'),
+    ],
+)
+def test_a_wrong_setting_is_named_with_where_it_was_given(tmp_path, monkeypatch, name, value, cause):
+    monkeypatch.setenv("HEADRACE_HOME", str(tmp_path))
+    (tmp_path / "headrace.toml").write_text(f'{name} = "{value}"')
+    with pytest.raises(HeadraceError, match=f"{name} in .*headrace.toml is wrong: {cause}"):
+        load_settings()
+    monkeypatch.setenv(f"HEADRACE_{name.upper()}", value)
+    with pytest.raises(HeadraceError, match=f"HEADRACE_{name.upper()} is wrong: {cause}"):
+        load_settings()

@@ -2,39 +2,23 @@
 
 import gc
 import sys
+from collections.abc import Iterable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-#: Each command, and the module that has it as `command`, or as the Typer group `app`.
-COMMANDS = {
-    "run": "run",
-    "demo": "demo",
-    "inspect": "inspect",
-    "python": "python",
-    "standalone": "standalone",
-    "scheduler": "scheduler",
-    "api-server": "api_server",
-    "webserver": "api_server",
-    "celery": "celery",
-    "attempt": "attempt",
-    "users": "users",
-    "health": "health",
-    "why": "why",
-    "checks": "checks",
-    "dags": "dags",
-    "tasks": "tasks",
-    "backfill": "backfill",
-    "assets": "assets",
-    "approvals": "approvals",
-    "datasets": "datasets",
-    "pools": "pools",
-    "variables": "variables",
-    "connections": "connections",
-    "config": "config",
-    "db": "db",
-    "providers": "providers",
-    "doctor": "doctor",
-    "import-airflow": "import_airflow",
-}
+from headrace import __version__
+from headrace.model.errors import HeadraceError
+
+if TYPE_CHECKING:
+    import typer
+
+#: In the order of `--help`. Each has a module of its name in `commands`.
+COMMANDS = (
+    *("run", "demo", "inspect", "python", "standalone", "scheduler", "api-server", "webserver", "health", "why"),
+    *("checks", "doctor", "import-airflow", "version", "attempt", "dags", "tasks", "backfill", "assets", "approvals"),
+    *("datasets", "pools", "variables", "connections", "users", "celery", "config", "db", "providers", "extras"),
+)
+_ALIASES = {"webserver": "api-server"}
 _SERVICES = frozenset({"standalone", "scheduler", "api-server", "webserver", "celery"})
 
 
@@ -45,10 +29,18 @@ def main() -> None:
     # Imports make many objects and no garbage, so collecting after every few hundred only slows the start.
     # A service must get round to its old garbage too.
     gc.set_threshold(*((10_000, 5, 5) if _SERVICES.intersection(sys.argv[1:2]) else (50_000, 20, 20)))
-    import typer
+    try:
+        application([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)(prog_name="headrace")
+    except (HeadraceError, PermissionError) as error:
+        print(f"error: {_in_words(error)}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        gc.freeze()
 
-    from headrace import __version__
-    from headrace.model.errors import HeadraceError
+
+def application(names: Iterable[str]) -> "typer.Typer":
+    """The command line, with only these commands."""
+    import typer
 
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -59,16 +51,19 @@ def main() -> None:
             print(f"headrace {__version__}")
             raise typer.Exit
 
-    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
-        module = import_module(f"headrace.cli.commands.{COMMANDS[name]}")
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=name)
+    for name in names:
+        module = import_module(f"headrace.cli.commands.{_ALIASES.get(name, name).replace('-', '_')}")
+        if group := getattr(module, "app", None):
+            app.add_typer(group, name=name, short_help=group.info.help)
         else:
             app.command(name, **getattr(module, "OPTIONS", {}))(module.command)
-    try:
-        app(prog_name="headrace")
-    except HeadraceError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        gc.freeze()
+        # Left to itself, a list of commands cuts each summary off at the end of the line.
+        for info in (group or app).registered_commands:
+            info.short_help = (info.callback.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip(".") + "."
+    return app
+
+
+def _in_words(error: HeadraceError | PermissionError) -> str:
+    if isinstance(error, PermissionError) and error.filename:
+        return f"this user may not use {error.filename}; change its owner or mode, or choose another place"
+    return str(error)

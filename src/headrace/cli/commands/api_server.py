@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.inputs import Host, Port
-from headrace.cli.serving.web import listen
+from headrace.cli.serving.web import listen, remember_address
 from headrace.settings import load_settings
 
 
@@ -32,4 +32,5 @@ def command(
     from headrace.web.server import serve
 
     with listener, suppress(KeyboardInterrupt):
+        remember_address(settings, listener)
         serve(settings, listener)

@@ -23,7 +23,7 @@ def worker(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print a line for each task.")] = False,
 ) -> None:
     """Run tasks from the broker. One SIGTERM or Ctrl-C waits for the running ones; SIGQUIT fails them."""
-    _need("celery", '"headrace[celery]"')
+    _need("celery")
     from headrace.executors.celery.worker import serve
 
     names = [each.strip() for each in queues.split(",") if each.strip()] or [DEFAULT_QUEUE]
@@ -51,7 +51,7 @@ def flower(
     host: Annotated[str, typer.Option("--hostname", "-H")] = "127.0.0.1",
 ) -> None:
     """Serve Flower, Celery's monitor. Other options are passed on to it."""
-    _need("flower", "flower")
+    _need("flower")
     from celery.bin.celery import celery
 
     from headrace.executors.celery.application import make_app
@@ -62,6 +62,6 @@ def flower(
     celery.main(["flower", f"--port={port}", f"--address={host}", *context.args], prog_name="headrace celery")
 
 
-def _need(module: str, requirement: str) -> None:
-    if not find_spec(module):
-        raise HeadraceError(f"this needs {module.title()}; run: pip install {requirement}")
+def _need(extra: str) -> None:
+    if not find_spec(extra):
+        raise HeadraceError(f"this needs {extra.title()}; run: headrace extras add {extra}")

@@ -44,7 +44,7 @@ def list_dags(
         rows = (_dag_row(dag) for dag in client.folder_dags() if subdirs.holds(subdir, dag.spec.file))
         print_rows(inputs.only_columns(rows, columns), output, f"No DAGs in {subdir or client.settings.dags_path}")
         if errors := dags.load_errors(client.connection):
-            note(f"{len(errors)} files do not load; run: headrace dags list-import-errors")
+            note(f"files that do not load: {len(errors)}; run: headrace dags list-import-errors")
 
 
 @app.command("list-import-errors")
@@ -133,7 +133,6 @@ def unpause(
     dag_id: DagId, as_regex: AsRegex = False, yes: Yes = False, subdir: Subdir = None, output: Output = Format.TABLE
 ) -> None:
     """Let a DAG run, and say how many runs will start."""
-
     with connect() as client:
         chosen = _chosen(client, dag_id, as_regex, subdir, yes, "Unpause")
         if any(dag.spec.schedule and dag.spec.version_assumed for dag in chosen) and client.load_folder():
@@ -161,7 +160,6 @@ def next_execution(
     output: Output = Format.TABLE,
 ) -> None:
     """Show the coming scheduled runs, in the DAG's zone and in UTC, with the interval that each covers."""
-
     with connect() as client:
         dag = client.dag(dag_id)
         catalog.check_version_is_known(dag.spec)

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from msgspec.structs import replace
 
 from headrace.cli import inputs
+from headrace.cli.backups import back_up
 from headrace.cli.home import changing, connect
 from headrace.cli.inputs import DryRun, Yes
-from headrace.cli.output import Format, Output, print_rows
+from headrace.cli.output import Format, Output, note, print_rows
 from headrace.executors.locks import Lock
 from headrace.model.commands import Clean
 from headrace.model.errors import HeadraceError
@@ -35,7 +37,7 @@ def migrate() -> None:
 def clean(
     before: Annotated[str, typer.Option("--clean-before-timestamp", metavar="DATE", help="Runs that ended before it.")],
     dag_ids: Annotated[str | None, typer.Option(metavar="A,B", help="Only the runs of these DAGs.")] = None,
-    skip_archive: Annotated[bool, typer.Option("--skip-archive", help="Always so: nothing is archived.")] = True,
+    skip_archive: Annotated[bool, inputs.always_so("--skip-archive")] = True,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = Format.TABLE,
@@ -50,6 +52,18 @@ def clean(
             inputs.confirm(f"Delete these {counts.total()} runs, and other history from before {iso(moment)}?", yes)
             while client.submit(Clean(moment, only)):
                 pass
+
+
+@app.command()
+def backup(folder: Annotated[Path, typer.Argument(help="A new folder, outside the home.")]) -> None:
+    """Copy the home, with its SQLite database, while Headrace runs. The copy is itself a home."""
+    settings = load_settings()
+    back_up(settings.path(), folder)
+    print(f"Copied {settings.home} to {folder}")
+    if settings.database_url:
+        note("the database at database_url is not in the copy; back it up with pg_dump")
+    if not settings.dags_path.resolve().is_relative_to(settings.path().resolve()):
+        note(f"the DAG folder {settings.dags_path} lies outside the home, and is not in the copy")
 
 
 @app.command()

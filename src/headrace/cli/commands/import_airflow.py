@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from headrace.cli.inputs import DryRun
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def command(
     dag: Annotated[list[str] | None, typer.Option(metavar="ID", help="Take over only these DAGs.")] = None,
     history: Annotated[int, typer.Option(min=1, metavar="N", help="Runs to read for each DAG from --url.")] = 25,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace stored things that differ.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Take settings, pools, Variables, Connections, paused flags and runs from Airflow, which is only read.
 

@@ -1,15 +1,12 @@
 """`headrace providers`: installing the official provider packages, without Airflow."""
 
 import re
-import subprocess
-import sys
-import tempfile
-from importlib.metadata import distributions
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from headrace.cli import installing
+from headrace.cli.inputs import DryRun
 from headrace.cli.output import Format, Output, print_rows
 from headrace.model import providers
 from headrace.model.errors import HeadraceError, nearest
@@ -38,7 +35,7 @@ _MYSQL_ADVICE = (
 @app.command()
 def add(
     names: Annotated[list[str], typer.Argument(help="Such as postgres, amazon[s3fs] or http==6.4.0.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Install providers into Headrace's environment, at the tested versions unless you name others."""
     requests = [_read(name) for name in names]
@@ -48,15 +45,9 @@ def add(
     pins = [f"{providers.PREFIX}{name}=={at}" for name, at in providers.TESTED.items() if name not in free | kept]
     wanted = [providers.PREFIX + request[0] for request in requests]
     wanted += [*_UNDECLARED, *(package for name in asked for package in _ALSO_UNDECLARED.get(name, ()))]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--compile-bytecode"]
-        for option, lines in (("--excludes", _AIRFLOW), ("--constraints", [*pins, *_own_needs()])):
-            file = Path(folder, f"{option[2:]}.txt")
-            file.write_text("\n".join(lines))
-            command += [option, str(file)]
-        if subprocess.run([*command, *["--dry-run"] * dry_run, *wanted]).returncode:
-            advice = _MYSQL_ADVICE * ("mysql" in asked)
-            raise HeadraceError(f"{', '.join(asked)} could not be installed, for the reason above{advice}")
+    if not installing.install(wanted, dry_run, pins, _AIRFLOW):
+        advice = _MYSQL_ADVICE * ("mysql" in asked)
+        raise HeadraceError(f"{', '.join(asked)} could not be installed, for the reason above{advice}")
     for name in asked:
         if name in free or name not in providers.TESTED:
             print(f"Headrace has not been tested with this release of {name}.")
@@ -76,12 +67,6 @@ def _read(text: str) -> re.Match[str]:
             f'there is no official provider "{request["name"]}"{nearest(request["name"], providers.OFFICIAL)}'
         )
     return request
-
-
-def _own_needs() -> list[str]:
-    """Headrace's own requirements, which no provider may push aside."""
-    needs = [need for package in distributions(name="headrace") for need in package.requires or ()]
-    return [re.sub(r"\[.*?\]", "", need) for need in needs if "extra ==" not in need]
 
 
 @app.command("list")

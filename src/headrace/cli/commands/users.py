@@ -8,6 +8,7 @@ import typer
 
 from headrace.cli.home import changing, opened, record
 from headrace.cli.output import Format, Output, note, print_rows
+from headrace.cli.serving.web import last_address
 from headrace.model.moments import iso, iso_or_none
 from headrace.settings import load_settings
 from headrace.store import Database, users
@@ -83,8 +84,7 @@ def link(username: Username) -> None:
     """Print a link that signs a user in once, within the hour."""
     with changing("create_link", username) as (connection, _):
         path = accounts.link_path(connection, accounts.need(connection, username).username)
-    settings = load_settings()
-    print(f"{accounts.address_of(settings.host, settings.port)}{path}")
+    print(last_address(load_settings()) + path)
 
 
 @app.command("create-token")

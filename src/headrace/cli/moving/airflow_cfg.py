@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.model.errors import HeadraceError
-from headrace.model.moments import zone_info
 from headrace.sdk.configuration import SETTING_OF, SMTP
-from headrace.settings import Settings
+from headrace.settings import checked_setting
 
 #: Options that change what a DAG does and have no setting: the value that Headrace acts on, and how a DAG asks for
 #: another.
@@ -40,6 +39,7 @@ class Config(NamedTuple):
 
 def read_config(path: Path, major: int | None) -> Config:
     """Read the file of an Airflow of this major version."""
+    # As in Airflow, quotes and whatever follows a # on the same line are part of the value.
     parser = configparser.ConfigParser(strict=False, interpolation=None)
     try:
         parser.read_string(path.read_text(encoding="utf-8-sig"))
@@ -76,15 +76,7 @@ def read_config(path: Path, major: int | None) -> Config:
 
 
 def _value(name: str, text: str) -> Any:
-    if name == "default_timezone":
-        zone_info(text)
-        return "UTC" if text.lower() == "utc" else text
-    return getattr(msgspec.convert({"home": "", name: text}, Settings, strict=False), name)
-
-
-def written_settings(file: Path) -> dict[str, Any]:
-    """The settings that a `headrace.toml` gives."""
-    return msgspec.toml.decode(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
+    return "UTC" if (name, text.lower()) == ("default_timezone", "utc") else checked_setting(name, text)
 
 
 def add_settings(file: Path, values: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from headrace.model.errors import HeadraceError
 from headrace.model.spec import DagSpec
 from headrace.scheduler.commands.client import Client, pools_changed
 from headrace.scheduler.dag_folder.inspection import inspect
-from headrace.settings import Settings, load_settings
+from headrace.settings import Settings, load_settings, written_settings
 from headrace.store import dags, runs
 from headrace.store.vault import Vault
 
@@ -35,7 +35,7 @@ class Deployment:
 def bring_over(theirs: Deployment, dry_run: bool, overwrite: bool) -> Iterator[Step]:
     """Import, or on a dry run only compare, and tell of each thing as it is done."""
     file = load_settings().path("headrace.toml")
-    written = airflow_cfg.written_settings(file)
+    written = written_settings(file)
     new = {name: value for name, value in theirs.settings.items() if name not in written}
     for name, value in theirs.settings.items():
         kept = "the same" if written.get(name) == value else "kept: it differs in headrace.toml"

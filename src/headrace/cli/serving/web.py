@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from headrace.model.errors import HeadraceError
 from headrace.settings import Settings
 
+_ADDRESS = "address"
 _PATIENCE = 10.0
 #: The longest pause before a server that keeps dying is started again.
 _LONGEST_PAUSE = 30.0
@@ -62,6 +63,26 @@ class _Server:
                     return
                 logging.getLogger("headrace").error("The API server ended with status %d, and is started again", status)
                 self._child = self._start()
+
+
+def remember_address(settings: Settings, listener: socket.socket) -> None:
+    """Leave word of where the pages are, since `--port` and `--host` are in no setting."""
+    from headrace.store import Database
+    from headrace.web.accounts import address_of
+
+    # A home that is refused stays untouched.
+    Database(settings.database).close()
+    settings.path().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError):
+        settings.path(_ADDRESS).write_text(address_of(*listener.getsockname()[:2]))
+
+
+def last_address(settings: Settings) -> str:
+    """Where this home's pages were last served, or else where they would be."""
+    from headrace.web.accounts import address_of
+
+    file = settings.path(_ADDRESS)
+    return (file.exists() and file.read_text()) or address_of(settings.host, settings.port)
 
 
 def listen(settings: Settings) -> socket.socket:

@@ -1,0 +1,8 @@
+"""`headrace version`."""
+
+from headrace import __version__
+
+
+def command() -> None:
+    """Print Headrace's version."""
+    print(__version__)

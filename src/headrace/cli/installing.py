@@ -1,0 +1,32 @@
+"""Installing into Headrace's own environment, with the uv that it brings, since that environment may have no pip."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from importlib.metadata import requires
+from pathlib import Path
+
+
+def own_needs() -> dict[str, list[str]]:
+    """The requirements of each of Headrace's extras, and under "" those that it always has."""
+    needs = defaultdict(list)
+    for line in requires("headrace") or ():
+        need, _, extra = line.partition("; extra == ")
+        needs[extra.strip("'\"")].append(need)
+    return dict(needs)
+
+
+def install(wanted: Iterable[str], dry_run: bool, pins: Iterable[str] = (), excludes: Iterable[str] = ()) -> bool:
+    """Install, pushing none of Headrace's own requirements aside. Says whether it worked; uv has printed why not."""
+    limits = [*pins, *(re.sub(r"\[.*?\]", "", need) for need in own_needs()[""])]
+    command = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--compile-bytecode"]
+    with tempfile.TemporaryDirectory() as folder:
+        for option, lines in (("excludes", excludes), ("constraints", limits)):
+            if text := "\n".join(lines):
+                file = Path(folder, f"{option}.txt")
+                file.write_text(text)
+                command += [f"--{option}", str(file)]
+        return not subprocess.run([*command, *["--dry-run"] * dry_run, *wanted]).returncode
