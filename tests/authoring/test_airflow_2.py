@@ -26,12 +26,17 @@ def test_a_subdag_runs_with_its_parents_dates_and_conf_and_the_two_read_each_oth
             last = PythonOperator(task_id="last", python_callable=lambda ti: ti.xcom_pull("work", "d.good"))
             PythonOperator(task_id="first", python_callable=lambda: 1) >> section("good", report) >> last
             section("bad", lambda: 1 / 0), section("skips", skip, propagate_skipped_state=Skips.ANY_LEAF)
+            flaky = section("flaky", lambda ti: ti.try_number, retries=1, retry_delay=0)
+            shaky = lambda ti: 1 / (ti.try_number - 1)
+            PythonOperator(task_id="shaky", python_callable=shaky, dag=flaky.subdag)
+            flaky >> PythonOperator(task_id="tries", python_callable=lambda ti: ti.xcom_pull("work", "d.flaky"))
     """
     run = home.run(source, "--logical-date", "2024-03-15T12:00", "--conf", '{"n": 2}')
     assert run.values["last"] == [1, "d", {"n": 2}, 14], run.stderr
     assert [run.states[name] for name in ("good", "bad", "skips")] == ["success", "failed", "skipped"]
+    assert (run.tasks["flaky"]["try_number"], run.values["tries"]) == (2, 1), "a retry repeats only what failed"
     children = [dag for dag in home.inspect(home.dags)["dags"] if dag["dag_id"] != "d"]
-    assert [dag["first_runs"] for dag in children] == [[]] * 3
+    assert [dag["first_runs"] for dag in children] == [[]] * 4
 
 
 def test_unit_tests_run_task_instances_by_hand_and_store_nothing(home):

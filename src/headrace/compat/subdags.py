@@ -25,7 +25,7 @@ class SkippedStatePropagationOptions(Enum):
 class SubDagOperator(TriggerDagRunOperator):
     """Runs `subdag` with the dates and, unless it has its own, the conf of the parent's run.
 
-    It holds no process while it waits, whatever its `mode`.
+    It holds no process while it waits, whatever its `mode`. A retry runs only the failed tasks again.
     """
 
     ui_color = "#555"
@@ -61,8 +61,9 @@ class SubDagOperator(TriggerDagRunOperator):
                 raise AirflowSkipException("the SubDAG's last tasks were skipped")
 
     def _trigger(self, context: Context) -> RunRecord:
-        run = context["ti"].run
+        run, record = context["ti"].run, context["ti"].record
         interval = None if run.interval_start is None else (run.interval_start, run.interval_end)
         conf = conf_as_json(self.conf or run.conf)
         request = TriggerRun(self.trigger_dag_id, f"subdag__{run.run_id}", run.logical_date, conf, reset=True)
-        return runtime.current.call(replace(request, interval=interval, fail_if_paused=True))
+        is_retry = record.try_number > record.tries_before + 1
+        return runtime.current.call(replace(request, interval=interval, fail_if_paused=True, only_failed=is_retry))
