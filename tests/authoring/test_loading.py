@@ -72,9 +72,16 @@ REFUSED = {
     "EmptyOperator.partial(task_id='a').expand(pool=['x'])": "cannot be mapped",
     "task_group('g')(lambda x: t(f'a{x}')).expand(x=[1])": "has no value until a task runs",
     "DAG('e', access_control={'a': 1})": "access_control",
-    "from airflow.settings import Session": "database session",
-    "from airflow.utils.session import provide_session": "database session",
-    "from airflow.models import DagModel": "database session",
+    "from airflow.settings import Session; Session()": "database session",
+    "from airflow.utils.session import provide_session as p; p(print)": "database session",
+    "from airflow.utils.session import *": "database session",
+    "from airflow import settings; settings.Session()": "database session",
+    "from airflow.ti_deps.deps.base_ti_dep import BaseTIDep": "put a sensor",
+    "import airflow; type('Op', (t,), {'deps': {1}})('a', dag=airflow.DAG('e'))": "not support deps",
+    "import airflow; type('Op', (t,), {'run_as_user': 'x'}).partial(task_id='a').expand(params=[{}])": "sudo -u",
+    "import airflow; dag = DAG('e'); t('a', dag=dag).run_as_user = 'x'": "sudo -u",
+    "import airflow; dag = DAG('e', schedule=type('T', (EventsTimetable,), {'generate_run_id': str})([]))": "its date",
+    "from airflow.models import DagModel; lambda: DagModel.is_paused": "database session",
 }
 #: A file's start, the arguments of its DAG, and the version that it shows.
 VERSIONS = [
@@ -113,6 +120,23 @@ def test_mistakes_and_what_is_not_supported_fail_at_their_line(home):
     for error, wanted in zip(sorted(found["errors"], key=lambda each: each["file"]), REFUSED.values(), strict=True):
         assert wanted in error["message"]
         assert error["line"] == 6, error
+
+
+def test_a_file_may_import_names_of_the_orm_that_it_does_not_use(home):
+    run = home.run("""
+        from airflow.jobs.base_job import BaseJob
+        from airflow.models import DagModel, Variable
+        from airflow.sdk import DAG, task
+        from airflow.settings import Session
+        from airflow.utils.db import provide_session
+
+        def look(session: Session | None = None) -> DagModel:
+            return Variable.get("absent", 7)
+
+        with DAG("d"):
+            task(look)().operator.deps = ["Airflow 3 does not read this"]
+    """)
+    assert run.values == {"look": 7}
 
 
 def test_a_cycle_through_layers_is_reported_at_the_line_that_closes_it(home):

@@ -40,7 +40,12 @@ class _Hook:
             if spec and (spec.loader or name != providers.package(provider or "")):
                 return spec
         is_missing_provider = provider and name == providers.package(provider)
-        if name in _HOLDERS or (name in _PACKAGES and not is_missing_provider) or _from_plugin(name):
+        if (
+            name in _HOLDERS
+            or (name in _PACKAGES and not is_missing_provider)
+            or _from_plugin(name)
+            or _is_idle_orm(name)
+        ):
             spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
             spec.submodule_search_locations = _folders(name) if name in _HOLDERS else []
             return spec
@@ -108,8 +113,20 @@ def _attribute(module: ModuleType, name: str) -> Any:
         return classes[name]
     if _from_plugin(full):
         return import_module(full)
+    if _is_idle_orm(full):
+        from headrace.compat.hosting.refused import refusing
+
+        return refusing(name, names.UNSUPPORTED[full])
     # `from x import y` hides an AttributeError's text, so a name that has an explanation raises ImportError.
     raise (ImportError if names.why_unsupported(full) else AttributeError)(names.why_missing(full))
+
+
+def _is_idle_orm(name: str) -> bool:
+    if name not in names.ORM:
+        return False
+    from headrace.compat.idle import is_idle
+
+    return is_idle(name)
 
 
 def _from_plugin(module: str) -> dict[str, Any]:

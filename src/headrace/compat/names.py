@@ -18,6 +18,8 @@ for _subject in (core, scheduling, providers):
     LAZY += getattr(_subject, "LAZY", ())
     _OLD_PATHS |= _subject.OLD_PATHS.keys()
 
+#: The modules and the names of Airflow's ORM.
+ORM = frozenset(name for name, reason in UNSUPPORTED.items() if reason == core.NO_ORM)
 #: The provider behind each row that Headrace builds on one.
 _BUILT_ON = {row: name for module, rows in MODULES.items() if (name := of_module(module)) for row in rows.values()}
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace import sdk
 from headrace.compat import old_helpers, old_scheduling, practice
+from headrace.compat.tables.core import NO_DEPS
 from headrace.model import schedules
 from headrace.model.records import InstanceRecord, default_run_id
 from headrace.model.states import ACTIVE_RUNS, FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
@@ -21,7 +22,7 @@ from headrace.sdk.loading import Old, Unsupported
 from headrace.sdk.operator import as_list
 from headrace.sdk.params import NOTSET
 from headrace.sdk.testing import Bench
-from headrace.sdk.timetables import DataInterval
+from headrace.sdk.timetables import DataInterval, Timetable
 
 #: What providers see as `airflow.__version__`.
 version = "3.4.1"
@@ -49,6 +50,18 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
     },
     sdk.BashOperator: {"skip_exit_code": Old("skip_on_exit_code", removed_in_3=True)},
 }
+#: What Airflow reads from users' subclasses, or from an object that a policy has changed.
+UNREAD: dict[type, dict[str, Unsupported]] = {
+    **{cls: {name: row for name, row in ARGUMENTS[cls].items() if type(row) is Unsupported} for cls in ARGUMENTS},
+    Timetable: {
+        "generate_run_id": Unsupported("remove it; a run's id is its type and its date"),
+        "next_dagrun_info_v2": Unsupported("write next_dagrun_info, or use CronPartitionTimetable"),
+        "dataset_condition": Unsupported("wrap the timetable in DatasetOrTimeSchedule"),
+        "group_asset_events": Unsupported("use batch_asset_events, or an asset's accumulated()"),
+        "get_partition_mapper": Unsupported("use PartitionedAssetTimetable, with mappers of your own"),
+    },
+}
+UNREAD[sdk.BaseOperator]["deps"] = Unsupported(NO_DEPS, removed_in_3=True)
 TRIGGER_RULES = {"none_failed_or_skipped": TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, "dummy": TriggerRule.ALWAYS}
 
 
@@ -206,7 +219,9 @@ CONTEXT_KEYS: dict[str, Callable[[Context], Any]] = {
 ATTRIBUTES: dict[type, dict[str, Any]] = {
     sdk.DAG: {
         "schedule_interval": sdk.DAG.schedule,
-        "concurrency": property(lambda self: self.max_active_tasks),
+        "concurrency": property(
+            lambda self: self.max_active_tasks, lambda self, value: setattr(self, "max_active_tasks", value)
+        ),
         "__rshift__": _add_to_dag,
         "task_count": property(lambda self: len(self.task_dict)),
         "filepath": sdk.DAG.relative_fileloc,
@@ -232,7 +247,12 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "following_schedule": lambda self, dttm: _neighbour(self, dttm, later=True),
         "previous_schedule": lambda self, dttm: _neighbour(self, dttm, later=False),
     },
-    sdk.BaseOperator: {"run": practice.run_task, "clear": practice.forget_task, "shallow_copy_attrs": ()},
+    sdk.BaseOperator: {
+        "run": practice.run_task,
+        "clear": practice.forget_task,
+        "shallow_copy_attrs": (),
+        "run_as_user": None,
+    },
     sdk.PythonOperator: {
         "determine_kwargs": lambda self, context: determine_kwargs(self.python_callable, self.op_args, context)
     },
@@ -282,5 +302,6 @@ def teach() -> None:
     for cls, attributes in (*ATTRIBUTES.items(), *old_scheduling.ATTRIBUTES.items()):
         for name, value in attributes.items():
             setattr(cls, name, value)
+    loading.unread_attributes.update(UNREAD)
     loading.old_trigger_rules.update(TRIGGER_RULES)
     loading.old_context_keys.update(CONTEXT_KEYS | old_scheduling.CONTEXT_KEYS)

@@ -17,20 +17,20 @@ from headrace.model.records import TriggerSpec
 from headrace.model.schedules import Window
 from headrace.model.spec import EXECUTORS, DagSpec, DeadlineSpec, GroupSpec, ParamSpec, ScopeSpec, TaskSpec, WatcherSpec
 from headrace.model.states import TriggerRule, WeightRule
-from headrace.sdk import runtime
+from headrace.sdk import loading, runtime
 from headrace.sdk.alerts import DeadlineAlert
 from headrace.sdk.assets import BaseAsset, named_assets
 from headrace.sdk.dags import DAG
 from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
-from headrace.sdk.mapping import Expansion
+from headrace.sdk.mapping import Expansion, MappedOperator
 from headrace.sdk.operator import BaseOperator, as_list
 from headrace.sdk.operators.flow import does_nothing
 from headrace.sdk.params import NOTSET, Param
 from headrace.sdk.pods import describe_pod
 from headrace.sdk.priorities import weights_by_try
-from headrace.sdk.timetables import PartitionedAssetTimetable
+from headrace.sdk.timetables import PartitionedAssetTimetable, Timetable
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
 from headrace.sdk.triggers import BaseEventTrigger
 
@@ -54,6 +54,9 @@ def _describe_dag(dag: DAG) -> DagSpec:
         task.set_xcomargs_dependencies()
     _refuse_cycles(dag)
     timetable, window = dag.timetable, _window(dag)
+    loading.refuse_unread(dag, DAG, f'DAG "{dag.dag_id}"', dag.shown_version())
+    for each in (timetable, getattr(timetable, "timetable", None)):
+        loading.refuse_unread(each, Timetable, f"the timetable {type(each).__name__}", dag.shown_version())
     schedule, assets = timetable.as_schedule(), timetable.asset_condition
     if schedule and window.catchup and window.earliest is None and dag.shown_version():
         raise AirflowException(f'DAG "{dag.dag_id}" has a schedule and catchup, so it needs a start_date')
@@ -93,6 +96,8 @@ def _describe_dag(dag: DAG) -> DagSpec:
 
 def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
     """Describe one task, or raise for an argument that scheduling cannot use."""
+    for each in (task, task.operator_class) if isinstance(task, MappedOperator) else (task,):
+        loading.refuse_unread(each, BaseOperator, f'task "{task.task_id}"', task._dag and task._dag.shown_version())
     backoff = task.retry_exponential_backoff
     callbacks = _occasions(task, "success", "failure", "retry", "skipped")
     mails = {"failure": task.email_on_failure, "retry": task.email_on_retry, "sla_miss": task.sla}

@@ -37,13 +37,17 @@ class Old(NamedTuple):
 
 
 class Unsupported(NamedTuple):
-    """An argument that has an effect in Airflow and none here."""
+    """An argument or an attribute that has an effect in Airflow and none here."""
 
     instead: str
+    #: Airflow 3 gives the name no meaning, so a DAG for 3 may use it for its own ends.
+    removed_in_3: bool = False
 
 
 #: Filled by `compat`: for each class, the arguments that its `__init__` does not know.
 old_arguments: dict[type, dict[str, Old | Unsupported]] = defaultdict(dict)
+#: Filled by `compat`: for each class, what Airflow reads from a subclass or an instance, and Headrace does not.
+unread_attributes: dict[type, dict[str, Unsupported]] = defaultdict(dict)
 #: Filled by `compat`: old spellings of trigger rules, and the context keys that only Airflow 2 has.
 old_trigger_rules: dict[str, str] = {}
 old_context_keys: "dict[str, Callable[[Context], Any]]" = {}
@@ -61,6 +65,13 @@ def translate(arguments: dict[str, Any], table: Mapping[str, Old | Unsupported])
         shows_version_2 |= row.removed_in_3
         if row.name is not None:
             arguments.setdefault(row.name, value)
+
+
+def refuse_unread(owner: object, base: type, what: str, version: int | None) -> None:
+    """Raise if a subclass or an instance of `base` has one of its `unread_attributes`."""
+    for name, row in unread_attributes[base].items():
+        if (getattr(type(owner), name, None) or getattr(owner, name, None)) and not (row.removed_in_3 and version == 3):
+            raise TypeError(f"Headrace does not support {name}, which {what} has; {row.instead}")
 
 
 def caller() -> tuple[str, int]:

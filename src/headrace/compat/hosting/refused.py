@@ -1,4 +1,4 @@
-"""Names that providers import as they load, and that cannot work here. Using one is an error that says why."""
+"""Names that are imported, and that cannot work here. Using one is an error that says why."""
 
 from typing import Any, NoReturn
 
@@ -6,11 +6,16 @@ from headrace.compat.tables.providers import REFUSED
 from headrace.sdk.exceptions import AirflowException
 
 
+def refusing(name: str, reason: str) -> type:
+    """A class that can be imported and named in annotations. Calling it raises."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise AirflowException(f"{name} cannot be used: {reason}")
+
+    return type(name, (), {"__new__": refuse})
+
+
 def __getattr__(name: str) -> type:
     if name not in REFUSED:
         raise AttributeError(name)
-
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise AirflowException(f"{name} cannot be used: {REFUSED[name]}")
-
-    return type(name, (), {"__new__": refuse})
+    return refusing(name, REFUSED[name])

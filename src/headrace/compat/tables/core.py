@@ -139,6 +139,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.hooks": _HOOK,
     "airflow.hooks.base": _HOOK,
     "airflow.listeners": offer("sdk.listeners", "hookimpl"),
+    "airflow.policies": offer("sdk.listeners", "hookimpl"),
     "airflow.macros": _MACROS,
     "airflow.models": offer("compat.old", "DAG")
     | _VARIABLE
@@ -250,23 +251,33 @@ MODULES: dict[str, dict[str, str]] = {
     **standard(_STANDARD),
 }
 
-_NO_ORM = (
+NO_ORM = (
     "Headrace does not offer Airflow's database session; read with DagRun.find, dag_run.get_task_instances, "
     "XCom.get_one, Variable.get or Connection.get, and change things with the command line or the REST API"
 )
 _NO_WEB = "Headrace does not have Airflow's web application; remove what uses it"
+NO_DEPS = "the scheduler runs no users' code; put a sensor or a ShortCircuitOperator before the task"
 _NO_BACKENDS = "Headrace has no XCom backends; large values go to files by themselves"
-_TABLES = """DagModel DagTag Pool Log ImportError TaskFail TaskReschedule RenderedTaskInstanceFields
-    dag.DagModel dag.DagTag pool serialized_dag"""
+#: The names of the ORM, by module. A file may import one only if it does not use it.
+_ORM = {
+    "airflow.jobs": "BaseJob",
+    "airflow.jobs.base_job": "BaseJob",
+    "airflow.jobs.job": "Job",
+    "airflow.models": "DagModel DagTag Pool Log ImportError TaskFail TaskReschedule RenderedTaskInstanceFields",
+    "airflow.models.dag": "DagModel DagTag",
+    "airflow.models.pool": "Pool",
+    "airflow.models.serialized_dag": "SerializedDagModel",
+    "airflow.settings": "Session SASession engine",
+    "airflow.utils.db": "create_session provide_session",
+    "airflow.utils.session": "NEW_SESSION create_session provide_session",
+}
 #: Names that are left out on purpose, with what to use instead.
 UNSUPPORTED = {
-    "airflow.utils.session": _NO_ORM,
-    "airflow.utils.db": _NO_ORM,
-    **{f"airflow.models.{name}": _NO_ORM for name in _TABLES.split()},
-    **{f"airflow.settings.{name}": _NO_ORM for name in ("Session", "SASession", "engine")},
-    "airflow.jobs": _NO_ORM,
+    **{f"{module}.{name}": NO_ORM for module, names in _ORM.items() for name in names.split()},
+    **dict.fromkeys(_ORM.keys() - MODULES.keys(), NO_ORM),
     "airflow.api.client": "use TriggerDagRunOperator, airflow.api.common.trigger_dag, or the REST API",
     "airflow.executors": "Headrace has its own executors; give a task executor= or queue= by name",
+    "airflow.ti_deps": NO_DEPS,
     "airflow.www": _NO_WEB,
     "airflow.www.utils": _NO_WEB,
     "airflow.security.permissions": "Headrace does not have Airflow's permissions; remove what uses them",
