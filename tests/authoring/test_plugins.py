@@ -1,5 +1,8 @@
 """What plugins declare beside macros: listeners, and Airflow 1.10's operators."""
 
+import os
+import sys
+
 LISTENERS = """
     import os
     from airflow.listeners import hookimpl
@@ -96,3 +99,49 @@ def test_operators_of_an_old_plugin_are_imported_from_airflows_own_modules(home)
     found = home.inspect(home.dags)
     assert not found["dags"][0].get("airflow_version_assumed")
     assert "broken.py did not load (ModuleNotFoundError" in found["errors"][0]["message"]
+
+
+def test_packages_declare_plugins_and_policies_and_only_what_acts_unasked_is_imported(home):
+    site = home.scratch / "site"
+    started = """
+        from airflow.plugins_manager import AirflowPlugin
+        from acme.audit import note
+        class Started(AirflowPlugin):
+            name = "started"
+            def on_load(self):
+                note("loaded")
+    """
+    macros = """
+        from airflow.plugins_manager import AirflowPlugin
+        def twice(n): return 2 * n
+        class Sums(AirflowPlugin):
+            name, macros = "sums", [twice]
+    """
+    points = """
+        [airflow.plugins]
+        audit = acme:Plugin
+        started = acme.started:Started
+        any_name = acme_sums:Sums
+        [airflow.policy]
+        _ = acme.rules
+    """
+    for name, text in {
+        "acme/__init__.py": "from acme.audit import Plugin",
+        "acme/audit.py": LISTENERS,
+        "acme/started.py": started,
+        "acme/rules.py": "from airflow.policies import hookimpl\n@hookimpl\ndef task_policy(task): task.owner = 'acme'",
+        "acme_sums.py": macros,
+        "acme-1.0.dist-info/entry_points.txt": points,
+    }.items():
+        home.write(text, site / name)
+    source = """
+        import sys
+        from airflow.sdk import DAG, task
+
+        with DAG("d"):
+            task(task_id="plain")(lambda task: [task.owner, "acme_sums" in sys.modules])()
+            task(task_id="macro")(lambda text: text)("{{ macros.sums.twice(4) }}")
+    """
+    run = home.run(source, PYTHONPATH=os.pathsep.join([str(site), *sys.path]))
+    assert run.values == {"plain": ["acme", False], "macro": "8"}, run.stderr
+    assert {"loaded", "d running", "plain success", "macro success"} <= set(home.lines("heard"))

@@ -1,8 +1,9 @@
-"""Cluster policies: `dag_policy` and `task_policy` in the home's `config/airflow_local_settings.py`."""
+"""Cluster policies: `dag_policy` and `task_policy` in a package, or the home's `config/airflow_local_settings.py`."""
 
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 from headrace.sdk import plugins, runtime
 from headrace.sdk.dags import DAG
@@ -28,21 +29,30 @@ def apply(dags: list[DAG]) -> list[DAG]:
 
     The listeners come last, so that a policy that sets a callback cannot displace them.
     """
-    kept = _by_policies(dags)
-    plugins.add_listeners(kept)
-    return kept
+    for module in _modules():
+        dags = _kept_by(module, dags)
+    plugins.add_listeners(dags)
+    return dags
 
 
-def _by_policies(dags: list[DAG]) -> list[DAG]:
+def _modules() -> list[Any]:
+    """Those that may hold policies, in the order in which they apply. The home's own has the last word."""
+    found = [point.load() for point in plugins.package_points() if point.group == "airflow.policy"]
     folder = f"{runtime.current.settings.home}/config"
-    if not os.access(f"{folder}/{_MODULE}.py", os.F_OK):
-        return dags
-    if folder not in sys.path:
-        sys.path.append(folder)
-    policies = vars(import_module(_MODULE))
-    for name in _REFUSED.keys() & policies.keys():
-        raise AirflowException(f"Headrace does not support {name}, in {policies['__file__']}; {_REFUSED[name]}")
-    dag_policy, task_policy = policies.get("dag_policy"), policies.get("task_policy") or policies.get("policy")
+    if os.access(f"{folder}/{_MODULE}.py", os.F_OK):
+        if folder not in sys.path:
+            sys.path.append(folder)
+        found.append(import_module(_MODULE))
+    return found
+
+
+def _kept_by(module: Any, dags: list[DAG]) -> list[DAG]:
+    for name, instead in _REFUSED.items():
+        if hasattr(module, name):
+            place = getattr(module, "__file__", module)
+            raise AirflowException(f"Headrace does not support {name}, in {place}; {instead}")
+    dag_policy = getattr(module, "dag_policy", None)
+    task_policy = getattr(module, "task_policy", None) or getattr(module, "policy", None)
     kept = []
     for dag in dags:
         try:
