@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from headrace.engine import mapping
 from headrace.model.changes import InstanceDropped
 from headrace.model.errors import HeadraceError
 from headrace.model.groups import check_groups
@@ -51,6 +52,18 @@ def test_a_mapping_inside_a_mapped_group_has_its_own_size_in_each_copy():
         "total[2]": "skipped",
     }
     assert sim.run().state == "success"
+
+
+@pytest.mark.parametrize("inner", ["items", 4], ids=["measured", "written"])
+def test_nested_mappings_fail_where_their_total_would_pass_the_limit(inner, monkeypatch):
+    monkeypatch.setattr(mapping, "MOST_NESTED_COPIES", 10)
+    sim = Simulator()
+    sim.sizes = {"g": 3, **{f"double[{n}]": 4 for n in range(3)}}
+    tasks = task("keys", "items"), *in_group("items", "double")
+    sim.trigger(dag("d", *tasks, groups=[GroupSpec("g")], over={"g": "keys", "double": inner}))
+    sim.drain()
+    assert Counter(state for name, state in sim.states().items() if "double" in name) == {"success": 8, "failed": 1}
+    assert '4 more copies of "double" would pass the limit of 10' in sim.instance("double[2]").reason
 
 
 def test_a_mapping_that_cannot_be_measured_fails_with_the_reason_until_it_is_cleared():

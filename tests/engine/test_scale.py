@@ -1,6 +1,5 @@
 """Work grows in proportion to what there is to do. It is counted in lines of Python, so no clock is involved."""
 
-import sys
 from collections import deque
 from itertools import count
 from math import isqrt
@@ -13,13 +12,14 @@ from headrace.model.outcomes import Failed, Report, Succeeded, Waiting
 from headrace.model.records import PoolRecord, Wait, Watch
 from headrace.model.schedules import Cron, Firings, Window
 from headrace.model.spec import GroupSpec
-from headrace.model.states import RunState, RunType
+from headrace.model.states import RunState, RunType, TriggerRule
+from tests.counting import lines_run
 from tests.engine.building import dag, task
 
 SUCCESS = Report(Succeeded())
 
 
-def run_out(requests, outcome_of=lambda order: SUCCESS, size_of=None):
+def run_out(requests, outcome_of=lambda order: SUCCESS, size_of=None, obstacle_of=lambda order: None):
     """Send the events, then end attempts and answer questions until every run has ended."""
     engine, now, orders = Engine(count(1)), 1e9, deque()
 
@@ -39,7 +39,7 @@ def run_out(requests, outcome_of=lambda order: SUCCESS, size_of=None):
             case effects.MeasureScope():
                 send(events.ScopeMeasured(order.question, size_of(order)))
             case effects.CheckPast():
-                send(events.PastChecked(order.question, None))
+                send(events.PastChecked(order.question, obstacle_of(order)))
 
 
 def request(spec, run_id="r", *fields, **more):
@@ -74,6 +74,25 @@ def dense_layers(size):
     run_out([request(dag("d", *map(task, second), *(task(f"a{name}", " ".join(second)) for name in second)))])
 
 
+def setups(size):
+    """Each task has a setup and a teardown of its own, and a weight that no other has."""
+    trios = (
+        [
+            task(f"up{n}", f"t{n} down{n}", role="setup"),
+            task(f"t{n}", f"down{n}", priority_weight=n),
+            task(f"down{n}", role="teardown", trigger_rule=TriggerRule.ALL_DONE_SETUP_SUCCESS),
+        ]
+        for n in range(size // 3)
+    )
+    run_out([request(dag("d", *(each for trio in trios for each in trio)))])
+
+
+def deep_groups(size):
+    """Here the size is the sum of the tasks' depths."""
+    groups = [GroupSpec(f"g{n}", f"g{n - 1}" if n else None) for n in range(2 * isqrt(size))]
+    run_out([request(dag("d", *(task(f"in_{it.group_id}", group=it.group_id) for it in groups), groups=groups))])
+
+
 def dags(size):
     """They fall due together, and share a small pool."""
     timing = {"schedule": Firings(Cron(("* * * * *",))), "window": Window(1e9 - 60)}
@@ -89,6 +108,18 @@ def _backfill(size, most, **fields):
 
 def backfill(size):
     run_out(_backfill(size, 16, depends_on_past=True))
+
+
+def waiting_for_the_past(size):
+    """Every run is active, and is told at first that the one before has not ended."""
+    asked = set()
+
+    def obstacle_of(order):
+        is_first = order.run.id not in asked and order.run.run_id != "0"
+        asked.add(order.run.id)
+        return "it is running" if is_first else None
+
+    run_out(_backfill(size, size, depends_on_past=True), obstacle_of=obstacle_of)
 
 
 def cancelled_backfill(size):
@@ -113,23 +144,8 @@ def cleared_map(size):
     run_out([request(spec), events.Cleared(1, (("m", ()), ("n", ()))), events.RunMarked(1, RunState.FAILED, "by hand")])
 
 
-def lines_run(load, size):
-    lines = count()
-
-    def trace(frame, event, argument):
-        next(lines)
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        load(size)
-    finally:
-        sys.settrace(before)
-    return next(lines)
-
-
 LOADS = [map_into_map, mapped_group, cleared_map, chain, dense_layers, dags, backfill, cancelled_backfill, sensors]
+LOADS += [setups, deep_groups, waiting_for_the_past]
 
 
 @pytest.mark.parametrize("load", LOADS)

@@ -1,6 +1,8 @@
 """Deciding what becomes of an instance that has no state yet."""
 
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -50,8 +52,8 @@ def recheck_past(world: World, run: Run, task_ids: list[str] | None) -> None:
     """These tasks of a run have ended, or with None all have: the next run, if it waits for them, looks again."""
     waiters, date = run.dag.past_waiters, run.record.date
     for task_id in list(waiters) if task_ids is None else [each for each in task_ids if each in waiters]:
-        nearest = min((each.record.date for each in waiters[task_id] if each.record.date > date), default=None)
-        for later in [each for each in waiters[task_id] if each.record.date == nearest]:
+        _, nearest = next(groupby(waiters[task_id].after(date), attrgetter("record.date")), (None, ()))
+        for later in list(nearest):
             _ask_about_past(world, later, later.tasks[task_id])
 
 
@@ -62,7 +64,7 @@ def forget_past(world: World, run: Run, task: TaskRun) -> None:
     task.past = None
     waiters = run.dag.past_waiters
     if task.plan.id in waiters:
-        waiters[task.plan.id].pop(run, None)
+        waiters[task.plan.id].discard(run)
         if not waiters[task.plan.id]:
             del waiters[task.plan.id]
         if not waiters:
@@ -142,7 +144,7 @@ def _ask_about_past(world: World, run: Run, task: TaskRun) -> None:
 
     forget_past(world, run, task)
     spec = task.plan.spec
-    dag.past_waiters[spec.task_id][run] = None
+    dag.past_waiters[spec.task_id].add(run)
     task.past = world.ask(answered)
     task_ids = (spec.task_id, *(spec.downstream if spec.wait_for_downstream else ()))
     world.step.effects.append(CheckPast(task.past, run.record, task_ids))

@@ -86,9 +86,10 @@ def _count(world: World, instance: Instance, record: InstanceRecord, standing: T
     run, index = instance.run, record.index
     if standing is None:
         _count_unfinished(world, instance, change)
+    skips = record.notes.skips and frozenset(record.notes.skips)
     for dependant, depth, tie in instance.task.plan.dependants:
         fact = tie.get(standing)
-        if fact is None or (standing is not None and not _applies(tie, record, dependant.id, depth)):
+        if fact is None or (standing is not None and not _applies(tie, record, dependant.id in skips, depth)):
             continue
         task = run.tasks[dependant.id]
         tally = task.tallies[index[:depth]]
@@ -100,12 +101,12 @@ def _count(world: World, instance: Instance, record: InstanceRecord, standing: T
             world.to_judge.extend([each for each in run.within(task, index[:depth]) if each.record.state is None])
 
 
-def _applies(tie: rules.Tie, record: InstanceRecord, dependant: str, depth: int) -> bool:
+def _applies(tie: rules.Tie, record: InstanceRecord, is_skipped: bool, depth: int) -> bool:
     if record.notes.again:
         # Only the last iteration speaks for a loop.
         return False
     if tie is rules.SKIPPER:
-        return dependant in record.notes.skips
+        return is_skipped
     # A mapped task gives whatever its successful copies returned.
     return tie is not rules.SOURCE or len(record.index) <= depth
 

@@ -11,6 +11,9 @@ from headrace.engine.world import Instance, Run, TaskRun, World
 from headrace.model.effects import MeasureScope
 from headrace.model.records import Index, InstanceRecord
 
+#: The most copies of one task in a run, where mappings lie within mappings and so multiply.
+MOST_NESTED_COPIES = 1_000_000
+
 
 def is_unexpanded(instance: Instance) -> bool:
     """Whether the instance stands for copies that do not exist yet."""
@@ -27,7 +30,7 @@ def populate(world: World, run: Run, task: TaskRun, like: InstanceRecord) -> Non
     """Add the instances of a task at `like.index`, expanding each mapping whose size the file shows."""
     scopes, index = task.plan.spec.scopes, like.index
     size = run.plan.scopes[scopes[len(index)]].size if len(index) < len(scopes) else None
-    if size:
+    if size and _fits(task, index, size):
         run.sizes[scopes[len(index)], index] = size
         _add_copies(world, run, task, like, size)
     else:
@@ -83,11 +86,24 @@ def fold(world: World, run: Run, key: tuple[str, Index]) -> None:
         run.gates.pop(each, None)
 
 
+def _fits(task: TaskRun, prefix: Index, more: int) -> bool:
+    """The outermost mapping is the worker's to refuse, by the setting `max_map_length`."""
+    return not prefix or len(task.instances) + more <= MOST_NESTED_COPIES
+
+
 def _stand_ins(run: Run, prefix: Index, tasks: list[TaskPlan]) -> list[Instance]:
     return [each for plan in tasks if (each := run.tasks[plan.id].instances.get(prefix))]
 
 
 def _measured(world: World, run: Run, key: tuple[str, Index], task: TaskPlan, size: int | str) -> None:
+    scope_id, prefix = key
+    members = run.plan.members[scope_id]
+    # Each member has a stand-in, which one of the copies replaces.
+    if isinstance(size, int) and not all(_fits(run.tasks[each.id], prefix, size - 1) for each in members):
+        size = (
+            f'{size:,} more copies of "{scope_id}" would pass the limit of {MOST_NESTED_COPIES:,} for mappings within '
+            "mappings; map over batches of items"
+        )
     if isinstance(size, str):
         run.measuring[key] = size
     else:
@@ -95,7 +111,7 @@ def _measured(world: World, run: Run, key: tuple[str, Index], task: TaskPlan, si
         run.sizes[key] = size
         if size:
             _expand(world, run, key, task)
-    world.to_judge.extend(_stand_ins(run, key[1], run.plan.members[key[0]]))
+    world.to_judge.extend(_stand_ins(run, prefix, members))
 
 
 def _expand(world: World, run: Run, key: tuple[str, Index], task: TaskPlan) -> None:

@@ -1,14 +1,14 @@
 """A DAG's structure, worked out once for all its runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from graphlib import TopologicalSorter
+from operator import eq
 from typing import NamedTuple
 
 from headrace.engine import rules
+from headrace.engine.kin import Kin
 from headrace.model.groups import groups_from
 from headrace.model.spec import DagSpec, GroupSpec, TaskSpec
-from headrace.model.states import TriggerRule, WeightRule
+from headrace.model.states import TriggerRule
 from headrace.model.versions import MEANINGS
 
 
@@ -42,7 +42,7 @@ class TaskPlan:
 
     def shared_depth(self, other: "TaskPlan") -> int:
         """How many mappings lie around both tasks."""
-        return sum(mine == theirs for mine, theirs in zip(self.spec.scopes, other.spec.scopes, strict=False))
+        return sum(map(eq, self.spec.scopes, other.spec.scopes))
 
     def add_dependant(self, task: "TaskPlan", tie: rules.Tie) -> None:
         """Make `task` depend on this one."""
@@ -64,10 +64,10 @@ class Plan:
         self.members: dict[str, list[TaskPlan]] = defaultdict(list)
         for task in self.tasks.values():
             self._place(task)
-        reach = _Reach(self.tasks)
+        kin = Kin(spec.tasks)
         for task in self.tasks.values():
-            self._tie_distant(task, reach)
-            task.priority += reach.inherited_weight(task)
+            self._tie_distant(task, kin)
+            task.priority += kin.inherited_weight(task.spec)
         for scope in spec.scopes:
             for source in scope.sources if self.members[scope.scope_id] else ():
                 self.tasks[source].feeds.append(scope.scope_id)
@@ -97,12 +97,14 @@ class Plan:
             each.upstream.append(task)
             task.add_dependant(each, rules.UPSTREAM)
         groups = list(groups_from(self.groups, task.spec.group))
-        for position, group in enumerate(groups):
-            depth = sum(each.group_id in self.scopes for each in groups[position:])
+        depth = sum(group.group_id in self.scopes for group in groups)
+        for group in groups:
             if group.retries:
                 task.retry_groups.append((group, depth))
-            if group.max_active_copies and group.group_id in self.scopes:
-                task.gates.insert(0, (depth - 1, group.max_active_copies))
+            if group.group_id in self.scopes:
+                depth -= 1
+                if group.max_active_copies:
+                    task.gates.insert(0, (depth, group.max_active_copies))
         for container in {*task.spec.scopes, *(group.group_id for group in groups)}:
             self.members[container].append(task)
         for source_id in sorted({source for scope in task.spec.scopes for source in self.scopes[scope].sources}):
@@ -118,59 +120,20 @@ class Plan:
                 for task in members:
                     task.add_dependant(follower, rules.GROUP)
 
-    def _tie_distant(self, task: TaskPlan, reach: "_Reach") -> None:
-        if task.spec.skips is None and task.spec.role != "setup":
-            return
-        downstream = [self.tasks[task_id] for task_id in task.spec.downstream]
-        if task.spec.skips:
-            for target in downstream if task.spec.skips == "downstream" else reach.tasks_in(reach.below[task.id]):
+    def _tie_distant(self, task: TaskPlan, kin: Kin) -> None:
+        spec = task.spec
+        if spec.skips:
+            targets = spec.downstream if spec.skips == "downstream" else kin.ids_in(kin.below[task.id])
+            for target in map(self.tasks.__getitem__, targets):
                 # One copy of a mapped branch cannot speak for a task that all its copies share.
-                if task.shared_depth(target) == len(task.spec.scopes):
+                if task.shared_depth(target) == len(spec.scopes):
                     task.add_dependant(target, rules.SKIPPER)
-        if task.spec.role == "setup":
-            teardowns = [each for each in downstream if each.spec.role == "teardown"]
-            covered = reach.below[task.id] & (reach.above_any(teardowns) if teardowns else -1)
-            for each in reach.tasks_in(covered):
-                if each.spec.role != "teardown" and each.spec.trigger_rule != TriggerRule.ALL_DONE_SETUP_SUCCESS:
+        if spec.role == "setup":
+            for each in map(self.tasks.__getitem__, kin.served_by(spec)):
+                if each.spec.trigger_rule != TriggerRule.ALL_DONE_SETUP_SUCCESS:
                     task.add_dependant(each, rules.SETUP)
-            for each in downstream:
+            for each in map(self.tasks.__getitem__, spec.downstream):
                 if each.spec.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
                     task.add_dependant(each, rules.SETUP)
-                    for between in reach.tasks_in(reach.below[task.id] & reach.above_any([each])):
-                        between.add_dependant(each, rules.SCOPE)
-
-
-class _Reach:
-    """Each task's descendants and ancestors, as sets of bits, which keeps a DAG of thousands of tasks quick."""
-
-    def __init__(self, tasks: dict[str, TaskPlan]) -> None:
-        order = TopologicalSorter({task.id: task.spec.downstream for task in tasks.values()}).static_order()
-        self._leaves_first = [tasks[task_id] for task_id in order]
-        bits = {task.id: 1 << position for position, task in enumerate(self._leaves_first)}
-        self.below = dict.fromkeys(tasks, 0)
-        self._above = dict.fromkeys(tasks, 0)
-        self._by_weight: dict[int, int] = defaultdict(int)
-        for task in self._leaves_first:
-            self._by_weight[task.spec.priority_weight] |= bits[task.id]
-            for task_id in task.spec.downstream:
-                self.below[task.id] |= bits[task_id] | self.below[task_id]
-        for task in reversed(self._leaves_first):
-            for each in task.upstream:
-                self._above[task.id] |= bits[each.id] | self._above[each.id]
-
-    def above_any(self, tasks: Iterable[TaskPlan]) -> int:
-        found = 0
-        for task in tasks:
-            found |= self._above[task.id]
-        return found
-
-    def tasks_in(self, bits: int) -> list[TaskPlan]:
-        return [task for task, bit in zip(self._leaves_first, reversed(bin(bits)), strict=False) if bit == "1"]
-
-    def inherited_weight(self, task: TaskPlan) -> int:
-        if task.spec.weight_rule is WeightRule.ABSOLUTE:
-            return 0
-        relatives = (self.below if task.spec.weight_rule is WeightRule.DOWNSTREAM else self._above)[task.id]
-        if not relatives:
-            return 0
-        return sum(weight * (relatives & bits).bit_count() for weight, bits in self._by_weight.items())
+                    for between in kin.ids_in(kin.below[task.id] & kin.above[each.id]):
+                        self.tasks[between].add_dependant(each, rules.SCOPE)

@@ -135,8 +135,11 @@ def close(world: World, run: Run) -> None:
     dag = run.dag
     del world.runs[run.record.id], dag.runs[run.record.run_id]
     version = run.record.version
-    if version != dag.version and not any(other.record.version == version for other in dag.runs.values()):
-        dag.plans.pop(version, None)
+    dag.runs_by_version[version] -= 1
+    if not dag.runs_by_version[version]:
+        del dag.runs_by_version[version]
+        if version != dag.version:
+            dag.plans.pop(version, None)
     judging.recheck_past(world, run, None)
 
 
@@ -152,6 +155,7 @@ def _enter(world: World, spec: DagSpec, record: RunRecord) -> Run:
     dag = world.dag(record.dag_id)
     if record.version not in dag.plans:
         dag.plans[record.version] = Plan(spec)
+    dag.runs_by_version[record.version] += 1
     if dag.spec is None:
         set_limits(world, dag, spec)
     run = world.runs[record.id] = dag.runs[record.run_id] = Run(dag, dag.plans[record.version], record)
@@ -207,12 +211,11 @@ def _make_way(world: World, line: RunLine) -> bool:
     """Queue again a run that can do nothing until an earlier one has run, if it has the place that one needs."""
     first = line.first()
     for task_id, waiters in first.dag.past_waiters.items():
-        for run in waiters:
+        for run in waiters.after(first.record.date):
             if (
                 isinstance(run.tasks[task_id].past, str)
                 and run.record.state is RunState.RUNNING
                 and line_of(run) is line
-                and run.record.date > first.record.date
                 and all(each.standing or each.record.state is None for each in run.instances())
             ):
                 for task in run.tasks.values():

@@ -13,6 +13,8 @@ from headrace.model.moments import Zone, iso
 from headrace.model.records import InstanceRecord, instance_name
 from headrace.model.states import RunState, TaskState
 
+#: How the reason of a task that is only rescheduled begins. The store may know better what it is looking for.
+LOOKS_AGAIN = "it looks again at"
 _NAMES_SHOWN = 5
 _INSTANCES_SHOWN = 50
 _NO_SCHEDULER = "no scheduler is starting tasks; run: headrace standalone"
@@ -223,5 +225,5 @@ def _waiting(instance: Instance) -> str:
     if wait.trigger:
         parts.append(f"it waits for the trigger {wait.trigger.classpath}")
     if wait.until is not None:
-        parts.append(f"it {'looks again at' if wait.resume is None else 'waits until'} {iso(wait.until, zone)}")
+        parts.append(f"{LOOKS_AGAIN if wait.resume is None else 'it waits until'} {iso(wait.until, zone)}")
     return "; ".join(parts)

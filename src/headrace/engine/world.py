@@ -1,5 +1,6 @@
 """The engine's memory. The other modules of the package are functions over it."""
 
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heappop, heappush
@@ -168,6 +169,38 @@ class RunLine:
         return self._order[0][3]
 
 
+class RunsByDate:
+    """A set of runs, in order of date."""
+
+    def __init__(self) -> None:
+        self._runs: list[Run] = []
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self._runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def add(self, run: Run) -> None:
+        """Add a run that is not here."""
+        insort(self._runs, run, key=_by_date)
+
+    def discard(self, run: Run) -> None:
+        """Take a run out, if it is here."""
+        position = bisect_left(self._runs, _by_date(run), key=_by_date)
+        if self._runs[position : position + 1] == [run]:
+            del self._runs[position]
+
+    def after(self, date: float) -> Iterator[Run]:
+        """The runs that are later than a date."""
+        first = bisect_right(self._runs, (date, inf), key=_by_date)
+        return map(self._runs.__getitem__, range(first, len(self._runs)))
+
+
+def _by_date(run: Run) -> tuple[float, float]:
+    return run.record.date, run.record.id
+
+
 class Dag:
     """One DAG, over all its versions and runs."""
 
@@ -177,6 +210,8 @@ class Dag:
         self.spec: DagSpec | None = None
         self.version = ""
         self.plans: dict[str, Plan] = {}
+        #: How many of its runs have each version.
+        self.runs_by_version: Counter[str] = Counter()
         self.runs: dict[str, Run] = {}
         self.lines: dict[int | None, RunLine] = {None: RunLine(16)}
         #: Each backfill's `max_active_runs`, and whether it goes backwards. It has a line only while it has runs.
@@ -203,7 +238,7 @@ class Dag:
         self.watchers: tuple[WatcherSpec, ...] = ()
         self.failures = 0
         #: The runs in which each task waits for the run before.
-        self.past_waiters: dict[str, dict[Run, None]] = defaultdict(dict)
+        self.past_waiters: dict[str, RunsByDate] = defaultdict(RunsByDate)
         self.past_timer: Timer | None = None
 
     @property
