@@ -61,6 +61,8 @@ def test_an_xcom_that_is_written_reaches_the_next_task_and_keeps_its_secrets(web
     assert op.patch(f"{tasks}/load/xcomEntries/return_value", json={"value": {"password": "***"}}).ok
     assert web.values("sales", "rewritten")["load"] == {"password": "hush-xcom"}
     assert op.patch(f"{tasks}/shape.double/xcomEntries/return_value", json={"value": 100, "map_index": 0}).ok
+    listed = op.json(f"{tasks}/shape.double/xcomEntries", order_by="-map_index", limit=2)
+    assert ([it["map_index"] for it in listed["xcom_entries"]], listed["total_entries"]) == ([2, 1], 3)
     assert op.post(f"{tasks}/load/xcomEntries", json={"key": "headrace_cache_key", "value": 1}).status_code == 400
     clearing = {"dag_run_id": "rewritten", "task_ids": ["load"], "only_failed": False, "dry_run": False}
     assert op.post("/api/v2/dags/sales/clearTaskInstances", json=clearing).ok

@@ -41,6 +41,8 @@ def test_a_bad_trigger_comes_back_with_what_was_typed(op, form, words):
 def test_text_pasted_from_windows_is_stored_clean(web, op):
     op.submit("/variables", name="查询", value="select 1\r\nfrom 表")
     assert op.json("/api/v2/variables/查询")["value"] == "select 1\nfrom 表"
+    assert "查询 select 1" in words(op.get("/variables?q=询"))
+    assert "No Variable matches" in words(op.get("/variables?q=询问"))
     op.submit("/dags/dashboard/trigger", run_id=" pasted ", conf='\ufeff{\r\n"城市": "北京"\r\n}\r\n')
     assert op.json("/api/v2/dags/dashboard/dagRuns/pasted")["conf"] == {"城市": "北京"}
 
@@ -80,6 +82,10 @@ def test_an_approval_is_answered_once_on_its_page_and_records_who_did(web):
 
     for path in ("/", "/dags/asks", f"/dags/asks/run{where}"):
         assert f"ship of asks waits for an answer, in the run {run}" in words(user.get(path))
+    said = web.caller("Op").json(f"/api/v2/dags/asks/dagRuns/{run}/taskInstances/ship/dependencies")["dependencies"]
+    assert [it["reason"] for it in said] == [
+        'it waits for an answer to "Ship <b>it</b>?"; run: headrace approvals list'
+    ]
 
     def answer(option, copies):
         return user.submit(f"/dags/asks/answer{where}", option=option, **{"param.copies": copies}).status_code

@@ -23,10 +23,12 @@ from sqlalchemy import (
 )
 
 from headrace.model.assets import AssetEvent
+from headrace.model.calls import GetXComs
 from headrace.model.errors import HeadraceError
 from headrace.model.records import Index, InstanceRecord, RunRecord
 from headrace.model.schedules import Tick
 from headrace.model.states import ACTIVE_RUNS, FINISHED
+from headrace.store import xcoms
 from headrace.store.prepared import Prepared
 from headrace.store.rows import index_of, instance_of, map_path, run_of
 from headrace.store.tables import (
@@ -234,14 +236,24 @@ def page_of_instances(
         **{name: select(it).where(run.c.id == instance.c.run).scalar_subquery() for name, it in _RUN_FIELDS.items()},
         **own,
         "id": instance.c.run,
-        # Nine digits hold any index, and a path that is padded sorts as a number.
-        "map_index": func.substr("000000000" + instance.c.map_path, length + 1),
+        "map_index": _as_number(instance.c.map_path),
     }
     paged = _paged(query, fields, paging, instance.c.run, instance.c.task_id, length, instance.c.map_path)
     records = [instance_of(row) for row in connection.execute(paged)]
     found = connection.execute(select(run).where(run.c.id.in_({each.run for each in records})))
     runs = {each.id: each for each in map(run_of, found)}
     return [(runs[each.run], each) for each in records if each.run in runs], _count(connection, query)
+
+
+def page_of_xcoms(
+    connection: Connection, wanted: GetXComs, paging: Paging
+) -> tuple[list[tuple[str, Index, str, float]], int]:
+    """The task, index, key and time of some of the XComs that match, and the number of them all. No value is read."""
+    query = xcoms.matching(wanted).with_only_columns(*xcom.c["task_id", "map_path", "key", "at"])
+    fields = {"key": xcom.c.key, "task_id": xcom.c.task_id, "map_index": _as_number(xcom.c.map_path)}
+    ties = (xcom.c.task_id, func.length(xcom.c.map_path), xcom.c.map_path, xcom.c.key)
+    rows = connection.execute(_paged(query, fields | {"timestamp": xcom.c.at}, paging, *ties))
+    return [(task_id, index_of(path), key, at) for task_id, path, key, at in rows], _count(connection, query)
 
 
 def page_of_events(connection: Connection, where: Iterable[Condition], paging: Paging) -> tuple[list[AssetEvent], int]:
@@ -358,6 +370,11 @@ _ITS_PULSE = Prepared(
 _WORK = Prepared(lambda _: _work(select(run.c.id).where(_IS_ACTIVE)))
 _ITS_WORK = Prepared(lambda _: _work(select(run.c.id).where(_IS_ITS, _IS_ACTIVE)), "id")
 _WORKERS = Prepared(lambda _: select(worker).order_by(worker.c.name))
+
+
+def _as_number(path: ColumnElement[str]) -> ColumnElement[Any]:
+    """Nine digits hold any index, and a path that is padded sorts as a number."""
+    return func.substr("000000000" + path, func.length(path) + 1)
 
 
 def _conditions(fields: Fields, where: Iterable[Condition]) -> list[ColumnElement[bool]]:

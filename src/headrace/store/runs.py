@@ -1,11 +1,12 @@
 """Reading runs and task instances. Only a `Committer` writes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from math import inf
+from typing import Any
 
 from msgspec import json
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from headrace.model.calls import FindRuns
 from headrace.model.errors import NotFoundError, nearest
@@ -19,6 +20,21 @@ from headrace.store.rows import instance_of, run_of
 from headrace.store.tables import run
 
 _NAMED = Prepared(lambda _: select(run).filter_by(dag_id=bindparam("id"), run_id=bindparam("name")), "id", "name")
+_OWNER = Prepared(lambda _: select(run.c.owner).filter_by(id=bindparam("key")), "key")
+_INSTANCES = Prepared(lambda _: select(tables.instance).filter_by(run=bindparam("key")), "key")
+_OF_TASK = Prepared(
+    lambda _: select(tables.instance).filter_by(run=bindparam("key"), task_id=bindparam("task")), "key", "task"
+)
+_PREVIOUS = Prepared(
+    lambda _: (
+        select(run)
+        .where(run.c.dag_id == bindparam("id"), run.c.date < bindparam("before"))
+        .order_by(run.c.date.desc(), run.c.queued_at.desc())
+        .suffix_with("LIMIT 1")
+    ),
+    "id",
+    "before",
+)
 _LATER_RUNS = Prepared(
     lambda _: select(*run.c["date", "run_type"]).where(
         run.c.dag_id == bindparam("id"), run.c.date > bindparam("after")
@@ -75,8 +91,8 @@ def failures_in_a_row(connection: Connection, dag_id: str, most: int) -> int:
 
 def owner_of(connection: Connection, record: RunRecord) -> str:
     """The owner that last changed a run."""
-    owner: str = connection.execute(select(run.c.owner).where(run.c.id == record.id)).scalar_one()
-    return owner
+    ((owner,),) = _OWNER.run(connection, record.id).fetchall()
+    return str(owner)
 
 
 def active_runs(connection: Connection, owner: str) -> list[RunRecord]:
@@ -87,7 +103,9 @@ def active_runs(connection: Connection, owner: str) -> list[RunRecord]:
 
 def find_instances(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
     """A run's task instances, in order of task and index."""
-    return _instances(connection, tables.instance, run_key, task_ids)
+    if task_ids is None:
+        return _in_order(_INSTANCES.run(connection, run_key).fetchall())
+    return _in_order(row for task_id in set(task_ids) for row in _OF_TASK.run(connection, run_key, task_id).fetchall())
 
 
 def noted_instances(
@@ -100,18 +118,17 @@ def noted_instances(
     return [(run_of(row[:width]), instance_of(row[width:])) for row in connection.execute(query)]
 
 
-def earlier_tries(connection: Connection, run_key: int, task_ids: Sequence[str] | None = None) -> list[InstanceRecord]:
+def earlier_tries(connection: Connection, run_key: int, task_id: str | None = None) -> list[InstanceRecord]:
     """The tries that a retry or a clear has replaced, in order of task, index and try."""
-    return _instances(connection, tables.earlier_try, run_key, task_ids)
+    query = select(tables.earlier_try).filter_by(run=run_key)
+    return _in_order(connection.execute(query if task_id is None else query.filter_by(task_id=task_id)))
 
 
 def past_obstacle(connection: Connection, record: RunRecord, task_ids: Sequence[str]) -> str | None:
     """Which of these tasks has not passed in the run before this one, if any has not."""
-    earlier = select(run).where(run.c.dag_id == record.dag_id, run.c.date < record.date)
-    row = connection.execute(earlier.order_by(run.c.date.desc(), run.c.queued_at.desc()).limit(1)).first()
-    if row is None:
+    if not (rows := _PREVIOUS.run(connection, record.dag_id, record.date).fetchall()):
         return None
-    previous = run_of(row)
+    previous = run_of(rows[0])
     instances = find_instances(connection, previous.id, task_ids)
     if not instances and previous.started_at is None:
         return f'run "{previous.run_id}" has not started'
@@ -128,9 +145,5 @@ def owed_notices(connection: Connection, owner: str) -> list[Notice]:
     return [json.decode(body, type=Notice) for body in connection.scalars(query)]
 
 
-def _instances(
-    connection: Connection, table: Table, run_key: int, task_ids: Sequence[str] | None
-) -> list[InstanceRecord]:
-    query = select(table).where(table.c.run == run_key)
-    rows = connection.execute(query if task_ids is None else query.where(among(table.c.task_id, task_ids)))
+def _in_order(rows: Iterable[Sequence[Any]]) -> list[InstanceRecord]:
     return sorted(map(instance_of, rows), key=lambda each: (each.task_id, each.index, each.try_number))

@@ -1,6 +1,8 @@
 """Reading XComs. Only a `Committer` writes them."""
 
-from sqlalchemy import Connection, bindparam, literal, select
+from typing import Any
+
+from sqlalchemy import Connection, Select, bindparam, literal, select
 
 from headrace.model.calls import CACHE_KEY, GetXComs, XComEntry
 from headrace.model.records import Index, XComValue
@@ -23,19 +25,25 @@ _PATHS = Prepared(lambda _: select(xcom.c.map_path).where(*_WITHIN), *_NAMES)
 
 def find_xcoms(connection: Connection, wanted: GetXComs) -> list[XComEntry]:
     """The XComs that match, in order of task and index."""
-    low, high = path_bounds(wanted.within)
     if wanted.task_ids is not None and wanted.key is not None:
+        low, high = path_bounds(wanted.within)
         each_task = (_ENTRIES.run(connection, wanted.run, task, wanted.key, low, high) for task in set(wanted.task_ids))
         rows = [row for cursor in each_task for row in cursor.fetchall()]
     else:
-        query = select(*_COLUMNS).where(xcom.c.run == wanted.run, xcom.c.map_path >= low, xcom.c.map_path < high)
-        if wanted.task_ids is not None:
-            query = query.where(among(xcom.c.task_id, wanted.task_ids))
-        rows = list(connection.execute(query if wanted.key is None else query.where(xcom.c.key == wanted.key)))
+        rows = list(connection.execute(matching(wanted)))
     entries = [
         XComEntry(task, index_of(path), key, XComValue(data, file), at) for task, path, key, data, file, at in rows
     ]
     return sorted(entries, key=lambda entry: (entry.task_id, entry.index))
+
+
+def matching(wanted: GetXComs) -> Select[Any]:
+    """The query for some XComs."""
+    low, high = path_bounds(wanted.within)
+    query = select(*_COLUMNS).where(xcom.c.run == wanted.run, xcom.c.map_path >= low, xcom.c.map_path < high)
+    if wanted.task_ids is not None:
+        query = query.where(among(xcom.c.task_id, wanted.task_ids))
+    return query if wanted.key is None else query.where(xcom.c.key == wanted.key)
 
 
 def indexes_with(connection: Connection, run: int, task_id: str, key: str, within: Index) -> list[Index]:

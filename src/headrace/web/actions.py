@@ -78,6 +78,14 @@ def set_note(visit: Visit, run: RunRecord, task_id: str, index: Index, text: str
         audit.set_note(connection, run.id, task_id, index, text)
 
 
+def set_notes(visit: Visit, chosen: Sequence[Chosen], text: str) -> None:
+    """Write the same on many task instances."""
+    with visit.together():
+        for run, instances in chosen:
+            for each in instances:
+                set_note(visit, run, each.task_id, each.index, text)
+
+
 def answer(visit: Visit, run: RunRecord, task_id: str, index: Index, chosen: list[str], given: dict[str, Any]) -> None:
     """Answer the question that a task instance is waiting on."""
     if (question := visit.question(run, task_id, index)) is None:
@@ -108,15 +116,12 @@ def preview(
     visit: Visit, among: Sequence[RunRecord], keys: Collection[commands.Key] | None, reach: Reach
 ) -> list[Chosen]:
     """What a clear or a mark would touch, starting from these tasks, or from all, in each of these runs."""
-    outlines = [visit.outline(run) for run in among]
+    versions = list(dict.fromkeys(map(visit.outline, among)))
     for task_id in {task_id for task_id, _ in keys or ()}:
-        if outlines and not any(task_id in outline.tasks for outline in outlines):
-            dags.need_task(outlines[-1].spec, task_id)
-    starts = [
-        (run, [(task_id, ()) for task_id in outline.tasks] if keys is None else keys)
-        for run, outline in zip(among, outlines, strict=True)
-    ]
-    return choose(visit.db, starts, reach)
+        if versions and not any(task_id in outline.tasks for outline in versions):
+            dags.need_task(versions[-1].spec, task_id)
+    starts = {it: frozenset([(name, ()) for name in it.tasks] if keys is None else keys) for it in versions}
+    return choose(visit.db, [(run, starts[visit.outline(run)]) for run in among], reach)
 
 
 def clear(visit: Visit, chosen: Sequence[Chosen]) -> None:
@@ -126,8 +131,7 @@ def clear(visit: Visit, chosen: Sequence[Chosen]) -> None:
 
 def mark(visit: Visit, chosen: Sequence[Chosen], state: TaskState) -> None:
     """Give task instances a final state."""
-    for each in chosen:
-        visit.client.mark(each, state)
+    visit.client.mark_tasks(chosen, state)
 
 
 def mark_run(visit: Visit, run: RunRecord, state: RunState) -> None:

@@ -1,6 +1,7 @@
 """Keeping secrets out of pages and replies, and putting them back into an edit of what was shown."""
 
 import json
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,11 +11,13 @@ from headrace.model.records import ConnectionRecord
 from headrace.sdk.runtime import is_secret_name
 
 HIDDEN = "***"
+#: The rows of a large value repeat their keys.
+_is_secret = lru_cache(256)(is_secret_name)
 
 
 def masked(value: Any, name: str | None = None) -> Any:
     """A JSON value without the parts whose name or key looks secret."""
-    if is_secret_name(name):
+    if _is_secret(name):
         return HIDDEN
     if isinstance(value, dict):
         return {key: masked(item, key) for key, item in value.items()}
@@ -23,7 +26,7 @@ def masked(value: Any, name: str | None = None) -> Any:
 
 def shown_variable(key: str, value: str) -> str:
     """A Variable's value, masked by its key, or by the keys within it if it is JSON."""
-    if is_secret_name(key):
+    if _is_secret(key):
         return HIDDEN
     parsed = _parsed(value)
     return value if (safe := masked(parsed)) == parsed else json.dumps(safe, ensure_ascii=False)
@@ -61,7 +64,7 @@ def _parsed(text: str) -> Any:
 
 
 def _wordless(value: Any, name: str | None = None) -> Any:
-    if isinstance(value, str | list) or is_secret_name(name):
+    if isinstance(value, str | list) or _is_secret(name):
         return HIDDEN
     return {key: _wordless(item, key) for key, item in value.items()} if isinstance(value, dict) else value
 

@@ -1,5 +1,6 @@
 """Putting the application together, and serving it."""
 
+import gc
 import socket
 import sys
 from pathlib import Path
@@ -56,4 +57,6 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     server = uvicorn.Server(config)
     site.is_stopping = lambda: server.should_exit
     print("\n".join(lines), file=sys.stderr, flush=True)
+    # The routes and their libraries last as long as the process, and a full collection would walk them all.
+    gc.freeze()
     server.run([listener])

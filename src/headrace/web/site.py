@@ -4,22 +4,30 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from sqlalchemy import Connection
 
+from headrace.model.assets import AssetKey
 from headrace.model.spec import DagSpec, TaskSpec
 from headrace.scheduler import catalog
 from headrace.scheduler.commands.client import Client
 from headrace.scheduler.commands.waking import Changes
+from headrace.scheduler.views.lineage import Assets
 from headrace.settings import Settings
 from headrace.store import Database, browsing, dags
 from headrace.store.vault import Vault
-from headrace.web.accounts import Doorman
+from headrace.web.accounts import Doorman, digest
 
 #: Versions of DAGs that are kept decoded. With fewer than there are DAGs, every list of them reads them all again.
 _VERSIONS_KEPT = 20_000
+#: Idle clients that keep their connection to SQLite. Each saves a request some work, and holds a cache of pages.
+_CLIENTS_KEPT = 4
+
+
+def number_for(*names: str) -> int:
+    """A lasting number for something that Airflow numbers and Headrace names. JavaScript holds it exactly."""
+    return int(digest("\0".join(names))[:12], 16)
 
 
 class Outline:
@@ -94,6 +102,21 @@ class Listing:
         self.in_folder = [each for each in every if each[0].in_folder]
 
     @cached_property
+    def specs(self) -> list[DagSpec]:
+        """Of the DAGs in the folder."""
+        return [outline.spec for _, outline in self.in_folder]
+
+    @cached_property
+    def named_assets(self) -> dict[int | str, AssetKey]:
+        """The assets that those DAGs name in full: by number, and by URI where no other is called so."""
+        keys = Assets(None, self.specs).keys
+        uses = Counter(text for key in keys for text in {key.name, key.uri})
+        whole = [key for key in keys if key.name and key.uri]
+        return {number_for(key.name, key.uri): key for key in whole} | {
+            key.uri: key for key in whole if uses[key.uri] == 1
+        }
+
+    @cached_property
     def tags(self) -> list[str]:
         """Those of the DAGs in the folder, in order."""
         return sorted({tag for _, outline in self.in_folder for tag in outline.spec.tags})
@@ -121,21 +144,24 @@ class Site:
         #: Streams end when this becomes true, so that the server can stop.
         self.is_stopping: Callable[[], bool] = lambda: False
         self._listed: tuple[list[tuple[Any, ...]], Listing] = [], Listing([])
-        self._idle: SimpleQueue[Client] = SimpleQueue()
+        self._idle: list[Client] = []
 
     @contextmanager
     def client(self, username: str | None = None) -> Iterator[Client]:
         """A client that no other request is using, which acts in this name."""
         try:
-            client = self._idle.get_nowait()
-        except Empty:
+            client = self._idle.pop()
+        except IndexError:
             client = Client(self.settings, self.database)
         client.username = username
         try:
             yield client
         finally:
-            client.release()
-            self._idle.put(client)
+            # A connection to a server may break while it is idle, and only the pool would notice.
+            if self.database.is_shared or len(self._idle) >= _CLIENTS_KEPT:
+                client.release()
+            else:
+                self._idle.append(client)
 
     def listing(self, connection: Connection) -> Listing:
         """Every DAG as it is stored now."""

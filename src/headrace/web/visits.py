@@ -31,6 +31,7 @@ class Visit:
         self.site: Site = request.app.state.site
         self.person: Person = request.state.person
         self.is_v1 = refusals.is_v1(request)
+        self._writer: Connection | None = None
 
     @cached_property
     def client(self) -> Client:
@@ -39,8 +40,8 @@ class Visit:
 
     @property
     def db(self) -> Connection:
-        """A connection for queries."""
-        return self.client.connection
+        """A connection for queries. It sees what `together` has yet to commit."""
+        return self._writer or self.client.connection
 
     def dag(self, dag_id: str) -> Listed:
         """A DAG at its current version."""
@@ -71,7 +72,7 @@ class Visit:
 
     def tries(self, record: InstanceRecord) -> list[InstanceRecord]:
         """Every try of a task instance, in order. While it waits to be tried again, its last try is as it ended."""
-        earlier = [it for it in runs.earlier_tries(self.db, record.run, [record.task_id]) if it.index == record.index]
+        earlier = [it for it in runs.earlier_tries(self.db, record.run, record.task_id) if it.index == record.index]
         return earlier + [record] * all(it.try_number != record.try_number for it in earlier)
 
     def question(self, run: RunRecord, task_id: str, index: Index) -> approving.Question | None:
@@ -79,17 +80,30 @@ class Visit:
         found = approving.open_questions(self.db, self.site.settings, run, task_id)
         return next((each for each in found if each.position == index), None)
 
+    @cached_property
     def assets(self) -> Assets:
         """Every asset."""
-        return Assets(self.db, [outline.spec for _, outline in self.site.listing(self.db).in_folder])
+        return Assets(self.db, self.site.listing(self.db).specs)
 
     @contextmanager
     def changing(self, action: str, detail: str, run: RunRecord | None = None) -> Iterator[Connection]:
         """A transaction that ends with an entry in the audit log. `detail` must hold no secret."""
         deed = audit.Deed(action, detail, *((run.dag_id, run.run_id) if run else ()))
-        with self.site.database.writing() as connection:
+        with self.together() as connection:
             yield connection
             audit.record(connection, time.time(), self.person.username, deed)
+
+    @contextmanager
+    def together(self) -> Iterator[Connection]:
+        """One transaction for every `changing` within it. No command can be given meanwhile."""
+        if self._writer:
+            yield self._writer
+            return
+        with self.site.database.writing() as self._writer:
+            try:
+                yield self._writer
+            finally:
+                self._writer = None
 
     def needs(self, role: Role) -> None:
         """Refuse someone who lacks a role."""

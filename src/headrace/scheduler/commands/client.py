@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from math import inf
@@ -21,7 +21,7 @@ from headrace.model.records import SCHEDULER, RunRecord
 from headrace.model.schedules import Tick, Window
 from headrace.model.spec import DagSpec
 from headrace.model.states import ACTIVE_RUNS, TaskState
-from headrace.scheduler.commands.selecting import Chosen, Reach, choose
+from headrace.scheduler.commands.selecting import Chosen, freed_by
 from headrace.scheduler.commands.waking import COMMANDS, Bell
 from headrace.scheduler.seat import seat_of
 from headrace.scheduler.views import health
@@ -83,7 +83,9 @@ class Client:
                 command_id = posted.post(connection, owner, cast(commands.Command, command), time.time(), self.username)
         except OperationalError as error:
             raise HeadraceError(f"the database cannot be written: {cause_of(error)}") from None
-        deadline, has_rung = time.monotonic() + _PATIENCE, False
+        deadline, bell = time.monotonic() + _PATIENCE, Bell(self.settings, self.database, owner)
+        # An owner that listens is alive, so its seat need not be tried.
+        has_rung = not self.database.is_shared and bell.ring_at_home(COMMANDS, _LOOK_EVERY)
         while (answer := posted.get_answer(self.connection, command_id)) is None:
             with suppress(LeaseLostError), self._standing_in(owner) as interim:
                 if interim:
@@ -96,7 +98,7 @@ class Client:
                 if answer := posted.get_answer(self.connection, command_id):
                     break
                 raise HeadraceError(f"the scheduler cannot take commands: {fault or 'it does not answer'}")
-            Bell(self.settings, self.database, owner).ring(COMMANDS, _LOOK_EVERY)
+            bell.ring(COMMANDS, _LOOK_EVERY)
             has_rung = True
         return answer.to(command)
 
@@ -150,18 +152,19 @@ class Client:
 
     def clear(self, selections: Iterable[commands.Selection]) -> None:
         """Clear task instances: in one commit for each owner of their runs."""
-        by_owner = defaultdict(list)
-        for each in selections:
-            by_owner[self.owner_of(each.dag_id, each.run_id)].append(each)
-        for owner, theirs in by_owner.items():
+        for owner, theirs in self._by_owner(selections).items():
             self.submit(commands.Clear(tuple(theirs)), owner)
 
     def mark(self, chosen: Chosen, state: TaskState) -> None:
+        """`mark_tasks` in one run."""
+        self.mark_tasks([chosen], state)
+
+    def mark_tasks(self, chosen: Sequence[Chosen], state: TaskState) -> None:
         """Give task instances a final state. Unless that is failure, what they had made fail runs again."""
-        marked, blocked = chosen.selection, Reach(downstream=True, states=frozenset({TaskState.UPSTREAM_FAILED}))
-        after = [] if state is TaskState.FAILED else choose(self.connection, [(chosen.run, marked.keys)], blocked)
-        freed = {key for each in after for key in each.selection.keys} - set(marked.keys)
-        self.submit(commands.MarkTasks(marked, state, tuple(freed)), self.owner_of(marked.dag_id, marked.run_id))
+        freed = {} if state is TaskState.FAILED else freed_by(self.connection, chosen)
+        for owner, theirs in self._by_owner(each.selection for each in chosen).items():
+            following = (freed.get((each.dag_id, each.run_id)) for each in theirs)
+            self.submit(commands.Mark(tuple(theirs), state, tuple(filter(None, following))), owner)
 
     def ticks(self, spec: DagSpec, last: Tick | None, window: Window, count: int) -> list[Tick]:
         """Up to `count` scheduled runs that follow `last`."""
@@ -170,6 +173,12 @@ class Client:
 
             return ticks_of(spec.dag_id, self._ask(jobs.AskTimetable(0, jobs.DagRef.of(spec), last, window, count)))
         return schedules.ticks(spec.schedule, last, window, time.time(), count) if spec.schedule else []
+
+    def _by_owner(self, selections: Iterable[commands.Selection]) -> dict[str, list[commands.Selection]]:
+        found = defaultdict(list)
+        for each in selections:
+            found[self.owner_of(each.dag_id, each.run_id)].append(each)
+        return found
 
     def _may_be_stale(self, dag: StoredDag) -> bool:
         """Whether its file has changed, or lies in the folder and has been seen only by `headrace run`."""

@@ -31,7 +31,7 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
         case commands.SetPaused(dag_id, paused):
             _set_paused(keeper, dags.get_dag(connection, dag_id), paused)
         case commands.Clear(selections):
-            for run, keys in [(_changeable(keeper, each.dag_id, each.run_id), each.keys) for each in selections]:
+            for run, keys in _selected(keeper, selections):
                 keeper.clear(run, keys)
         case commands.Wake(dag_id, run_id, key):
             if (run := _changeable(keeper, dag_id, run_id)).state in ACTIVE_RUNS:
@@ -39,8 +39,10 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
                 keeper.handle(events.Woken(run.id, *key))
         case commands.WriteXCom(dag_id, run_id, key, name, value):
             keeper.change(XComSet(_changeable(keeper, dag_id, run_id).id, *key, name, value, time.time()))
-        case commands.MarkTasks():
+        case commands.Mark():
             _mark_tasks(keeper, command)
+        case commands.MarkTasks(selection, state):
+            _mark_tasks(keeper, commands.Mark((selection,), state))
         case commands.MarkRun():
             _mark_run(keeper, command)
         case commands.StartBackfill():
@@ -95,13 +97,21 @@ def _changeable(keeper: Keeper, dag_id: str, run_id: str) -> RunRecord:
     return run
 
 
-def _mark_tasks(keeper: Keeper, command: commands.MarkTasks) -> None:
-    selection, state = command.selection, command.state
+def _selected(
+    keeper: Keeper, selections: tuple[commands.Selection, ...]
+) -> list[tuple[RunRecord, tuple[commands.Key, ...]]]:
+    """Every run is checked before any is changed."""
+    return [(_changeable(keeper, each.dag_id, each.run_id), each.keys) for each in selections]
+
+
+def _mark_tasks(keeper: Keeper, command: commands.Mark) -> None:
+    state, freed = command.state, {(each.dag_id, each.run_id): each.keys for each in command.freed}
     if state is not TaskState.SUCCESS and state is not TaskState.FAILED and state is not TaskState.SKIPPED:
         raise HeadraceError(f"a task can be marked as success, failed or skipped, not as {state}")
-    run = _changeable(keeper, selection.dag_id, selection.run_id)
-    keeper.take_up(run)
-    keeper.handle(events.Marked(run.id, selection.keys, state, f"it was marked as {state} by hand", command.freed))
+    reason = f"it was marked as {state} by hand"
+    for run, keys in _selected(keeper, command.selections):
+        keeper.take_up(run)
+        keeper.handle(events.Marked(run.id, keys, state, reason, freed.get((run.dag_id, run.run_id), ())))
 
 
 def _mark_run(keeper: Keeper, command: commands.MarkRun) -> None:

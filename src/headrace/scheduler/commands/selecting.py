@@ -1,8 +1,8 @@
 """Working out which task instances a clear or a mark reaches. It only reads, so it also gives the preview."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache, partial
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class _Graph:
     def __init__(self, spec: DagSpec) -> None:
         self.tasks = {task.task_id: task for task in spec.tasks}
         self.down = {task.task_id: task.downstream for task in spec.tasks}
+        self.has_markers = any(task.link and task.link.kind == "marker" for task in spec.tasks)
         self.up: dict[str, list[str]] = {task_id: [] for task_id in self.tasks}
         for task in spec.tasks:
             for other in task.downstream:
@@ -55,6 +56,8 @@ class _Graph:
 
     def carry(self, key: Key, to: str) -> Key:
         """The instances of another task that belong with these: the same copy of each mapping that both lie in."""
+        if not key[1]:
+            return to, ()
         pairs = zip(self.tasks[key[0]].scopes, self.tasks[to].scopes, strict=False)
         return to, key[1][: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
 
@@ -68,51 +71,68 @@ class _Graph:
             pending += new
         return found
 
-    def setups_of(self, keys: set[Key]) -> set[Key]:
-        """The setups that these tasks work under, and the teardowns of those."""
-        found = set()
-        for setup in (task for task in self.tasks.values() if task.role == "setup"):
-            teardowns = [each for each in setup.downstream if self.tasks[each].role == "teardown"]
-            served = {task_id for task_id, _ in self.spread([(setup.task_id, ())], self.down)}
-            if teardowns:
-                served &= {task_id for task_id, _ in self.spread([(each, ()) for each in teardowns], self.up)}
-            users = (key for key in keys if key[0] in served and self.tasks[key[0]].role != "teardown")
-            found |= {self.carry(key, other) for key in users for other in (setup.task_id, *teardowns)}
+    @cached_property
+    def needed(self) -> dict[str, list[str]]:
+        """For each task, the setups that it works under or is, and the teardowns of those."""
+        found = defaultdict(list)
+        if setups := [task for task in self.tasks.values() if task.role == "setup"]:
+            from headrace.engine.kin import Kin
+
+            kin = Kin(self.tasks.values())
+            for setup in setups:
+                needed = [setup.task_id, *kin.teardowns_of(setup)]
+                for task_id in (setup.task_id, *kin.served_by(setup)):
+                    found[task_id] += needed
         return found
 
-    def widen(self, keys: Iterable[Key], reach: Reach) -> set[Key]:
+    def widen(self, keys: frozenset[Key], reach: Reach) -> set[Key]:
         known = {key for key in keys if key[0] in self.tasks}
         found = self.spread(known, self.down) if reach.downstream else set(known)
         found |= self.spread(known, self.up) if reach.upstream else set()
-        return found | self.setups_of(found) if reach.setups else found
+        if reach.setups:
+            found |= {self.carry(key, other) for key in found for other in self.needed.get(key[0], ())}
+        return found
 
 
 def choose(connection: Connection, starts: Iterable[tuple[RunRecord, Collection[Key]]], reach: Reach) -> list[Chosen]:
     """Every instance that is reached from these, by run. A cycle of DAGs ends when it reaches nothing new."""
     graph_of = cache(lambda dag_id, version: _Graph(dags.get_spec(connection, dag_id, version)))
     instances_of = cache(partial(runs.find_instances, connection))
+    # Many runs of a DAG are mostly asked the same.
+    widen = cache(_Graph.widen)
     watchers_of = cache(partial(_watchers, connection))
     beyond = Reach(downstream=True, setups=reach.setups)
     found: dict[RunRecord, set[Key]] = defaultdict(set)
-    pending = [(run, keys, reach) for run, keys in starts]
+    pending = deque((run, keys, reach) for run, keys in starts)
     while pending:
-        run, keys, how = pending.pop(0)
+        run, keys, how = pending.popleft()
         graph = graph_of(run.dag_id, run.version)
-        if not (new := graph.widen(keys, how) - found[run]):
+        if not (new := widen(graph, frozenset(keys), how) - found[run]):
             continue
         found[run] |= new
-        if reach.markers:
+        if reach.markers and graph.has_markers:
             for watch in _marked(graph, run, _within(instances_of(run.id), new)):
                 pending += [(each, [(it, ()) for it in watch.task_ids], beyond) for each in _named(connection, watch)]
-        for other, sensor, watch in watchers_of(run.dag_id) if reach.sensors else ():
-            is_task = not watch.task_ids or any(task_id in watch.task_ids for task_id, _ in new)
-            if is_task and (run.run_id in watch.runs or run.logical_date in watch.runs):
-                pending.append((other, [(sensor.task_id, sensor.index)], beyond))
+        if reach.sensors:
+            task_ids, watchers = {task_id for task_id, _ in new}, watchers_of(run.dag_id)
+            for other, sensor, watch in watchers[run.run_id] + watchers[run.logical_date]:
+                if not watch.task_ids or task_ids.intersection(watch.task_ids):
+                    pending.append((other, [(sensor.task_id, sensor.index)], beyond))
     chosen = [
         Chosen(run, [it for it in _within(instances_of(run.id), keys) if not reach.states or it.state in reach.states])
         for run, keys in found.items()
     ]
     return [each for each in chosen if each.instances]
+
+
+def freed_by(connection: Connection, marked: Sequence[Chosen]) -> dict[tuple[str, str], Selection]:
+    """The other instances that failed because of these, by DAG and run."""
+    keys = {each.run: set(each.selection.keys) for each in marked}
+    after = choose(connection, keys.items(), Reach(downstream=True, states=frozenset({TaskState.UPSTREAM_FAILED})))
+    return {
+        (run.dag_id, run.run_id): Chosen(run, [it for it in found if (it.task_id, it.index) not in keys[run]]).selection
+        for run, found in after
+    }
 
 
 def _within(instances: Iterable[InstanceRecord], keys: set[Key]) -> list[InstanceRecord]:
@@ -136,12 +156,16 @@ def _named(connection: Connection, watch: Watch) -> Iterator[RunRecord]:
         yield from runs.find_runs(connection, FindRuns((watch.dag_id,), **by))  # type: ignore[arg-type]
 
 
-def _watchers(connection: Connection, dag_id: str) -> list[tuple[RunRecord, InstanceRecord, Watch]]:
-    """The sensors that have waited for a DAG. Its id may be a template in their files, so every sensor is read."""
-    found = []
+def _watchers(connection: Connection, dag_id: str) -> dict[object, list[tuple[RunRecord, InstanceRecord, Watch]]]:
+    """The sensors that have waited for a DAG, by the id or date of the run that each named.
+
+    The DAG's id may be a template in their files, so every sensor is read.
+    """
+    found: dict[object, list[tuple[RunRecord, InstanceRecord, Watch]]] = defaultdict(list)
     for dag in dags.find_dags(connection):
         if sensors := [task.task_id for task in dag.spec.tasks if task.link and task.link.kind == "sensor"]:
             for run, record in runs.noted_instances(connection, dag.spec.dag_id, sensors):
                 if (watch := record.notes.watched) and watch.dag_id == dag_id:
-                    found.append((run, record, watch))
+                    for name in watch.runs:
+                        found[name].append((run, record, watch))
     return found

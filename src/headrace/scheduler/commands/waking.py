@@ -6,6 +6,7 @@ A word only says that there is something to read. Whoever misses one reads every
 import hashlib
 import socket
 import threading
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -64,7 +65,8 @@ class Bell:
     def ring(self, word: bytes, patience: float = 0) -> None:
         """Wake the owner if it is there, and wait up to `patience` seconds for a sign that it has answered."""
         if not self._database.is_shared:
-            self._ring_at_home(word, patience)
+            if not self.ring_at_home(word, patience):
+                time.sleep(patience)
         elif not patience:
             self._database.notify(channel(self._owner), word)
         else:
@@ -73,15 +75,19 @@ class Bell:
                 self._database.notify(channel(self._owner), word)
                 listener.hear(patience)
 
-    def _ring_at_home(self, word: bytes, patience: float) -> None:
+    def ring_at_home(self, word: bytes, patience: float) -> bool:
+        """`ring` on SQLite. It says whether the owner listens, and waits only if so."""
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
             bell.bind("")
             bell.settimeout(patience or 5)
-            with suppress(FileNotFoundError, ConnectionRefusedError, TimeoutError):
-                at_socket(_socket_path(self._settings, self._owner), lambda address: bell.sendto(word, address))
-            if patience:
+            try:
                 with suppress(TimeoutError):
-                    bell.recv(1)
+                    at_socket(_socket_path(self._settings, self._owner), lambda address: bell.sendto(word, address))
+                    if patience:
+                        bell.recv(1)
+            except (FileNotFoundError, ConnectionRefusedError):
+                return False
+        return True
 
 
 class Changes:

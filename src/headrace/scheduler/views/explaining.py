@@ -1,6 +1,6 @@
 """What DAGs, runs and tasks wait for, as pairs of a subject and a reason: from the owner, or else from the store."""
 
-from headrace.engine.why import of_finished
+from headrace.engine.why import LOOKS_AGAIN, of_finished
 from headrace.model.calls import FindRuns
 from headrace.model.commands import Why
 from headrace.model.records import SCHEDULER, RunRecord, instance_name
@@ -36,7 +36,7 @@ def of_run(client: Client, run: RunRecord, task_id: str | None) -> list[tuple[st
         if fault := _fault(client):
             return fault
         owner = client.owner_of(run.dag_id, run.run_id)
-        reasons = client.submit(Why(run.dag_id, run.run_id, task_id), owner)
+        reasons = _with_questions(client, run, client.submit(Why(run.dag_id, run.run_id, task_id), owner))
         if not health.is_alive(client.settings, owner):
             again = "headrace standalone" if owner == SCHEDULER else "the same headrace run, with --run-id"
             reasons.append((run.run_id, f"the process that owns it is not running; run: {again}"))
@@ -47,6 +47,21 @@ def of_run(client: Client, run: RunRecord, task_id: str | None) -> list[tuple[st
     shown = [each for each in instances if task_id or each.state in FAILURES]
     ending = (run.run_id, f"it is {run.state}" + (f": {run.reason}" if run.reason else ""))
     return [ending] * (not task_id) + [(instance_name(it.task_id, it.index), of_finished(it)) for it in shown]
+
+
+def _with_questions(client: Client, run: RunRecord, reasons: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """To the engine, a task that waits for a person's answer is rescheduled like any sensor."""
+    if not any(reason.startswith(LOOKS_AGAIN) for _, reason in reasons):
+        return reasons
+    from headrace.scheduler.commands.approving import open_questions
+
+    asked = {
+        instance_name(it.task_id, it.position): (
+            f'it waits for an answer to "{it.asked["subject"]}"; run: headrace approvals list'
+        )
+        for it in open_questions(client.connection, client.settings, run)
+    }
+    return [(subject, asked.get(subject, reason)) for subject, reason in reasons]
 
 
 def _within(run: RunRecord, subject: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import json
 from pydantic import Field
 from starlette.responses import Response
 
-from headrace.model.assets import AssetEvent, AssetKey, AssetUpdate
+from headrace.model.assets import AssetEvent, AssetKey
 from headrace.model.commands import DropQueuedEvents
 from headrace.model.errors import ConflictError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
@@ -21,6 +21,7 @@ from headrace.web.api.inputs import LARGEST, ListedPage, Moment, Strict, among, 
 from headrace.web.api.runs import RUN, NewRun, trigger_dag_run
 from headrace.web.api.shapes import Row, collection, reply
 from headrace.web.masking import masked
+from headrace.web.site import number_for
 from headrace.web.visits import AsOp, AsUser, AsViewer, Visit
 
 v1, v2 = APIRouter(), APIRouter()
@@ -68,7 +69,7 @@ def _queued(
     uri: str | None = None,
     before: Moment | None = None,
 ) -> dict[str, list[AssetEvent]]:
-    key = _by_id(visit, asset_id) if asset_id is not None else visit.assets().find(uri) if uri is not None else None
+    key = _by_id(visit, asset_id) if asset_id is not None else _by_uri(visit, uri) if uri is not None else None
     found = assets.queued_events(visit.db, None if dag_id is None else [visit.dag(dag_id)[0].dag_id])
     until = before.timestamp() if before else inf
     kept = {
@@ -86,7 +87,7 @@ Queued = Annotated[dict[str, list[AssetEvent]], Depends(_queued)]
 @v2.get("/assets")
 def get_assets(visit: AsViewer, query: Annotated[AssetQuery, Query()]) -> Response:
     """List assets."""
-    known, dag_ids = visit.assets(), set(split(query.dag_ids))
+    known, dag_ids = visit.assets, set(split(query.dag_ids))
     keys = [
         key
         for key in known.keys
@@ -126,7 +127,7 @@ def create_asset_event(visit: AsUser, body: NewAssetEvent) -> Response:
 @v1.post("/datasets/events")
 def create_dataset_event(visit: AsUser, body: NewDatasetEvent) -> Response:
     """Say that a dataset has changed, which starts the DAGs that are scheduled on it."""
-    return reply(_events(visit, [actions.emit(visit, visit.assets().find(body.dataset_uri), body.extra)])[0])
+    return reply(_events(visit, [actions.emit(visit, _by_uri(visit, body.dataset_uri), body.extra)])[0])
 
 
 @v2.get("/dags/{dag_id}/assets/progress")
@@ -170,7 +171,7 @@ def delete_queued_events(visit: AsOp, queued: Queued) -> None:
 def materialize_asset(visit: AsUser, asset_id: int, body: NewRun | None = None) -> Response:
     """Trigger the one DAG that updates an asset."""
     key = _by_id(visit, asset_id)
-    if not (producers := sorted(visit.assets().producers[key])):
+    if not (producers := sorted(visit.assets.producers[key])):
         raise NotFoundError(f'no DAG updates the asset "{key}"')
     if len(producers) > 1:
         raise ConflictError(f'several DAGs update the asset "{key}"; trigger one of: {", ".join(producers)}')
@@ -186,7 +187,7 @@ def get_asset(visit: AsViewer, asset_id: int) -> Response:
 @v1.get("/datasets/{uri:path}")
 def get_dataset(visit: AsViewer, uri: str) -> Response:
     """One dataset."""
-    return reply(_assets(visit, [visit.assets().find(uri)])[0])
+    return reply(_assets(visit, [_by_uri(visit, uri)])[0])
 
 
 @v1.get(RUN + "/upstreamDatasetEvents")
@@ -217,18 +218,24 @@ def _word(visit: Visit) -> str:
 
 
 def _id(key: AssetKey) -> int:
-    return shapes.number_for(key.name, key.uri)
+    return number_for(key.name, key.uri)
 
 
 def _by_id(visit: Visit, asset_id: int) -> AssetKey:
-    for key in visit.assets().keys:
+    if named := visit.site.listing(visit.db).named_assets.get(asset_id):
+        return named
+    for key in visit.assets.keys:
         if _id(key) == asset_id:
             return key
     raise NotFoundError(f"there is no {_word(visit)} {asset_id}")
 
 
+def _by_uri(visit: Visit, uri: str) -> AssetKey:
+    return visit.site.listing(visit.db).named_assets.get(uri) or visit.assets.find(uri)
+
+
 def _assets(visit: Visit, keys: Sequence[AssetKey]) -> list[Row]:
-    known = visit.assets()
+    known = visit.assets
 
     def row(key: AssetKey) -> Row:
         producers, consumers = (
@@ -237,12 +244,7 @@ def _assets(visit: Visit, keys: Sequence[AssetKey]) -> list[Row]:
         # Assets have no rows of their own, so they are dated by their last event, or by the loading of their DAGs.
         at = iso(known.updated.get(key) or max((dag.loaded_at for dag, _ in producers + consumers), default=0))
         dates = {"created_at": at, "updated_at": at}
-        tasks = [
-            {"dag_id": dag.dag_id, "task_id": task.task_id, **dates}
-            for dag, outline in producers
-            for task in outline.spec.tasks
-            if any(map(AssetUpdate(key).matches, task.outlets))
-        ]
+        tasks = [{"dag_id": dag_id, "task_id": it, **dates} for dag_id, it in sorted(known.producing_tasks[key])]
         waiting = [{"dag_id": dag.dag_id, **dates} for dag, _ in consumers]
         shared = {"id": _id(key), "uri": key.uri, "extra": {}, "producing_tasks": tasks, **dates}
         if visit.is_v1:

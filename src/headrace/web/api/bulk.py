@@ -1,6 +1,7 @@
 """Many changes to pools, Variables or Connections in one request, as `airflowctl` imports them."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter
@@ -17,6 +18,9 @@ from headrace.web.refusals import status_of
 from headrace.web.visits import AsOp, Visit
 
 v2 = APIRouter()
+#: Changes in one commit. Too many holds up the scheduler's commits; too few waits for the disk for little.
+_BATCH = 200
+_Step = tuple[str, Strict | None, bool]
 
 
 class Action(Strict):
@@ -40,24 +44,28 @@ class _Kind(NamedTuple):
 
     key: str
     body: type[Strict]
-    names: Callable[[Visit], Collection[str]]
+    exists: Callable[[Visit, str], bool]
     create: Callable[..., object]
     update: Callable[..., object]
     delete: Callable[..., object]
+    #: What a batch of changes is made within.
+    batch: Callable[[Visit], AbstractContextManager[object]] = Visit.together
 
 
 _POOLS = _Kind(
     "name",
     stored.NewPool,
-    lambda visit: pools.known_pools(visit.db),
+    lambda visit, name: name in pools.known_pools(visit.db),
     stored.post_pool,
     stored.patch_pool,
     stored.delete_pool,
+    # The scheduler is told of each change, which must be committed by then.
+    nullcontext,
 )
 _VARIABLES = _Kind(
     "key",
     stored.Variable,
-    lambda visit: {key for key, _, _ in visit.site.vault.variables(visit.db)},
+    lambda visit, name: bool(visit.site.vault.variables(visit.db, name)),
     stored.post_variable,
     stored.patch_variable,
     stored.delete_variable,
@@ -65,7 +73,7 @@ _VARIABLES = _Kind(
 _CONNECTIONS = _Kind(
     "connection_id",
     stored.Connection,
-    lambda visit: {it.conn_id for it in visit.site.vault.connections(visit.db)},
+    lambda visit, name: bool(visit.site.vault.connections(visit.db, name)),
     stored.post_connection,
     stored.patch_connection,
     stored.delete_connection,
@@ -95,17 +103,31 @@ def _carry_out(visit: Visit, kind: _Kind, body: Bulk) -> Response:
     for action, named in [(each, [_named(kind, each, it) for it in each.entities]) for each in body.actions]:
         result = results.setdefault(action.action, {"success": [], "errors": []})
         try:
-            for name, entity, exists in _planned(action, named, kind.names(visit)):
+            steps = _planned(action, named, {name for name, _ in named if kind.exists(visit, name)})
+            for first in range(0, len(steps), _BATCH):
+                _take(visit, kind, action, steps[first : first + _BATCH], result["success"])
+        except HeadraceError as error:
+            result["errors"].append({"error": str(error), "status_code": status_of(error)})
+    return reply(results)
+
+
+def _take(visit: Visit, kind: _Kind, action: Action, steps: list[_Step], done: list[str]) -> None:
+    """A step that is refused has changed nothing, and those before it are kept."""
+    refusal = None
+    with kind.batch(visit):
+        try:
+            for name, entity, exists in steps:
                 if action.action == "delete":
                     kind.delete(visit, name)
                 elif exists:
                     kind.update(visit, name, entity, action.update_mask)
                 else:
                     kind.create(visit, entity)
-                result["success"].append(name)
+                done.append(name)
         except HeadraceError as error:
-            result["errors"].append({"error": str(error), "status_code": status_of(error)})
-    return reply(results)
+            refusal = error
+    if refusal:
+        raise refusal
 
 
 def _named(kind: _Kind, action: Action, given: dict[str, Any] | str) -> tuple[str, Strict | None]:
@@ -120,9 +142,7 @@ def _named(kind: _Kind, action: Action, given: dict[str, Any] | str) -> tuple[st
     return getattr(entity, kind.key) or "", entity
 
 
-def _planned(
-    action: Action, named: list[tuple[str, Strict | None]], known: Collection[str]
-) -> list[tuple[str, Strict | None, bool]]:
+def _planned(action: Action, named: list[tuple[str, Strict | None]], known: Collection[str]) -> list[_Step]:
     """What to do, with whether each thing exists. An action that must fail over one of its things does nothing."""
     is_new = action.action == "create"
     choice = (action.action_on_existence if is_new else action.action_on_non_existence) or "fail"

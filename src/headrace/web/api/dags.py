@@ -14,7 +14,7 @@ from headrace.web import actions
 from headrace.web.api import shapes
 from headrace.web.api.inputs import ListedPage, Strict, UpdateMask, matches, split
 from headrace.web.api.shapes import Row, collection, reply
-from headrace.web.site import Listed
+from headrace.web.site import Listed, number_for
 from headrace.web.visits import AsOp, AsUser, AsViewer, Visit
 
 both, v2 = APIRouter(), APIRouter()
@@ -228,7 +228,7 @@ def _import_errors(visit: Visit) -> list[Row]:
     times = browsing.error_times(visit.db)
     return [
         {
-            "import_error_id": shapes.number_for(error.file),
+            "import_error_id": number_for(error.file),
             "filename": error.file,
             "timestamp": iso(times[error.file]),
             "stack_trace": error.traceback or error.message,

@@ -236,7 +236,8 @@ def clear_task_instances(visit: AsUser, dag_id: str, body: Clearing) -> Response
     chosen = actions.preview(visit, found, keys or None, reach)
     if not body.dry_run:
         actions.clear(visit, chosen)
-        _write_on(visit, chosen, body.note)
+        if body.note is not None:
+            actions.set_notes(visit, chosen, body.note)
     return shapes.touched(visit, chosen)
 
 
@@ -256,7 +257,7 @@ def patch_task_instance(
     run, state = visit.run(dag_id, dag_run_id), given.get("new_state")
     chosen = _mark(visit, run, task_id, map_index, body, None if is_dry else state)
     if "note" in given and not is_dry:
-        _write_on(visit, _mark(visit, run, task_id, map_index, Widening(), None), body.note or "")
+        actions.set_notes(visit, _mark(visit, run, task_id, map_index, Widening(), None), body.note or "")
     if visit.is_v1:
         return reply(
             {
@@ -376,13 +377,6 @@ def _mark(visit: Visit, run: RunRecord, task_id: str, position: int, how: Wideni
         return chosen
     actions.mark(visit, chosen, TaskState(state))
     return actions.preview(visit, *arguments)
-
-
-def _write_on(visit: Visit, chosen: list[Chosen], note: str | None) -> None:
-    if note is not None:
-        for run, records in chosen:
-            for each in records:
-                actions.set_note(visit, run, each.task_id, each.index, note)
 
 
 def _messages(piece: outputs.Piece) -> Iterator[Row]:

@@ -20,7 +20,6 @@ from headrace.model.states import RunType
 from headrace.scheduler.commands.selecting import Chosen
 from headrace.store import audit
 from headrace.store.browsing import Standing
-from headrace.web.accounts import digest
 from headrace.web.actions import BY_USER
 from headrace.web.api.inputs import split
 from headrace.web.masking import masked
@@ -64,11 +63,6 @@ def wants_text(visit: Visit) -> bool:
     """Whether to give a file as it is. Airflow 2 does unless asked for JSON; Airflow 3 only when asked."""
     accepted = visit.request.headers.get("accept", "")
     return "json" not in accepted and (visit.is_v1 or "text/plain" in accepted)
-
-
-def number_for(*names: str) -> int:
-    """A lasting number for something that Airflow numbers and Headrace names. JavaScript holds it exactly."""
-    return int(digest("\0".join(names))[:12], 16)
 
 
 def dag(visit: Visit, standing: Standing, outline: Outline, broken: Collection[str]) -> Row:

@@ -230,18 +230,17 @@ def _pool_row(visit: Visit, name: str) -> Row:
     return shapes.pool(_pool(visit, name), visit.site.slots_in_use(visit.db)[name])
 
 
-def _variables(visit: Visit) -> list[Row]:
+def _variables(visit: Visit, only: str | None = None) -> list[Row]:
     more = {} if visit.is_v1 else {"is_encrypted": True}
     return [
         {"key": key, "value": masking.shown_variable(key, value), "description": description, **more}
-        for key, value, description in visit.site.vault.variables(visit.db)
+        for key, value, description in visit.site.vault.variables(visit.db, only)
     ]
 
 
 def _variable(visit: Visit, key: str) -> Row:
-    for row in _variables(visit):
-        if row["key"] == key:
-            return row
+    for row in _variables(visit, key):
+        return row
     raise NotFoundError(f'there is no variable "{key}"')
 
 

@@ -9,10 +9,10 @@ from starlette.responses import Response
 from headrace.model.calls import GetXComs, XComEntry
 from headrace.model.errors import ConflictError, HeadraceError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
-from headrace.model.records import InstanceRecord, RunRecord, XComValue, map_index
+from headrace.model.records import Index, InstanceRecord, RunRecord, XComValue, map_index
 from headrace.scheduler.views.xcom_files import encoded
 from headrace.sdk.data.encoding import encode
-from headrace.store import xcoms
+from headrace.store import browsing, xcoms
 from headrace.web import actions, masking, outputs
 from headrace.web.api import shapes
 from headrace.web.api.inputs import ANY, ListedPage, MapIndex, Strict, Text, index_of
@@ -51,9 +51,8 @@ def get_xcom_entries(
     """List the XComs of a task or, with "~", of a run."""
     run = visit.run(dag_id, dag_run_id)
     wanted = GetXComs(run.id, None if task_id == ANY else (task_id,), query.xcom_key, index_of(query.map_index))
-    rows = [_row(visit, run, entry) for entry in xcoms.find_xcoms(visit.db, wanted)]
-    keys = shapes.by("key", "task_id", "map_index", "timestamp")
-    return collection("xcom_entries", query.of(rows, visit.is_v1, keys), len(rows))
+    found, total = browsing.page_of_xcoms(visit.db, wanted, query.paging(visit.is_v1))
+    return collection("xcom_entries", [_row(visit, run, *each) for each in found], total)
 
 
 @both.get(_ENTRY)
@@ -119,16 +118,18 @@ def _entry(visit: Visit, record: InstanceRecord, key: str) -> XComEntry:
 
 def _with_value(visit: Visit, run: RunRecord, record: InstanceRecord, key: str) -> Row:
     entry = _entry(visit, record, key)
-    return _row(visit, run, entry) | {"value": outputs.xcom_value(visit.site.settings, entry)}
+    return _row(visit, run, entry.task_id, entry.index, key, entry.at) | {
+        "value": outputs.xcom_value(visit.site.settings, entry)
+    }
 
 
-def _row(visit: Visit, run: RunRecord, entry: XComEntry) -> Row:
+def _row(visit: Visit, run: RunRecord, task_id: str, index: Index, key: str, at: float) -> Row:
     shared = {
-        "key": entry.key,
+        "key": key,
         "dag_id": run.dag_id,
-        "task_id": entry.task_id,
-        "map_index": map_index(entry.index),
-        "timestamp": iso(entry.at),
+        "task_id": task_id,
+        "map_index": map_index(index),
+        "timestamp": iso(at),
     }
     if visit.is_v1:
         return shared | {"execution_date": shapes.execution_date(run)}
@@ -138,5 +139,5 @@ def _row(visit: Visit, run: RunRecord, entry: XComEntry) -> Row:
         "logical_date": iso_or_none(run.logical_date),
         "run_after": iso(run.run_after),
         "dag_display_name": outline.name,
-        "task_display_name": outline.task(entry.task_id).display_name or entry.task_id,
+        "task_display_name": outline.task(task_id).display_name or task_id,
     }

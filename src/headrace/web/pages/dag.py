@@ -54,14 +54,14 @@ def grid(
     top = heading(visit, dag_id, "")
     found, total = browsing.page_of_runs(visit.db, [("dag_id", "in", [dag_id])], Paging(_COLUMNS, older, ["-date"]))
     # Tasks that the file has lost still have a history.
-    outlines = [top["outline"], *{run.version: visit.outline(run) for run in found}.values()]
+    outlines = list(dict.fromkeys([top["outline"], *map(visit.outline, found)]))
     tasks = {task.task_id: (task, it) for it in reversed(outlines) for task in it.ordered}
     names = [
         name
         for name in dict.fromkeys(task.task_id for it in outlines for task in it.ordered)
         if q.casefold() in name.casefold()
     ]
-    shown = names[(number - 1) * _ROWS : number * _ROWS]
+    shown = fields.part(names, number, _ROWS)
     return page(
         visit.request,
         "grid.html",

@@ -1,6 +1,7 @@
 """Reading what a page sends: its query string, and its forms."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import Query
@@ -10,10 +11,16 @@ from headrace.model.errors import HeadraceError
 from headrace.model.moments import parse_moment
 from headrace.web.rendering import zone_of
 
+T = TypeVar("T")
 #: A copy of a task, as `store.rows.map_path` writes it.
 MapPath = Annotated[str, Query(pattern=r"^([0-9]{1,9}(\.[0-9]{1,9})*)?$")]
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=1_000_000)]
 Offset = Annotated[int, Query(ge=0, le=2**53)]
+
+
+def part(items: Sequence[T], number: int, size: int) -> Sequence[T]:
+    """One page of a list, counting from 1."""
+    return items[(number - 1) * size : number * size]
 
 
 def text(request: Request, name: str) -> str:

@@ -48,7 +48,7 @@ def home(
             and (not tag or tag in outline.spec.tags)
             and all(word in outline.searched for word in words)
         ]
-    shown = found[(number - 1) * _DAGS_SHOWN : number * _DAGS_SHOWN]
+    shown = fields.part(found, number, _DAGS_SHOWN)
     return page(
         visit.request,
         "home.html",
@@ -74,7 +74,7 @@ def home(
 @router.get("/lineage")
 def lineage(visit: AsViewer) -> Response:
     """How DAGs lead to one another: through assets, sensors and markers."""
-    live, known, states = watching(visit), visit.assets(), browsing.latest_states(visit.db)
+    live, known, states = watching(visit), visit.assets, browsing.latest_states(visit.db)
     names = {key: f"asset {key.name} {key.uri}" for key in known.keys}
     edges = {(dag_id, names[key]) for key in known.keys for dag_id in known.producers[key]}
     edges |= {(names[key], dag_id) for key in known.keys for dag_id in known.consumers[key]}
@@ -103,7 +103,7 @@ def lineage(visit: AsViewer) -> Response:
 @router.get("/asset")
 def asset(visit: AsViewer, name: str = "", uri: str = "") -> Response:
     """One asset's latest events."""
-    live, known = watching(visit), visit.assets()
+    live, known = watching(visit), visit.assets
     key = _asset(known, name, uri)
     where = [("name", "in", [key.name]), ("uri", "in", [key.uri])]
     events, total = browsing.page_of_events(visit.db, where, Paging(100, 0, ["-timestamp"]))
@@ -127,7 +127,7 @@ def asset(visit: AsViewer, name: str = "", uri: str = "") -> Response:
 @router.post("/asset")
 def emit(visit: AsUser, name: str = "", uri: str = "") -> Response:
     """Say that an asset has changed."""
-    key = _asset(visit.assets(), name, uri)
+    key = _asset(visit.assets, name, uri)
     actions.emit(
         visit, key, fields.json_object(visit.request, "extra"), fields.text(visit.request, "partition").strip() or None
     )

@@ -14,7 +14,7 @@ from headrace.web.rendering import go_to, page
 from headrace.web.visits import AsOp, AsViewer
 
 router = APIRouter()
-_TASKS_SHOWN = 100
+_ROWS = 100
 _CONNECTION_TEXTS = ("conn_type", "description", "host", "login", "password", "schema", "extra")
 
 
@@ -26,8 +26,8 @@ def list_workers(visit: AsViewer, number: fields.PageNumber = 1) -> Response:
         visit.request,
         "workers.html",
         force=force,
-        attempts=force.attempts[(number - 1) * _TASKS_SHOWN : number * _TASKS_SHOWN],
-        paging=(number, _TASKS_SHOWN, len(force.attempts)),
+        attempts=fields.part(force.attempts, number, _ROWS),
+        paging=(number, _ROWS, len(force.attempts)),
         parallelism=visit.site.settings.parallelism,
         **live,
     )
@@ -66,11 +66,16 @@ def delete_pool(visit: AsOp) -> Response:
 
 
 @router.get("/variables")
-def list_variables(visit: AsOp, edit: str = "") -> Response:
-    """The Variables."""
-    found = visit.site.vault.variables(visit.db)
-    rows = {key: (masking.shown_variable(key, value), description) for key, value, description in found}
-    return page(visit.request, "variables.html", variables=rows, edit=edit if edit in rows else "")
+def list_variables(visit: AsOp, edit: str = "", q: str = "", number: fields.PageNumber = 1) -> Response:
+    """The Variables whose key holds some text."""
+    vault = visit.site.vault
+    found = [it for it in vault.variables(visit.db) if q.casefold() in it[0].casefold()]
+    shown, edited = (
+        [(key, masking.shown_variable(key, value), description) for key, value, description in rows]
+        for rows in (fields.part(found, number, _ROWS), vault.variables(visit.db, edit))
+    )
+    paging = (number, _ROWS, len(found))
+    return page(visit.request, "variables.html", variables=shown, edited=edited, paging=paging, q=q)
 
 
 @router.post("/variables")
@@ -90,10 +95,18 @@ def delete_variable(visit: AsOp) -> Response:
 
 
 @router.get("/connections")
-def list_connections(visit: AsOp, edit: str = "") -> Response:
-    """The stored Connections."""
-    found = {each.conn_id: masking.shown_connection(each) for each in visit.site.vault.connections(visit.db)}
-    return page(visit.request, "connections.html", connections=found.values(), edited=found.get(edit))
+def list_connections(visit: AsOp, edit: str = "", q: str = "", number: fields.PageNumber = 1) -> Response:
+    """The stored Connections whose id holds some text."""
+    vault = visit.site.vault
+    found = [it for it in vault.connections(visit.db) if q.casefold() in it.conn_id.casefold()]
+    return page(
+        visit.request,
+        "connections.html",
+        connections=map(masking.shown_connection, fields.part(found, number, _ROWS)),
+        edited=next(map(masking.shown_connection, vault.connections(visit.db, edit)), None),
+        paging=(number, _ROWS, len(found)),
+        q=q,
+    )
 
 
 @router.post("/connections")

@@ -27,7 +27,8 @@ function visible() {
   const [boxes, frames, boxOf, edges] = [new Set(), new Set(), new Map(), new Map()];
   for (const node of data.nodes) {
     const chain = [{ ...node }];
-    while (groups.has(chain[0].group)) chain.unshift((chain[0].parent = groups.get(chain[0].group)));
+    for (const each of chain) if (groups.has(each.group)) chain.push((each.parent = groups.get(each.group)));
+    chain.reverse();
     const depth = chain.findIndex((each) => !each.isGroup || folded.has(each.id));
     chain.slice(0, depth).forEach((frame) => frames.add(frame));
     const box = chain[depth];

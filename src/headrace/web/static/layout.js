@@ -1,13 +1,31 @@
 // Where a graph's boxes and lines go. Each box gets `x` and `y`, its centre, and each edge gets `points`.
 
 /** dagre's time grows steeply. Past these, boxes are set in plain columns, which takes time in proportion. */
-const [MOST_BOXES, MOST_EDGES] = [200, 500];
+const [MOST_BOXES, MOST_EDGES, MOST_BENDS] = [200, 500, 2500];
 const [ACROSS, DOWN] = [56, 22];
+let last = {};
 
 /** Place boxes, and the frames of open groups, and give the frames that were placed. */
 export function layOut(boxes, frames, edges) {
-  const isSmall = boxes.length <= MOST_BOXES && edges.length <= MOST_EDGES;
-  return isSmall ? withDagre(boxes, frames, edges) : inColumns(boxes, edges);
+  const parts = [...boxes, ...frames, ...edges];
+  const shape = JSON.stringify(parts.map((it) => [it.id, it.group, it.width, it.label, it.from?.id, it.to?.id]));
+  if (shape === last.shape) {
+    // A live page mostly changes colours alone.
+    last.parts.forEach(({ x, y, width, height, points }, at) => Object.assign(parts[at], { x, y, width, height, points }));
+  } else {
+    const columns = columnsOf(boxes, edges);
+    const isSmall = boxes.length <= MOST_BOXES && edges.length <= MOST_EDGES && bends(columns, edges) <= MOST_BENDS;
+    isSmall ? withDagre(boxes, frames, edges) : inColumns(columns, edges);
+    last = { shape, parts, isSmall };
+  }
+  return last.isSmall ? frames : [];
+}
+
+/** dagre routes an edge through each column that it crosses, and adds two columns for each level of frames. */
+function bends(columns, edges) {
+  const depthOf = (each) => (each.parent ? 1 + depthOf(each.parent) : 0);
+  const depth = Math.max(0, ...[...columns.keys()].map(depthOf));
+  return (2 * depth + 1) * edges.reduce((sum, { from, to }) => sum + Math.abs(columns.get(to) - columns.get(from)), 0);
 }
 
 function withDagre(boxes, frames, edges) {
@@ -23,10 +41,10 @@ function withDagre(boxes, frames, edges) {
   }
   dagre.layout(graph);
   for (const edge of edges) edge.points = [exit(edge.from), ...edge.points.slice(1, -1), entry(edge.to)];
-  return frames;
 }
 
-function inColumns(boxes, edges) {
+/** Each box's column, upstream boxes first. */
+function columnsOf(boxes, edges) {
   const standing = new Map(boxes.map((box) => [box, { waits: 0, column: 0, next: [] }]));
   for (const { from, to } of edges) {
     standing.get(from).next.push(to);
@@ -40,16 +58,18 @@ function inColumns(boxes, edges) {
       if (--its.waits === 0) ordered.add(other);
     }
   }
-  const width = boxes.reduce((most, box) => Math.max(most, box.width), 0);
-  const heights = [];
   // Folded groups can wait for one another, and so be missing from the order.
-  for (const box of new Set([...ordered, ...boxes])) {
-    const { column } = standing.get(box);
+  return new Map([...ordered, ...boxes].map((box) => [box, standing.get(box).column]));
+}
+
+function inColumns(columns, edges) {
+  const width = [...columns.keys()].reduce((most, box) => Math.max(most, box.width), 0);
+  const heights = [];
+  for (const [box, column] of columns) {
     heights[column] = (heights[column] ?? 0) + box.height + DOWN;
     Object.assign(box, { x: column * (width + 2 * ACROSS), y: heights[column] });
   }
   for (const edge of edges) edge.points = [exit(edge.from), entry(edge.to)];
-  return [];
 }
 
 const exit = (box) => ({ x: box.x + box.width / 2, y: box.y });

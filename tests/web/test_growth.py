@@ -1,0 +1,111 @@
+"""What a request costs as a home fills up, in lines of Python and in commits. Routes are called without a server."""
+
+from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import event
+from starlette.requests import Request
+
+from headrace.model.assets import AssetKey
+from headrace.model.commands import ImportHistory, PastRun
+from headrace.model.records import InstanceRecord, RunRecord
+from headrace.model.states import RunState, RunType, TaskState
+from headrace.settings import Settings
+from headrace.store import Committer, dags, runs
+from headrace.web import actions
+from headrace.web.accounts import Person, Role
+from headrace.web.api import assets, bulk, instances, stored
+from headrace.web.site import Site, number_for
+from headrace.web.visits import Visit
+from tests.counting import lines_run
+from tests.engine.building import dag, task
+
+
+@contextmanager
+def visiting(home, *tasks):
+    """A request by an admin, in a new home that has one DAG."""
+    site = Site(Settings(home=str(home)))
+    with closing(site.database), ExitStack() as stack:
+        with site.database.writing() as connection:
+            dags.store_from_folder(connection, dag("d", *tasks), "1", "", 0)
+        state = {"person": Person("ana", Role.ADMIN)}
+        scope = {"type": "http", "path": "/api/v2/", "app": SimpleNamespace(state=SimpleNamespace(site=site))}
+        yield Visit(Request(scope | {"state": state}), stack)
+
+
+def add_runs(visit, count, **states):
+    records = tuple(InstanceRecord(0, name, state=TaskState(state)) for name, state in states.items())
+    failed = (RunRecord(0, "d", f"r{n}", "", RunType.MANUAL, n, n, n, state=RunState.FAILED) for n in range(count))
+    visit.client.submit(ImportHistory("d", tuple(PastRun(run, records) for run in failed)))
+
+
+def create_variables(visit, keys):
+    action = bulk.Action(action="create", entities=[{"key": key, "value": "v"} for key in keys])
+    return bulk.bulk_variables(visit, bulk.Bulk(actions=[action])).body
+
+
+def one_variable_among_many(home, size):
+    with visiting(home) as visit:
+        create_variables(visit, map(str, range(size)))
+        return lines_run(lambda: (create_variables(visit, ["new"]), stored.get_variable(visit, "new")))
+
+
+def one_event_among_many_assets(home, size):
+    tasks = [task(f"t{n}", outlets=(AssetKey(f"a{n}", f"s3://{n}"),)) for n in range(size)]
+    with visiting(home, *tasks) as visit:
+
+        def emit():
+            vars(visit).pop("assets", None)
+            assets.create_asset_event(visit, assets.NewAssetEvent(asset_id=number_for("a0", "s3://0")))
+            assets.create_dataset_event(visit, assets.NewDatasetEvent(dataset_uri="s3://0"))
+
+        emit()
+        return lines_run(emit)
+
+
+@pytest.mark.parametrize("cost", [one_variable_among_many, one_event_among_many_assets])
+def test_one_thing_costs_the_same_however_many_there_are(cost, tmp_path):
+    large, small = cost(tmp_path / "large", 300), cost(tmp_path / "small", 3)
+    assert large < 1.1 * small
+
+
+def test_the_preview_of_a_clear_is_linear_in_setups(tmp_path):
+    def cost(size):
+        tasks = [task(f"up{n}", f"t{n} down{n}", role="setup") for n in range(size)]
+        tasks += [it for n in range(size) for it in (task(f"t{n}", f"down{n}"), task(f"down{n}", role="teardown"))]
+        with visiting(tmp_path / str(size), *tasks) as visit:
+            add_runs(visit, 1, t0="failed")
+            run, reach = visit.run("d", "r0"), actions.clearing(False, False, False)
+            (chosen,) = actions.preview(visit, [run], [("t1", ())], reach)
+            assert [each.task_id for each in chosen.instances] == ["down1", "t1", "up1"]
+            return lines_run(actions.preview, visit, [run], None, reach)
+
+    assert cost(400) < 4.4 * cost(100)
+
+
+def test_many_runs_are_marked_in_one_commit_and_written_on_in_another(tmp_path, monkeypatch):
+    with visiting(tmp_path, task("a", "b"), task("b")) as visit:
+        add_runs(visit, 30, a="failed", b="upstream_failed")
+        batches, commit = [], Committer.commit
+        monkeypatch.setattr(Committer, "commit", lambda self, batch: batches.append(batch) or commit(self, batch))
+        marking = instances.InstancePatch(new_state="success", include_future=True)
+        instances.patch_task_instance(visit, "d", "r0", "a", marking)
+        assert len(batches) == 1
+        for run_id in ("r0", "r29"):
+            assert [it.state for it in runs.find_instances(visit.db, visit.run("d", run_id).id)] == ["success", None]
+
+        chosen = actions.preview(visit, [visit.run("d", f"r{n}") for n in range(30)], None, instances.Reach())
+        commits = []
+        event.listen(visit.site.database.engine, "commit", commits.append)
+        actions.set_notes(visit, chosen, "mended")
+        assert len(commits) == 1
+        assert b'"note":"mended"' in instances.get_task_instance(visit, "d", "r29", "b").body
+
+
+def test_a_bulk_change_shares_commits_and_keeps_what_came_before_a_refusal(tmp_path):
+    with visiting(tmp_path) as visit:
+        commits = []
+        event.listen(visit.site.database.engine, "commit", commits.append)
+        assert b"printable characters" in create_variables(visit, [*map(str, range(250)), " ", "after"])
+        assert (len(commits), len(visit.site.vault.variables(visit.db))) == (2, 250)
