@@ -27,7 +27,7 @@ CARELESS = """
 
     def work():
         from airflow.utils.session import provide_session
-        return Variable.get(KEY), Variable.get("stored"), BaseHook.get_connection("warehouse")
+        return Variable.get(KEY), Variable.get("stored"), BaseHook.get_connection("warehouse"), provide_session
 
     yesterday = datetime.now() - timedelta(days=1)
     with DAG("careless", default_args={"start_date": yesterday}, schedule_interval=None):
