@@ -191,7 +191,7 @@ def mark(
         if not (chosen := choose(client.connection, start, Reach(upstream, downstream))):
             raise NotFoundError(f'run "{found.run_id}" has no such instance of task "{task_id}" yet')
         if _agreed(chosen, "Mark", dry_run, True, output):
-            client.mark(chosen[0], state)
+            client.mark_tasks(chosen, state)
 
 
 def _agreed(chosen: list[Chosen], verb: str, dry_run: bool, yes: bool, output: Format) -> bool:
