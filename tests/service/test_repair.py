@@ -180,7 +180,7 @@ def test_commands_work_while_the_scheduler_is_down_and_start_nothing(home, servi
     service.stop()
     triggered = home.command("dags", "trigger", "d", "-r", "new")
     assert triggered.returncode == 0 and "no scheduler is running" in triggered.stderr
-    service.client.submit(commands.MarkTasks(commands.Selection("d", "new", (("a", ()),)), TaskState.SUCCESS))
+    service.client.submit(commands.Mark((commands.Selection("d", "new", (("a", ()),)),), TaskState.SUCCESS))
     assert names(service.cli("tasks", "clear", "d", "--only-failed", "-y")) == {"d.a", "d.b"}
     assert [run.state for run in service.runs("d")] == ["queued", "queued"] and not service.dag("d").paused
     assert "headrace standalone" in home.command("why", "d", "old").stdout
