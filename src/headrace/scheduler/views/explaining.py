@@ -4,7 +4,7 @@ from headrace.engine.why import LOOKS_AGAIN, of_finished
 from headrace.model.calls import FindRuns
 from headrace.model.commands import Why
 from headrace.model.records import SCHEDULER, RunRecord, instance_name
-from headrace.model.states import ACTIVE_RUNS, FAILURES
+from headrace.model.states import ACTIVE_RUNS, FAILURES, RunState
 from headrace.scheduler.commands.client import Client
 from headrace.scheduler.views import health
 from headrace.store import dags, runs
@@ -13,7 +13,7 @@ _RUNS_SHOWN = 3
 
 
 def of_dag(client: Client, dag_id: str) -> list[tuple[str, str]]:
-    """Why a DAG starts no run, and what its oldest active runs wait for."""
+    """Why a DAG starts no run, why its latest run failed if it did, and what its oldest active runs wait for."""
     file = client.dag(dag_id).spec.file
     if fault := _fault(client):
         return fault
@@ -21,7 +21,8 @@ def of_dag(client: Client, dag_id: str) -> list[tuple[str, str]]:
     reasons = [(dag_id, f"its file no longer loads, so its tasks will fail: {error}") for error in broken]
     reasons += client.submit(Why(dag_id))
     active = runs.find_runs(client.connection, FindRuns((dag_id,), states=tuple(ACTIVE_RUNS)))
-    for each in active[::-1][:_RUNS_SHOWN]:
+    latest = runs.find_runs(client.connection, FindRuns((dag_id,), limit=1))
+    for each in [*(it for it in latest if it.state is RunState.FAILED), *active[::-1][:_RUNS_SHOWN]]:
         reasons += [(_within(each, subject), reason) for subject, reason in of_run(client, each, None)]
     if not health.is_running(client.settings):
         reasons.append(("scheduler", "it is not running; run: headrace standalone"))
