@@ -8,11 +8,12 @@ from sqlalchemy import event
 from starlette.requests import Request
 
 from headrace.model.assets import AssetKey
+from headrace.model.calls import GetXComs
 from headrace.model.commands import ImportHistory, PastRun
 from headrace.model.records import InstanceRecord, RunRecord
 from headrace.model.states import RunState, RunType, TaskState
 from headrace.settings import Settings
-from headrace.store import Committer, dags, runs
+from headrace.store import Committer, dags, runs, tables, xcoms
 from headrace.web import actions
 from headrace.web.accounts import Person, Role
 from headrace.web.api import assets, bulk, instances, stored
@@ -64,7 +65,22 @@ def one_event_among_many_assets(home, size):
         return lines_run(emit)
 
 
-@pytest.mark.parametrize("cost", [one_variable_among_many, one_event_among_many_assets])
+def one_xcom_among_many(home, size):
+    """This is counted in steps of SQLite."""
+    with visiting(home) as visit:
+        with visit.together() as connection:
+            rows = [
+                {"run": 1, "task_id": "t", "map_path": "", "key": f"k{n}", "data": b"1", "at": 0} for n in range(size)
+            ]
+            connection.execute(tables.xcom.insert(), rows)
+        wanted, steps = GetXComs(1, ("t",), "k1"), []
+        assert len(xcoms.find_xcoms(visit.db, wanted)) == 1
+        visit.db.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 1)
+        xcoms.find_xcoms(visit.db, wanted)
+        return len(steps)
+
+
+@pytest.mark.parametrize("cost", [one_variable_among_many, one_event_among_many_assets, one_xcom_among_many])
 def test_one_thing_costs_the_same_however_many_there_are(cost, tmp_path):
     large, small = cost(tmp_path / "large", 300), cost(tmp_path / "small", 3)
     assert large < 1.1 * small

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, literal, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal, select, union_all
 
 from headrace.model.calls import CACHE_KEY, GetXComs, XComEntry
 from headrace.model.records import Index, XComValue
@@ -14,13 +14,18 @@ from headrace.store.tables import instance, run, xcom
 
 _COLUMNS = xcom.c["task_id", "map_path", "key", "data", "file", "at"]
 _NAMES = ("run", "task_id", "key", "low", "high")
-_WITHIN = [
-    *(xcom.c[name] == bindparam(name) for name in _NAMES[:3]),
-    xcom.c.map_path >= bindparam("low"),
-    xcom.c.map_path < bindparam("high"),
-]
-_ENTRIES = Prepared(lambda _: select(*_COLUMNS).where(*_WITHIN), *_NAMES)
-_PATHS = Prepared(lambda _: select(xcom.c.map_path).where(*_WITHIN), *_NAMES)
+
+
+def _within(*columns: ColumnElement[Any]) -> Prepared:
+    """The copy itself is looked up apart from those within it, since a range of paths would read all of its keys."""
+    named = select(*columns).filter_by(**{name: bindparam(name) for name in _NAMES[:3]})
+    itself = named.where(xcom.c.map_path == bindparam("low"))
+    copies = named.where(xcom.c.map_path > bindparam("low"), xcom.c.map_path < bindparam("high"))
+    return Prepared(lambda _: union_all(itself, copies), *_NAMES)
+
+
+_ENTRIES = _within(*_COLUMNS)
+_PATHS = _within(xcom.c.map_path)
 
 
 def find_xcoms(connection: Connection, wanted: GetXComs) -> list[XComEntry]:
