@@ -62,7 +62,7 @@ def test_only_what_is_cleared_runs_and_one_process_serves_it_whatever_fails(home
     assert [each.pid for each in dbt_processes(home)] == [process]
 
     # A model that is marked while it runs is cancelled, and commits nothing.
-    service.client.submit(commands.MarkTasks(selection("slow"), TaskState.FAILED))
+    service.client.submit(commands.Mark((selection("slow"),), TaskState.FAILED))
     wait_until(lambda: not warehouse.waiting_at(1), "the query to be cancelled")
     service.wait_for_run("d", "r")
     warehouse.open(1)
@@ -111,7 +111,7 @@ def test_a_stale_manifest_builds_nothing_and_a_new_one_reloads_the_dag(home, ser
     clear(service, "dbt-start")
     service.wait_for_task("d", "r", "dbt.dbt-start", "failed")
     assert "changed: it has no task dbt.added; start a new run" in home.log("dbt.dbt-start", 2)
-    service.client.submit(commands.MarkTasks(selection("dbt-start"), TaskState.SUCCESS))
+    service.client.submit(commands.Mark((selection("dbt-start"),), TaskState.SUCCESS))
     clear(service, "base", "shaky")
     service.wait_for_task("d", "r", "dbt.shaky", "failed")
     assert "dbt.slow must succeed first" in home.log("dbt.shaky")
