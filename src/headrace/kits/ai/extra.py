@@ -12,4 +12,4 @@ def needs_extra(extra: str = "ai") -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise HeadraceError(f"{error.name} is not installed; run: pip install 'headrace[{extra}]'") from None
+        raise HeadraceError(f"{error.name} is not installed; run: headrace extras add {extra}") from None

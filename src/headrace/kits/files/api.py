@@ -103,4 +103,4 @@ def _checked(function: Callable[[Any], Any], options: dict[str, Any]) -> Options
 
 def _check_installed() -> None:
     if not find_spec("zlib_ng"):
-        raise TransformError("transforming files needs an extra; run: pip install 'headrace[files]'")
+        raise TransformError("transforming files needs an extra; run: headrace extras add files")
