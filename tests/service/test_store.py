@@ -200,7 +200,7 @@ def test_urls_are_taken_as_airflow_spells_them_and_their_passwords_are_never_sho
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "headrace.store.postgres")
     monkeypatch.delattr("headrace.store.postgres")
-    with pytest.raises(HeadraceError, match=r"pip install 'headrace\[postgres\]'"):
+    with pytest.raises(HeadraceError, match="headrace extras add postgres"):
         Database(database_url)
 
 

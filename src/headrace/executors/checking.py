@@ -11,7 +11,7 @@ def check_settings(settings: Settings) -> None:
     """Refuse settings that no amount of trying again would mend."""
     for name in set(settings.executor) - {LOCAL}:
         if not find_spec(name):
-            raise HeadraceError(f'the {name} executor needs its extra; run: pip install "headrace[{name}]"')
+            raise HeadraceError(f"the {name} executor needs its extra; run: headrace extras add {name}")
     if settings.api_url and not settings.api_url.startswith(("http://", "https://")):
         raise HeadraceError(f'api_url must start with http:// or https://, and is "{settings.api_url}"')
     if "celery" in settings.executor:

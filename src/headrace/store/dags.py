@@ -114,7 +114,10 @@ def get_dag(connection: Connection, dag_id: str) -> StoredDag:
     """The DAG of this id, or an error with the nearest id."""
     for found in find_dags(connection, dag_id):
         return found
-    raise NotFoundError(f'there is no DAG "{dag_id}"{nearest(dag_id, connection.scalars(select(dag.c.dag_id)))}')
+    hint = nearest(dag_id, connection.scalars(select(dag.c.dag_id)))
+    if not hint and load_errors(connection):
+        hint = "; it may be in a file that does not load; run: headrace dags list-import-errors"
+    raise NotFoundError(f'there is no DAG "{dag_id}"{hint}')
 
 
 def need_task(spec: DagSpec, task_id: str) -> TaskSpec:

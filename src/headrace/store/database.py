@@ -243,7 +243,7 @@ def _postgres_engine(url: URL, process: str) -> Engine:
     try:
         from headrace.store import postgres
     except ImportError as error:
-        raise HeadraceError(f"PostgreSQL needs a driver ({error}); run: pip install 'headrace[postgres]'") from None
+        raise HeadraceError(f"PostgreSQL needs a driver ({error}); run: headrace extras add postgres") from None
     return postgres.make_engine(url, process)
 
 
