@@ -19,7 +19,7 @@ from headrace.sdk.context import Context, of_last_success
 from headrace.sdk.dags import dag_decorator
 from headrace.sdk.instances import DagRun, TaskInstance, find_run, made_up_run
 from headrace.sdk.loading import Old, Unsupported
-from headrace.sdk.operator import as_list
+from headrace.sdk.options import as_list
 from headrace.sdk.params import NOTSET
 from headrace.sdk.testing import Bench
 from headrace.sdk.timetables import DataInterval, Timetable
@@ -150,6 +150,12 @@ def __getattr__(name: str) -> Any:
     if name == "PLUGINS_FOLDER":
         return str(runtime.current.settings.path("plugins"))
     raise AttributeError(name)
+
+
+def _old_pod(config: Any) -> dict[str, Any]:
+    from headrace.compat.old_pods import as_pod
+
+    return as_pod(config)
 
 
 def _add_to_dag(dag: sdk.DAG, tasks: Any) -> Any:
@@ -303,5 +309,6 @@ def teach() -> None:
         for name, value in attributes.items():
             setattr(cls, name, value)
     loading.unread_attributes.update(UNREAD)
+    loading.old_executor_sections.update(KubernetesExecutor=_old_pod, CeleryExecutor=None, LocalExecutor=None)
     loading.old_trigger_rules.update(TRIGGER_RULES)
     loading.old_context_keys.update(CONTEXT_KEYS | old_scheduling.CONTEXT_KEYS)

@@ -51,6 +51,8 @@ unread_attributes: dict[type, dict[str, Unsupported]] = defaultdict(dict)
 #: Filled by `compat`: old spellings of trigger rules, and the context keys that only Airflow 2 has.
 old_trigger_rules: dict[str, str] = {}
 old_context_keys: "dict[str, Callable[[Context], Any]]" = {}
+#: Filled by `compat`: old keys of `executor_config`, each with what makes a pod of its value, if it is about one.
+old_executor_sections: dict[str, Callable[[Any], dict[str, Any]] | None] = {}
 
 
 def translate(arguments: dict[str, Any], table: Mapping[str, Old | Unsupported]) -> None:
