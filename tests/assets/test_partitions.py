@@ -7,17 +7,18 @@ import pytest
 from headrace.model.assets import Partition
 from headrace.model.errors import HeadraceError
 from headrace.sdk.assets import partitions as p
+from headrace.sdk.assets import windows as w
 
 KEY = "2024-03-13T10:42:15"
-BACK = p.Window.Direction.BACKWARD
+BACK = w.Window.Direction.BACKWARD
 
 
 def fan_out(mapper, window, **options):
-    return p.FanOutMapper(upstream_mapper=mapper, window=window, **options)
+    return w.FanOutMapper(upstream_mapper=mapper, window=window, **options)
 
 
 def rollup(mapper, window, **options):
-    return p.RollupMapper(upstream_mapper=mapper, window=window, **options)
+    return w.RollupMapper(upstream_mapper=mapper, window=window, **options)
 
 
 @pytest.mark.parametrize(
@@ -32,12 +33,12 @@ def rollup(mapper, window, **options):
         (p.StartOfYearMapper(), ["2024"], "2024-01-01T00"),
         (p.ChainMapper(p.IdentityMapper(), p.StartOfDayMapper()), ["2024-03-13"], "2024-03-13T00"),
         (
-            fan_out(p.StartOfWeekMapper(), p.WeekWindow(direction=BACK)),
+            fan_out(p.StartOfWeekMapper(), w.WeekWindow(direction=BACK)),
             [f"2024-03-{day:02}" for day in range(5, 12)],
             "2024-03-05T00",
         ),
         (
-            fan_out(p.StartOfQuarterMapper(), p.QuarterWindow(direction=BACK)),
+            fan_out(p.StartOfQuarterMapper(), w.QuarterWindow(direction=BACK)),
             ["2023-11", "2023-12", "2024-01"],
             "2023-11-01T00",
         ),
@@ -52,11 +53,11 @@ def test_mappers_give_keys_and_their_dates(mapper, keys, first_date):
 @pytest.mark.parametrize(
     ("mapper", "key", "needed", "counts"),
     [
-        (rollup(p.StartOfDayMapper(), p.DayWindow()), KEY, 24, False),
-        (rollup(p.StartOfDayMapper(timezone="America/New_York"), p.DayWindow()), "2024-03-10T03:00:00", 23, True),
-        (rollup(p.StartOfMonthMapper(input_format="%Y-%m-%d"), p.MonthWindow()), "2024-02-29", 29, True),
-        (rollup(p.StartOfQuarterMapper(), p.QuarterWindow()), "2024-11-01T00:00:00", 3, True),
-        (rollup(p.FixedKeyMapper("all"), p.SegmentWindow([*"abc"]), wait_policy=p.MinimumCount(-1)), "a", 2, True),
+        (rollup(p.StartOfDayMapper(), w.DayWindow()), KEY, 24, False),
+        (rollup(p.StartOfDayMapper(timezone="America/New_York"), w.DayWindow()), "2024-03-10T03:00:00", 23, True),
+        (rollup(p.StartOfMonthMapper(input_format="%Y-%m-%d"), w.MonthWindow()), "2024-02-29", 29, True),
+        (rollup(p.StartOfQuarterMapper(), w.QuarterWindow()), "2024-11-01T00:00:00", 3, True),
+        (rollup(p.FixedKeyMapper("all"), w.SegmentWindow([*"abc"]), wait_policy=w.MinimumCount(-1)), "a", 2, True),
     ],
 )
 def test_a_rollup_needs_the_members_of_its_window(mapper, key, needed, counts):
@@ -69,9 +70,9 @@ def test_what_cannot_be_mapped_is_refused_with_the_reason():
     with pytest.raises(ValueError, match="does not have 2 parts"):
         product.to_downstream("us")
     with pytest.raises(ValueError, match="start 7 runs, and max_downstream_keys is 6"):
-        fan_out(p.StartOfWeekMapper(), p.WeekWindow(), max_downstream_keys=6).routes(Partition(KEY))
+        fan_out(p.StartOfWeekMapper(), w.WeekWindow(), max_downstream_keys=6).routes(Partition(KEY))
     with pytest.raises(TypeError, match="DayWindow cannot follow IdentityMapper"):
-        rollup(p.IdentityMapper(), p.DayWindow())
+        rollup(p.IdentityMapper(), w.DayWindow())
     with pytest.raises(HeadraceError, match="1 to 250 printable"):
         p.FixedKeyMapper(" ")
 

@@ -20,7 +20,8 @@ from headrace.sdk.exceptions import AirflowException, DuplicateTaskIdFound, Task
 from headrace.sdk.groups import TaskGroup
 from headrace.sdk.instances import DagRun, find_run, get_last_dagrun
 from headrace.sdk.loops import LoopGate
-from headrace.sdk.operator import BaseOperator, Callbacks, as_list
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.options import Callbacks, as_list
 from headrace.sdk.params import NOTSET, DagParam, ParamsDict
 from headrace.sdk.runtime import LoggingMixin
 from headrace.sdk.testing import bench

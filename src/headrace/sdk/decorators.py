@@ -14,9 +14,10 @@ from headrace.sdk.context import DATED_KEYS, KEYS
 from headrace.sdk.exceptions import AirflowException
 from headrace.sdk.importing import import_string
 from headrace.sdk.mapping import Expansion, MappedOperator
-from headrace.sdk.operator import BaseOperator, find_place
+from headrace.sdk.operator import BaseOperator
 from headrace.sdk.operators.bash import BashOperator
 from headrace.sdk.operators.python import BranchPythonOperator, PythonOperator, ShortCircuitOperator
+from headrace.sdk.options import find_place
 from headrace.sdk.sensor import PythonSensor
 from headrace.sdk.templates import literal
 from headrace.sdk.xcom_args import PlainXComArg

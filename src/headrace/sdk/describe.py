@@ -25,8 +25,9 @@ from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowDagCycleException, AirflowException, ParamValidationError
 from headrace.sdk.groups import TaskGroup
 from headrace.sdk.mapping import Expansion, MappedOperator
-from headrace.sdk.operator import BaseOperator, as_list
+from headrace.sdk.operator import BaseOperator
 from headrace.sdk.operators.flow import does_nothing
+from headrace.sdk.options import as_list
 from headrace.sdk.params import NOTSET, Param
 from headrace.sdk.pods import describe_pod
 from headrace.sdk.priorities import weights_by_try

@@ -11,7 +11,8 @@ from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException
 from headrace.sdk.loops import close_loop
 from headrace.sdk.mapping import Expansion, MappedArgument
-from headrace.sdk.operator import BaseOperator, find_place
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.options import find_place
 from headrace.sdk.wiring import Node, cross_downstream
 
 if TYPE_CHECKING:

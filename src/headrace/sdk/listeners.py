@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.model.states import TaskState
 from headrace.sdk import callables
 from headrace.sdk.execution import call_back
-from headrace.sdk.operator import as_list
 from headrace.sdk.operators.flow import does_nothing
+from headrace.sdk.options import as_list
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context

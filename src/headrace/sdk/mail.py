@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from headrace.sdk import runtime
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowConfigException, AirflowException, AirflowNotFoundException
-from headrace.sdk.operator import BaseOperator, as_list
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.options import as_list
 from headrace.sdk.templates import literal
 
 if TYPE_CHECKING:

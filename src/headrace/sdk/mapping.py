@@ -10,7 +10,8 @@ from headrace.model.errors import nearest
 from headrace.sdk import loading
 from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException
-from headrace.sdk.operator import OPTIONS, BaseOperator
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.options import OPTIONS
 from headrace.sdk.templates import Renderer, Resolvable, placeholders
 from headrace.sdk.wiring import add_edge
 from headrace.sdk.xcom_args import PlainXComArg, XComArg, as_items

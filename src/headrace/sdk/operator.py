@@ -1,9 +1,8 @@
 """`BaseOperator`. A DAG is built anew for every attempt, so making a task does as little as it can."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
-from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
 
 import jinja2
@@ -11,11 +10,8 @@ import jinja2
 from headrace.model.spec import ExternalLink
 from headrace.model.states import TriggerRule
 from headrace.sdk import callables, loading, templates, timezone
-from headrace.sdk.callables import signature_of
 from headrace.sdk.exceptions import AirflowException, TaskDeferralError, TaskDeferralTimeout, TaskDeferred
-from headrace.sdk.options import OPTIONS as OPTIONS
-from headrace.sdk.options import STORED_AS, TIDIED, TaskOptions
-from headrace.sdk.options import Callbacks as Callbacks
+from headrace.sdk.options import OPTIONS, STORED_AS, TIDIED, TaskOptions, find_place, taking_defaults
 from headrace.sdk.options import as_list as as_list
 from headrace.sdk.params import ParamsDict
 from headrace.sdk.runtime import LoggingMixin
@@ -28,44 +24,6 @@ if TYPE_CHECKING:
     from headrace.sdk.mapping import OperatorPartial
     from headrace.sdk.triggers import BaseTrigger
     from headrace.sdk.xcom_args import PlainXComArg
-
-
-def find_place(arguments: Mapping[str, Any]) -> "tuple[DAG | None, TaskGroup | None, dict[str, Any]]":
-    """The DAG, the group and the default arguments of a task that is made with these arguments, here."""
-    group, dag = arguments.get("task_group"), arguments.get("dag")
-    if group is None and loading.open_groups and dag in (None, loading.open_groups[-1].dag):
-        group = loading.open_groups[-1]
-    if dag is None:
-        dag = group.dag if group else loading.open_dags[-1] if loading.open_dags else None
-    defaults: dict[str, Any] = {} if dag is None else dag.default_args
-    if group is not None and group.default_args:
-        defaults = defaults | group.default_args
-    own = arguments.get("default_args")
-    return dag, group, defaults | own if own else defaults
-
-
-def _taking_defaults(init: Callable[..., None], cls: type) -> Callable[..., None]:
-    """Wrap an operator's `__init__` so that `default_args` fill its parameters, and its inputs become edges."""
-    signature, old = signature_of(init), loading.old_arguments[cls]
-    names = frozenset(signature.keywords) - {"task_id"}
-
-    @wraps(init)
-    def wrapper(self: "BaseOperator", *args: Any, **kwargs: Any) -> None:
-        outermost = self._place is None
-        if outermost:
-            self._place = find_place(kwargs)
-        if old and not old.keys().isdisjoint(kwargs):
-            loading.translate(kwargs, old)
-        defaults = self._place[2]  # type: ignore[index]
-        if defaults:
-            for name in names.intersection(defaults).difference(signature.positional[1 : len(args) + 1]):
-                kwargs.setdefault(name, defaults[name])
-        init(self, *args, **kwargs)
-        if outermost:
-            self._made()
-
-    wrapper.takes_defaults = True  # type: ignore[attr-defined]
-    return wrapper
 
 
 class BaseOperator(TaskOptions, Node, LoggingMixin):
@@ -107,7 +65,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if not getattr(cls.__init__, "takes_defaults", False):
-            cls.__init__ = _taking_defaults(cls.__init__, cls)  # type: ignore[method-assign]
+            cls.__init__ = taking_defaults(cls.__init__, cls)  # type: ignore[method-assign]
         if isinstance(cls.__dict__.get("template_fields"), str):
             cls.template_fields = (cls.__dict__["template_fields"],)
 
@@ -442,7 +400,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
         return f"<Task({self.task_type}): {getattr(self, 'task_id', '')}>"
 
 
-BaseOperator.__init__ = _taking_defaults(BaseOperator.__init__, BaseOperator)  # type: ignore[method-assign]
+BaseOperator.__init__ = taking_defaults(BaseOperator.__init__, BaseOperator)  # type: ignore[method-assign]
 
 
 class BaseAsyncOperator(BaseOperator):

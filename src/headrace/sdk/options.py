@@ -1,12 +1,19 @@
-"""The arguments that every operator takes."""
+"""The arguments that every operator takes, and how `default_args` fill them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any
 
 from headrace.model.spec import DEFAULT_POOL, DEFAULT_QUEUE
 from headrace.model.states import TriggerRule, WeightRule
 from headrace.sdk import loading
+from headrace.sdk.callables import signature_of
+
+if TYPE_CHECKING:
+    from headrace.sdk.dags import DAG
+    from headrace.sdk.groups import TaskGroup
+    from headrace.sdk.operator import BaseOperator
 
 Callbacks = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
@@ -65,6 +72,11 @@ def as_list(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple | set) else [value]
 
 
+def as_exit_codes(given: int | Container[int] | None) -> Container[int]:
+    """`skip_on_exit_code`, as something to look in."""
+    return [given] if isinstance(given, int) else given or []
+
+
 def _as_timedelta(value: Any) -> Any:
     return timedelta(seconds=value) if isinstance(value, int | float) else value
 
@@ -84,3 +96,41 @@ STORED_AS = {name: name for name in TaskOptions.__annotations__} | {
 }
 #: Every argument of `BaseOperator`.
 OPTIONS = frozenset({*STORED_AS, "task_id", "dag", "task_group", "default_args"})
+
+
+def find_place(arguments: Mapping[str, Any]) -> "tuple[DAG | None, TaskGroup | None, dict[str, Any]]":
+    """The DAG, the group and the default arguments of a task that is made with these arguments, here."""
+    group, dag = arguments.get("task_group"), arguments.get("dag")
+    if group is None and loading.open_groups and dag in (None, loading.open_groups[-1].dag):
+        group = loading.open_groups[-1]
+    if dag is None:
+        dag = group.dag if group else loading.open_dags[-1] if loading.open_dags else None
+    defaults: dict[str, Any] = {} if dag is None else dag.default_args
+    if group is not None and group.default_args:
+        defaults = defaults | group.default_args
+    own = arguments.get("default_args")
+    return dag, group, defaults | own if own else defaults
+
+
+def taking_defaults(init: Callable[..., None], cls: type) -> Callable[..., None]:
+    """Wrap an operator's `__init__` so that `default_args` fill its parameters, and its inputs become edges."""
+    signature, old = signature_of(init), loading.old_arguments[cls]
+    names = frozenset(signature.keywords) - {"task_id"}
+
+    @wraps(init)
+    def wrapper(self: "BaseOperator", *args: Any, **kwargs: Any) -> None:
+        outermost = self._place is None
+        if outermost:
+            self._place = find_place(kwargs)
+        if old and not old.keys().isdisjoint(kwargs):
+            loading.translate(kwargs, old)
+        defaults = self._place[2]  # type: ignore[index]
+        if defaults:
+            for name in names.intersection(defaults).difference(signature.positional[1 : len(args) + 1]):
+                kwargs.setdefault(name, defaults[name])
+        init(self, *args, **kwargs)
+        if outermost:
+            self._made()
+
+    wrapper.takes_defaults = True  # type: ignore[attr-defined]
+    return wrapper

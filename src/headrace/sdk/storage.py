@@ -95,7 +95,7 @@ class ObjectStoragePath:
         try:
             upath = import_module("upath")
         except ImportError:
-            raise HeadraceError("ObjectStoragePath needs an extra; run: pip install 'headrace[storage]'") from None
+            raise HeadraceError("ObjectStoragePath needs an extra; run: headrace extras add storage") from None
         options = self.options if self.protocol in _LOCAL else _options(self.protocol, self.conn_id, self.options)
         return upath.UPath(self.url if self.protocol else f"file://{self.url}", **options)
 
@@ -150,7 +150,6 @@ class ObjectStoragePath:
 
 def _options(protocol: str, conn_id: str | None, given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of the store's file system, from the provider that knows its connections."""
-    from importlib.metadata import entry_points
     from importlib.util import find_spec
 
     if not (find_spec("airflow") and find_spec("airflow.exceptions")):
@@ -158,8 +157,10 @@ def _options(protocol: str, conn_id: str | None, given: dict[str, Any]) -> dict[
         if conn_id:
             raise HeadraceError(f'connection "{conn_id}" needs a provider; start Python as: headrace python')
         return given
-    for provider in entry_points(group="apache_airflow_provider"):
-        for module in map(import_module, provider.load()().get("filesystems", ())):
+    from headrace.sdk.providers import ProvidersManager
+
+    for provider in ProvidersManager.providers.values():
+        for module in map(import_module, provider.data.get("filesystems", ())):
             if protocol in module.schemes:
                 return dict(module.get_fs(conn_id, given).storage_options)
     if conn_id:

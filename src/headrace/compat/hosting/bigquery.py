@@ -5,7 +5,7 @@ from typing import Any
 from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
 from airflow.providers.google.cloud.operators.bigquery import BigQueryInsertJobOperator
 
-from headrace.sdk.operator import as_list
+from headrace.sdk.options import as_list
 
 
 class BigQueryExecuteQueryOperator(BigQueryInsertJobOperator):  # type: ignore[misc]

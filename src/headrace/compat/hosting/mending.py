@@ -9,7 +9,7 @@ from headrace.compat.hosting import rendering
 from headrace.compat.tables.dropped import KEYWORDS, METHODS, SUCCESSORS, Keywords
 from headrace.sdk import BaseOperator, loading
 from headrace.sdk.importing import import_string
-from headrace.sdk.operator import find_place
+from headrace.sdk.options import find_place
 
 
 def mend(module: ModuleType) -> None:

@@ -157,7 +157,7 @@ MODULES: dict[str, dict[str, str]] = {
     "airflow.models.baseoperatorlink": offer("sdk.operator", "BaseOperatorLink"),
     "airflow.models.connection": _CONNECTION,
     "airflow.models.dag": _OLD_DAG
-    | offer("sdk.operator", "DagStateChangeCallback=Callbacks")
+    | offer("sdk.options", "DagStateChangeCallback=Callbacks")
     | offer("sdk.instances", "get_last_dagrun"),
     "airflow.models.dagrun": _OLD_RUN,
     "airflow.models.mappedoperator": _MAPPING,

@@ -2,6 +2,8 @@
 
 from headrace.compat.tables import Table, offer, standard
 
+LAZY = ("sdk.assets.windows",)
+
 _ASSETS = offer("sdk.assets", "Asset AssetAlias AssetAll AssetAny AssetRef AssetWatcher BaseAsset Metadata")
 _DATASET = offer("compat.old_scheduling", "Dataset")
 _DATASETS = _DATASET | offer(
@@ -15,19 +17,23 @@ _ASSET_TIMETABLES = offer(
 )
 _CRON_PARTITIONS = offer("sdk.timetables", "CronPartitionTimetable")
 _MAPPERS = {
-    module: offer("sdk.assets.partitions", names)
-    for module, names in {
-        "allowed_key": "AllowedKeyMapper",
-        "base": "PartitionMapper RollupMapper",
-        "chain": "ChainMapper",
-        "fixed_key": "FixedKeyMapper",
-        "identity": "IdentityMapper",
-        "product": "ProductMapper",
-        "temporal": """FanOutMapper StartOfHourMapper StartOfDayMapper StartOfWeekMapper StartOfMonthMapper
-            StartOfQuarterMapper StartOfYearMapper""",
-        "wait_policy": "MinimumCount WaitForAll",
-        "window": "Window HourWindow DayWindow WeekWindow MonthWindow QuarterWindow YearWindow SegmentWindow",
-    }.items()
+    "allowed_key": offer("sdk.assets.partitions", "AllowedKeyMapper"),
+    "base": offer("sdk.assets.partitions", "PartitionMapper") | offer("sdk.assets.windows", "RollupMapper"),
+    "chain": offer("sdk.assets.partitions", "ChainMapper"),
+    "fixed_key": offer("sdk.assets.partitions", "FixedKeyMapper"),
+    "identity": offer("sdk.assets.partitions", "IdentityMapper"),
+    "product": offer("sdk.assets.partitions", "ProductMapper"),
+    "temporal": offer("sdk.assets.windows", "FanOutMapper")
+    | offer(
+        "sdk.assets.partitions",
+        """StartOfHourMapper StartOfDayMapper StartOfWeekMapper StartOfMonthMapper StartOfQuarterMapper
+        StartOfYearMapper""",
+    ),
+    "wait_policy": offer("sdk.assets.windows", "MinimumCount WaitForAll"),
+    "window": offer(
+        "sdk.assets.windows",
+        "Window HourWindow DayWindow WeekWindow MonthWindow QuarterWindow YearWindow SegmentWindow",
+    ),
 }
 _PARTITIONS = {name: row for rows in _MAPPERS.values() for name, row in rows.items()}
 _NOTIFIER = offer("sdk.alerts", "BaseNotifier")

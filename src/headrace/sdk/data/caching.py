@@ -12,8 +12,9 @@ from headrace.model.records import RETURN_KEY
 from headrace.sdk import callables, runtime
 from headrace.sdk.data import values
 from headrace.sdk.exceptions import AirflowFailException
-from headrace.sdk.operator import BaseOperator, as_list
+from headrace.sdk.operator import BaseOperator
 from headrace.sdk.operators.python import PythonOperator
+from headrace.sdk.options import as_list
 from headrace.sdk.runtime import task_log
 from headrace.sdk.timezone import seconds
 

@@ -13,8 +13,9 @@ from headrace.sdk import runtime, timezone
 from headrace.sdk.context import get_current_context
 from headrace.sdk.exceptions import AirflowException, AirflowFailException, TaskAwaitingInput
 from headrace.sdk.execution import call_back
-from headrace.sdk.operator import BaseOperator, as_list
+from headrace.sdk.operator import BaseOperator
 from headrace.sdk.operators.flow import BranchMixIn, SkipMixin
+from headrace.sdk.options import as_list
 from headrace.sdk.params import ParamsDict
 
 if TYPE_CHECKING:

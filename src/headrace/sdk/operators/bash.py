@@ -17,6 +17,7 @@ from headrace.sdk.context import context_to_airflow_vars
 from headrace.sdk.exceptions import AirflowException, AirflowSkipException
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.operator import BaseOperator
+from headrace.sdk.options import as_exit_codes
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
@@ -100,7 +101,7 @@ class BashOperator(BaseOperator):
         super().__init__(**kwargs)
         self.bash_command, self.env, self.append_env, self.cwd = bash_command, env, append_env, cwd
         self.output_encoding, self.output_processor = output_encoding, output_processor
-        self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code or []
+        self.skip_on_exit_code = as_exit_codes(skip_on_exit_code)
 
     @cached_property
     def subprocess_hook(self) -> SubprocessHook:

@@ -23,10 +23,10 @@ from headrace.sdk.connections import Connection
 from headrace.sdk.context import DATED_KEYS
 from headrace.sdk.decorators import task, task_decorator_factory
 from headrace.sdk.exceptions import AirflowException, AirflowSkipException
-from headrace.sdk.operator import as_list
 from headrace.sdk.operators.bash import SubprocessHook
 from headrace.sdk.operators.flow import BranchMixIn
 from headrace.sdk.operators.python import PythonOperator
+from headrace.sdk.options import as_exit_codes, as_list
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
@@ -85,7 +85,7 @@ class _InOtherPython(PythonOperator):
         if self.serializer not in ("pickle", "dill", "cloudpickle"):
             raise ValueError(f'the serializer is "pickle", "dill" or "cloudpickle", not {serializer!r}')
         self.string_args, self.env_vars, self.inherit_env = string_args or (), env_vars, inherit_env
-        self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code or []
+        self.skip_on_exit_code = as_exit_codes(skip_on_exit_code)
 
     def interpreter(self, stack: ExitStack, scratch: Path) -> str:
         """The Python to use, which must last as long as `stack`."""
@@ -263,7 +263,6 @@ def is_venv_installed() -> bool:
 def _index_url(conn_id: str) -> str:
     connection = Connection.get(conn_id)
     login = ":".join(quote(each, safe="") for each in (connection.login, connection.password) if each)
-    runtime.mask_secret(quote(connection.password or "", safe=""))
     return str(connection.host).replace("://", f"://{login}@" if login else "://", 1)
 
 

@@ -12,7 +12,8 @@ from headrace.model.spec import ExternalLink
 from headrace.model.states import RunState, TaskState
 from headrace.sdk import callables, runtime, timezone
 from headrace.sdk.exceptions import AirflowException, AirflowSkipException
-from headrace.sdk.operator import BaseOperator, as_list
+from headrace.sdk.operator import BaseOperator
+from headrace.sdk.options import as_list
 from headrace.sdk.sensor import ProcessFreeSensor
 
 if TYPE_CHECKING:
