@@ -14,6 +14,7 @@ from urllib.parse import quote
 from msgspec import DecodeError, json
 
 from headrace.durable import whole_file
+from headrace.executors.markers import start_of
 from headrace.executors.shipping import Shipment
 from headrace.model.errors import HeadraceError
 from headrace.model.remote import PIECE, PREFIX
@@ -21,6 +22,8 @@ from headrace.settings import Settings
 
 if TYPE_CHECKING:
     from requests import Response
+
+_TOO_LARGE = "a proxy in front of it limits the size of requests; lift that limit, or set storage_url"
 
 
 class Depot(Protocol):
@@ -75,18 +78,30 @@ class Bucket:
             while data := log.read(file.tell()):
                 file.write(data)
 
-    def fetch_log(self, name: str) -> None:
-        """Join the parts of a log into the home, if it has any."""
-        if parts := sorted(self._system.find(f"{self._root}/logs/{name}")):
-            with whole_file(self._settings.path("logs", name)) as file:
+    def whole_log(self, name: str) -> Path:
+        """The home's own file of a log if that has every part that is kept, and otherwise a copy of those, joined."""
+        found = self._system.find(f"{self._root}/logs/{name}", detail=True)
+        parts = {part: found[part]["size"] for part in sorted(found) if found[part]["size"]}
+        own = self._settings.path("logs", name)
+        if not parts or _has_all(own, parts):
+            return own
+        # An attempt may be adding to the home's own, so that is never replaced.
+        if not _has_all(joined := own.with_suffix(".joined"), parts):
+            with whole_file(joined) as file:
                 for part in parts:
                     with self._system.open(part, "rb") as source:
                         shutil.copyfileobj(source, file)
+        return joined
 
     def _make_room(self, name: str) -> str:
         path = f"{self._root}/{name}"
         self._system.makedirs(path.rpartition("/")[0], exist_ok=True)
         return path
+
+
+def _has_all(path: Path, parts: dict[str, int]) -> bool:
+    attempts = (int(part.rpartition("/")[2], 16) for part in parts)
+    return all(start_of(path, each) is not None for each in attempts) and path.stat().st_size >= sum(parts.values())
 
 
 class ApiServer:
@@ -131,8 +146,13 @@ class ApiServer:
         return response
 
     def _request(self, method: str, name: str, headers: dict[str, str] | None = None, **options: Any) -> "Response":
+        import ssl
+
         import requests
 
+        # Left to itself the library trusts a list of its own, and the line to the same server trusts the system's.
+        trusted = ssl.get_default_verify_paths()
+        options["verify"] = trusted.cafile or trusted.capath
         url = f"{self._settings.api_address}{PREFIX}/files/{quote(name)}"
         headers = {"Authorization": f"Bearer {self._token()}", "Accept-Encoding": "identity", **(headers or {})}
         return requests.request(method, url, headers=headers, timeout=(5, self._settings.lease), **options)
@@ -147,7 +167,8 @@ class ApiServer:
                 response = ask()
                 if response.ok or response.status_code in (404, 416):
                     return response if response.ok else None
-                fault, may_pass = f"{response.status_code} {response.text[:200]}", 502 <= response.status_code <= 504
+                said = _TOO_LARGE if response.status_code == 413 else " ".join(response.text.split())[:200]
+                fault, may_pass = f"{response.status_code} {said}", 502 <= response.status_code <= 504
             except requests.RequestException as error:
                 fault, may_pass = str(error), True
             if not may_pass or time.monotonic() > deadline:

@@ -40,11 +40,15 @@ def xcom_path(settings: Settings, name: str) -> Path:
 
 
 def log_path(settings: Settings, name: str) -> Path:
-    """A log in this home, fetched from `storage_url` if it is only there."""
+    """A log in this home, fetched if `storage_url` has more of it, as when another API server took in the rest."""
     path = settings.path("logs", name)
-    if settings.storage_url and not path.exists():
-        Bucket(settings).fetch_log(name)
-    return path
+    try:
+        return Bucket(settings).whole_log(name) if settings.storage_url else path
+    except Exception as error:
+        if not path.exists():
+            raise
+        log.warning("The log %s may not be whole, since storage_url failed: %s", name, error)
+        return path
 
 
 def read_log(settings: Settings, name: str, offset: int) -> Iterator[bytes]:
