@@ -1,15 +1,17 @@
 """A WebSocket to the API server, dialled again whenever it breaks."""
 
+import asyncio
 import logging
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec import DecodeError, msgpack
+from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.sync.client import ClientConnection, connect
 
 from headrace.executors.mailbox import Mailbox
 from headrace.model.remote import PREFIX
@@ -37,16 +39,20 @@ class Party(Protocol):
 
 
 class Line:
-    """What is sent while there is no connection is dropped."""
+    """What is sent while there is no connection is dropped.
+
+    One thread both reads and writes. The library's threaded client would share a TLS session, which OpenSSL forbids.
+    """
 
     def __init__(self, api_url: str, mailbox: Mailbox, decoder: "msgpack.Decoder[Any]", party: Party) -> None:
         self._api_url, self._mailbox, self._decoder, self._party = api_url, mailbox, decoder, party
         self._unsent: list[object] = []
-        self._outgoing: SimpleQueue[bytes | None] | None = None
-        self._closing = threading.Event()
+        #: Hands this connection what to send, or None to end it.
+        self._outgoing: Callable[[bytes | None], object] | None = None
+        self._is_closed = False
         #: Why the last dial failed, until one succeeds.
         self.fault: str | None = None
-        threading.Thread(target=self._dial, name="line", daemon=True).start()
+        threading.Thread(target=asyncio.run, args=[self._dial()], name="line", daemon=True).start()
 
     @property
     def is_open(self) -> bool:
@@ -61,34 +67,35 @@ class Line:
     def flush(self) -> None:
         """Send what is queued."""
         if self._unsent and self._outgoing:
-            self._outgoing.put(msgpack.encode(self._unsent))
+            self._outgoing(msgpack.encode(self._unsent))
             self._unsent.clear()
 
     def hang_up(self) -> None:
         """End this connection. Another is dialled."""
         if self._outgoing:
-            self._outgoing.put(None)
+            self._outgoing(None)
         self._outgoing = None
         self._unsent.clear()
 
     def close(self) -> None:
         """Hang up for good."""
-        self._closing.set()
         self.hang_up()
+        self._is_closed = True
 
-    def _opened(self, outgoing: SimpleQueue[bytes | None]) -> None:
-        self._outgoing = outgoing
-        self._party.line_opened()
+    def _opened(self, outgoing: Callable[[bytes | None], object]) -> None:
+        if not self._is_closed:
+            self._outgoing = outgoing
+            self._party.line_opened()
 
     def _received(self, messages: list[Any]) -> None:
         for message in messages if self._outgoing else ():
             self._party.hear(message)
 
-    def _dial(self) -> None:
+    async def _dial(self) -> None:
         pause = 0.05
-        while not self._closing.is_set():
+        while not self._is_closed:
             try:
-                with connect(
+                async with connect(
                     f"ws{self._api_url.removeprefix('http')}{PREFIX}/line",
                     additional_headers={"Authorization": f"Bearer {self._party.token()}"},
                     compression=None,
@@ -101,32 +108,29 @@ class Line:
                 ) as connection:
                     self._set_fault(None)
                     pause = 0.05
-                    self._converse(connection)
+                    await self._converse(connection)
             except (OSError, ValueError, WebSocketException, DecodeError) as error:
                 is_refused = isinstance(error, InvalidStatus) and error.response.status_code == 403
                 self._set_fault(_REFUSED if is_refused else str(error) or type(error).__name__)
             pause = min(2 * pause, _LONGEST_PAUSE)
-            self._closing.wait(pause)
+            await asyncio.sleep(pause)
 
-    def _converse(self, connection: ClientConnection) -> None:
-        outgoing: SimpleQueue[bytes | None] = SimpleQueue()
-        # A send that is stuck holds up the library's pings and its `close` too, so only the system can end it.
-        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _PATIENCE * 1000)
-        threading.Thread(target=self._write, args=(connection, outgoing), name="line", daemon=True).start()
-        self._mailbox.post(self._opened, outgoing)
+    async def _converse(self, connection: ClientConnection) -> None:
+        outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
+        # A send that is stuck holds up the library's pings too, so only the system can end it.
+        # If the other end has hung up already, the first `recv` finds that out.
+        if stream := connection.transport.get_extra_info("socket"):
+            with suppress(OSError):
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _PATIENCE * 1000)
+        writer = asyncio.create_task(_write(connection, outgoing))
+        self._mailbox.post(self._opened, partial(asyncio.get_running_loop().call_soon_threadsafe, outgoing.put_nowait))
         try:
             with suppress(ConnectionClosed):
-                while not self._closing.is_set():
-                    self._mailbox.post(self._received, self._decoder.decode(connection.recv(decode=False)))
+                while not self._is_closed:
+                    self._mailbox.post(self._received, self._decoder.decode(await connection.recv(decode=False)))
         finally:
-            outgoing.put(None)
+            writer.cancel()
             self._mailbox.post(self.hang_up)
-
-    def _write(self, connection: ClientConnection, outgoing: SimpleQueue[bytes | None]) -> None:
-        with suppress(ConnectionClosed):
-            while (data := outgoing.get()) is not None:
-                connection.send(data)
-        connection.close()
 
     def _set_fault(self, cause: str | None) -> None:
         fault = cause and f"the API server at {self._api_url} (the setting api_url) cannot be reached: {cause}"
@@ -135,3 +139,10 @@ class Line:
         elif self.fault and not fault:
             log.info("Reached the API server at %s", self._api_url)
         self.fault = fault
+
+
+async def _write(connection: ClientConnection, outgoing: asyncio.Queue[bytes | None]) -> None:
+    with suppress(ConnectionClosed):
+        while (data := await outgoing.get()) is not None:
+            await connection.send(data)
+    await connection.close()
