@@ -13,6 +13,7 @@ from pathlib import Path, PureWindowsPath
 from zoneinfo import ZoneInfo
 
 import pandas as pd
+import pydantic
 import pytest
 from dateutil import tz
 
@@ -38,6 +39,16 @@ class Tally:
 
     def __post_init__(self):
         self.cents, self.side = self.cents * 100, Side(self.side)
+
+
+class Order(pydantic.BaseModel, extra="forbid"):
+    count: int = pydantic.Field(alias="Count", serialization_alias="n")
+    raw: pydantic.Json
+    tokens: list[pydantic.SecretStr] = []
+
+    @pydantic.computed_field
+    def twice(self) -> int:
+        return 2 * self.count
 
 
 def _text(rng):
@@ -114,6 +125,11 @@ def test_a_dataclass_comes_back_as_it_was_and_not_as_it_would_be_made():
     assert (back.cents, back.side, back.seen, back.lock.locked()) == (200, Side.BUY, 5, False)
 
 
+def test_a_model_with_aliases_and_computed_fields_comes_back_equal():
+    order = Order(Count=2, raw="[1]")
+    assert values.decode(values.encode(order)) == order
+
+
 def test_a_value_whose_class_is_out_of_reach_says_so():
     with pytest.raises(TypeError, match="an XCom holds a gone:Box"):
         values.decode(values.encode(Box(1)).replace(__name__.encode(), b"gone"))
@@ -139,6 +155,8 @@ def test_a_data_frame_comes_back_equal():
     [
         (object(), "cannot be an XCom"),
         (PureWindowsPath("c:/a"), "cannot be an XCom"),
+        (Order(Count=2, raw="1", tokens=["hush"]), "holds a secret"),
+        (["\udcff"], "not valid UTF-8"),
         ({1: "a", "1": "b"}, "same once they are text"),
         (pd.DataFrame({"a": [object()]}), "would not come back equal"),
     ],

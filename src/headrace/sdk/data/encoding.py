@@ -48,6 +48,10 @@ class Writer:
             return json.encode(_tagged(value, self))
         except RecursionError:
             raise TypeError("the value holds itself, or is nested hundreds of levels deep; flatten it") from None
+        except UnicodeEncodeError:
+            raise TypeError(
+                "the value holds text with a surrogate, which is not valid UTF-8; pass it as bytes"
+            ) from None
 
     def add(self, write: Callable[[BinaryIO], object]) -> tables.Place:
         """See `tables.Sink`."""
@@ -164,7 +168,10 @@ def _tagged_object(value: Any, parts: Writer) -> Any:
         version = getattr(value, "__version__", 0)
         return _tag("serialized", _tagged(value.serialize(), parts), type=_class_name(value), version=version)
     if hasattr(type(value), "model_fields"):
-        return _tag("model", _tagged(value.model_dump(mode="json", by_alias=True), parts), type=_class_name(value))
+        if _holds_secret(value.model_dump()):
+            raise TypeError(f"a {type(value).__name__} holds a secret, which would come back as stars; leave that out")
+        dumped = value.model_dump(mode="json", by_alias=False, round_trip=True)
+        return _tag("model", _tagged(dumped, parts), type=_class_name(value))
     if (declared := _fields_of(type(value))) is None:
         raise TypeError(
             f"a {type(value).__module__}.{type(value).__qualname__} cannot be an XCom; "
@@ -179,6 +186,12 @@ def _tagged_object(value: Any, parts: Writer) -> Any:
             if field.init:
                 raise
     return _tag("object", fields, type=_class_name(value))
+
+
+def _holds_secret(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple | set):
+        return any(map(_holds_secret, value.values() if isinstance(value, dict) else value))
+    return hasattr(value, "get_secret_value") and bool(value.get_secret_value())
 
 
 def _fields_of(cls: Any) -> Any:
@@ -274,7 +287,7 @@ def _rebuild(kind: str, tagged: dict[str, Any], data: Any) -> Any:
     if kind == "serialized":
         return cls.deserialize(data, tagged["version"])
     if kind == "model":
-        return cls.model_validate(data)
+        return cls.model_validate(data, by_alias=False, by_name=True)
     if (declared := _fields_of(cls)) is None:
         raise TypeError(f"{tagged['type']} is no longer a dataclass")
     kept = [field for field in declared if field.name in data]
