@@ -1,6 +1,11 @@
 """Other Pythons, object storage, plugins and cluster policies."""
 
+import shutil
 import zipfile
+
+import pytest
+
+from headrace.sdk import ObjectStoragePath
 
 
 def test_functions_run_in_new_environments_and_other_pythons(home):
@@ -87,6 +92,18 @@ def test_storage_paths_are_templates_and_xcoms_and_copy_between_stores(home):
     """
     run = home.run(source, "--logical-date", "2024-03-15")
     assert run.values["read"] == ["2024-03-15", "数", 3, True, False, "conn", "bucket", "a/b"], run.stderr
+
+
+def test_a_copy_never_overwrites_its_own_source(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/a@b").write_text("kept")
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    folder = ObjectStoragePath(tmp_path / "real")
+    for source, target in (folder / "a@b", tmp_path / "link"), (folder, tmp_path / "link/inner"):
+        with pytest.raises(shutil.Error, match="itself"):
+            source.move(target, recursive=True)
+    assert [file.read_text() for file in folder.iterdir()] == ["kept"]
+    assert ObjectStoragePath("a@b").conn_id is None
 
 
 def test_plugins_give_macros_and_timetables_and_a_broken_one_harms_no_other(home):

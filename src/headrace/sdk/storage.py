@@ -1,5 +1,7 @@
 """`ObjectStoragePath`: one way to name and use files on a disk or in a bucket."""
 
+import os
+import posixpath
 import shutil
 from collections.abc import Iterator
 from functools import cached_property, wraps
@@ -28,7 +30,7 @@ class ObjectStoragePath:
             conn_id, options = conn_id or first.conn_id, first.options | options
             first = first.url
         scheme, _, rest = str(first).partition("://") if "://" in str(first) else (protocol or "", "", str(first))
-        if "@" in rest.partition("/")[0]:
+        if scheme and "@" in rest.partition("/")[0]:
             named, _, rest = rest.partition("@")
             conn_id = conn_id or named
         for part in parts[1:]:
@@ -63,13 +65,15 @@ class ObjectStoragePath:
         if self.is_dir():
             if not recursive:
                 raise IsADirectoryError(f"{self} is a folder; pass recursive=True")
+            if f"{target._place()}/".startswith(f"{self._place()}/"):
+                raise shutil.Error(f"{self} cannot be copied into itself")
             target.mkdir(parents=True, exist_ok=True)
             for child in list(self.iterdir()):
                 child.copy(target / child.name if child.is_dir() else target, True)
             return target
         if target.is_dir():
             target /= self.name
-        if target._path == self._path:
+        if target._place() == self._place():
             raise shutil.SameFileError(f"{self} cannot be copied onto itself")
         with self.open("rb") as source, target.open("wb") as sink:
             shutil.copyfileobj(source, sink, 1 << 20)
@@ -98,6 +102,12 @@ class ObjectStoragePath:
             raise HeadraceError("ObjectStoragePath needs an extra; run: headrace extras add storage") from None
         options = self.options if self.protocol in _LOCAL else _options(self.protocol, self.conn_id, self.options)
         return upath.UPath(self.url if self.protocol else f"file://{self.url}", **options)
+
+    def _place(self) -> str:
+        """The same for every spelling of one file, so that a copy cannot overwrite its own source."""
+        if self.protocol in _LOCAL:
+            return os.path.realpath(self.path)
+        return f"{self.protocol}://{self.conn_id}{sorted(self.options.items())}@{posixpath.normpath(self.path)}"
 
     def _ours(self, value: Any) -> Any:
         if isinstance(value, Iterator) and not hasattr(value, "read"):
