@@ -27,7 +27,10 @@ class Variable:
                 raise KeyError(f'there is no Variable "{key}"; run: headrace variables set {key} VALUE')
             return default
         _mask(key, text)
-        return json.loads(text) if deserialize_json else text
+        try:
+            return json.loads(text) if deserialize_json else text
+        except json.JSONDecodeError as error:
+            raise json.JSONDecodeError(f'the Variable "{key}" is not JSON: {error.msg}', text, error.pos) from None
 
     @classmethod
     def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:

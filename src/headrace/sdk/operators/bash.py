@@ -18,6 +18,7 @@ from headrace.sdk.exceptions import AirflowException, AirflowSkipException
 from headrace.sdk.instances import TaskInstance
 from headrace.sdk.operator import BaseOperator
 from headrace.sdk.options import as_exit_codes
+from headrace.sdk.runtime import redact
 
 if TYPE_CHECKING:
     from headrace.sdk.context import Context
@@ -64,6 +65,11 @@ class SubprocessHook(BaseHook):
         if self.sub_process:
             with suppress(ProcessLookupError):
                 os.killpg(self.sub_process.pid, signal.SIGTERM)
+
+
+def how_it_ended(code: int, last_line: str) -> str:
+    """Words for a failure. Secrets are masked before the line is cut, since half of one would not be known."""
+    return f"exited with code {code}" + (f": {redact(last_line)[-500:]}" if last_line else "")
 
 
 def _copy_to_log(output: int, encoding: str) -> str:
@@ -134,7 +140,7 @@ class BashOperator(BaseOperator):
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"the command exited with code {code}")
         if code:
-            raise AirflowException(f"the command exited with code {code}" + (f": {output[-500:]}" if output else ""))
+            raise AirflowException(f"the command {how_it_ended(code, output)}")
         return self.output_processor(output) if self.output_processor else output
 
     def on_kill(self) -> None:

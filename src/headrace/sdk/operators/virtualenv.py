@@ -23,7 +23,7 @@ from headrace.sdk.connections import Connection
 from headrace.sdk.context import DATED_KEYS
 from headrace.sdk.decorators import task, task_decorator_factory
 from headrace.sdk.exceptions import AirflowException, AirflowSkipException
-from headrace.sdk.operators.bash import SubprocessHook
+from headrace.sdk.operators.bash import SubprocessHook, how_it_ended
 from headrace.sdk.operators.flow import BranchMixIn
 from headrace.sdk.operators.python import PythonOperator
 from headrace.sdk.options import as_exit_codes, as_list
@@ -106,7 +106,7 @@ class _InOtherPython(PythonOperator):
                 raise AirflowSkipException(f"its Python exited with code {code}")
             if code:
                 raise AirflowException(
-                    error.read_text("utf-8") if error.exists() else f"its Python exited with code {code}: {last[-500:]}"
+                    error.read_text("utf-8") if error.exists() else f"its Python {how_it_ended(code, last)}"
                 )
             return serializer.loads(result.read_bytes()) if result.exists() else None
 
