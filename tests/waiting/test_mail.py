@@ -72,6 +72,7 @@ def test_the_email_operator_renders_its_template_and_attaches_files(home, mail_s
 
         with DAG("d"):
             EmailOperator(task_id="sent", to='"王, 小明" <wang@example.com>，li@example.com,', bcc=["boss@example.com"],
+                from_email="reports-{{ ds }}@example.com",
                 subject="日报 {{ ds }}.html", html_content="body.html", files=[os.environ["SCRATCH"] + "/报表.html"])
             EmailOperator(task_id="no_template", to="a@example.com", subject="s", html_content="absent.html")
         """,
@@ -83,6 +84,7 @@ def test_the_email_operator_renders_its_template_and_attaches_files(home, mail_s
     assert mail.recipients == ["wang@example.com", "li@example.com", "boss@example.com"]
     assert (mail["Subject"], mail.text, mail["Bcc"]) == ("日报 2024-03-15.html", "<p>日报 2024-03-15</p>", None)
     assert mail["To"].addresses[0].display_name == "王, 小明"
+    assert mail["From"] == "reports-2024-03-15@example.com"
     attached = [(part.get_filename(), part.get_content()) for part in mail.iter_attachments()]
     assert attached == [("报表.html", b"\x00{{ not a template }}")]
 

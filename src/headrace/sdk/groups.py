@@ -73,6 +73,10 @@ class TaskGroup(Node):
 
     def add(self, node: Node) -> Node:
         """Move a task into the group."""
+        if isinstance(node, TaskGroup):
+            if node.parent_group is not self:
+                raise AirflowException(f'group "{node.group_id}" cannot be moved; make it with parent_group=')
+            return node
         for task in node.roots:
             task.dag = self.dag
             assert task.task_group is not None

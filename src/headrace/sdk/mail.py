@@ -198,7 +198,17 @@ def _send(server: _Server, sender: str, recipients: list[str], message: Any) -> 
 class EmailOperator(BaseOperator):
     """Sends an HTML mail."""
 
-    template_fields: Collection[str] = ("to", "cc", "bcc", "subject", "html_content", "files")
+    template_fields: Collection[str] = (
+        "to",
+        "cc",
+        "bcc",
+        "subject",
+        "html_content",
+        "files",
+        "from_email",
+        "conn_id",
+        "custom_headers",
+    )
     template_ext: Sequence[str] = (".html",)
 
     def __init__(
@@ -214,12 +224,14 @@ class EmailOperator(BaseOperator):
         mime_charset: str = "utf-8",
         conn_id: str | None = None,
         custom_headers: dict[str, Any] | None = None,
+        from_email: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.to, self.cc, self.bcc, self.subject, self.html_content = to, cc, bcc, subject, html_content
         self.files, self.conn_id, self.custom_headers = files or [], conn_id, custom_headers
         self.mime_subtype, self.mime_charset = mime_subtype, mime_charset
+        self.from_email = from_email
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
         """Only the content can name a template file: a subject or an attachment may end in `.html` too."""
@@ -230,5 +242,5 @@ class EmailOperator(BaseOperator):
 
     def execute(self, context: "Context") -> None:
         """Send it."""
-        options = ("files", "cc", "bcc", "mime_subtype", "mime_charset", "conn_id", "custom_headers")
+        options = ("files", "cc", "bcc", "mime_subtype", "mime_charset", "conn_id", "custom_headers", "from_email")
         send_email(self.to, self.subject, self.html_content, **{name: getattr(self, name) for name in options})

@@ -126,7 +126,14 @@ class Pause(BaseTrigger):
 class DateTimeTrigger(BaseTrigger):
     """Fires at a moment, which is its payload. Unless a subclass changes `run`, no process hosts it."""
 
-    def __init__(self, moment: datetime, *, end_from_trigger: bool = False) -> None:
+    def __init__(
+        self,
+        moment: datetime | None = None,
+        *,
+        end_from_trigger: bool = False,
+        target_time: datetime | str | None = None,
+    ) -> None:
+        moment = moment or timezone.coerce_datetime(target_time)
         if not isinstance(moment, datetime) or timezone.is_naive(moment):
             raise ValueError(f"DateTimeTrigger needs a datetime with a time zone, not {moment!r}")
         self.moment, self.end_from_trigger = timezone.from_timestamp(moment.timestamp()), end_from_trigger
