@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, LargeBinary, 
 from headrace.model.calls import CACHE_KEY
 from headrace.store.kinds import Integer, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 

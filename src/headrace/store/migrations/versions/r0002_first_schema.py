@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary, text
 
 from headrace.store.kinds import Integer, Text
 
-revision = "0001"
+revision = "0002"
 down_revision = None
 
 
