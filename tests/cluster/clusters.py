@@ -61,6 +61,10 @@ class Cluster:
     def start_api(self):
         self.api_process = self.api.start("api-server", "--port", self.port)
 
+    def wait_for_api(self):
+        """Wait until the API server that was started last is listening."""
+        wait_until(lambda: "are at" in self.api_process.output.read_text(), "the API server")
+
     def add_scheduler(self, **settings):
         """Start a scheduler, and give its `Service`. The first is waited for, until it has loaded every file."""
         scheduler = Service(self._home("scheduler", self.settings | settings))
@@ -115,8 +119,8 @@ class Cluster:
 
     def get(self, path, **options):
         """GET from the REST API, as its first admin."""
+        self.wait_for_api()
         if not hasattr(self, "_token"):
-            wait_until(lambda: "password of" in self.api_process.output.read_text(), "the API server")
             (file,) = self.api.path.glob("**/*password*")
             login = {"username": "admin", "password": file.read_text().strip()}
             self._token = requests.post(f"{self.url}/auth/token", json=login, timeout=PATIENCE).json()["access_token"]

@@ -128,7 +128,7 @@ def test_a_task_is_stopped_before_its_retry_even_if_only_its_workers_own_process
     tmp_path, postgres_server, start_broker, request
 ):
     broker = start_broker(brokers.Redis, request)
-    with Cluster(tmp_path, postgres_server.new_database(), broker, worker_lease=8, kill_grace=1) as cluster:
+    with Cluster(tmp_path, postgres_server.new_database(), broker, worker_lease=8, kill_grace=2) as cluster:
         cluster.write(GATED)
         cluster.add_scheduler()
         worker = cluster.add_worker("-c", 2)

@@ -48,7 +48,7 @@ def test_a_token_serves_its_own_attempt_while_that_runs_and_nothing_else(
     with Cluster(tmp_path, postgres_server.new_database(), start_broker(brokers.Redis, request)) as cluster:
         cluster.write(DAG)
         cluster.add_scheduler()
-        wait_until(lambda: "are at" in cluster.api_process.output.read_text(), "the API server")
+        cluster.wait_for_api()
         # This worker takes no message, but has the queue counted as served.
         worker = cluster.add_worker()
         worker.process.send_signal(signal.SIGSTOP)

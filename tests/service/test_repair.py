@@ -5,7 +5,7 @@ import pytest
 
 from headrace.model import commands
 from headrace.model.states import TaskState
-from tests.driving import wait_until
+from tests.driving import PATIENCE, wait_until
 
 DATE = 1_700_000_000.0
 
@@ -134,7 +134,8 @@ def test_stopping_a_task_calls_on_kill_once_and_ends_all_its_children(home, serv
         with DAG("d", is_paused_upon_creation=False):
             Spawner(task_id="t")
     """)
-    service.start(HEADRACE_KILL_GRACE="1")
+    # The task unwinds at once, so the grace is never waited out, and `on_kill` has all of it however slow the machine.
+    service.start(HEADRACE_KILL_GRACE=str(PATIENCE))
     service.trigger("d", "r")
     service.wait(lambda: len(home.lines("pids")) == 3)
     args = {
