@@ -1,0 +1,34 @@
+"""Reading the manual, and typing what it says."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.driving import PATIENCE
+from tests.providers import servers
+
+PROJECT = Path(__file__).parents[2]
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("examples/*/README.md")])
+
+
+def text_of(page):
+    """A page, given as its path or as its name in docs/."""
+    return (PROJECT / "docs" / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```(?:{language})\n(.*?)```", text_of(page), re.DOTALL)
+
+
+def typed(home, block):
+    """Give a block to a shell whose user has this home. Each line must succeed, unless its comment says otherwise."""
+    script = block.replace("~/.headrace", str(home.path)).replace("# exits with 1", "&& exit 9 || [ $? = 1 ]")
+    folders = [os.path.dirname(sys.executable), os.path.dirname(servers.program("initdb") or ""), home.env["PATH"]]
+    env = home.env | {"HOME": str(home.scratch), "PATH": os.pathsep.join(filter(None, folders)), "no_proxy": "*"}
+    done = subprocess.run(
+        ["bash", "-ec", script], env=env, cwd=home.scratch, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert done.returncode == 0, script + done.stdout + done.stderr
+    return done.stdout + done.stderr
