@@ -1,6 +1,7 @@
 """The owner of runs: it feeds the engine, commits the changes, and only then carries out the effects."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +16,7 @@ from headrace.model import calls, changes, effects, events, jobs
 from headrace.model.errors import HeadraceError, NotFoundError
 from headrace.model.outcomes import Failed, Interrupted, Report
 from headrace.model.records import InstanceRecord, Notice, RunRecord
-from headrace.model.spec import LOCAL
+from headrace.model.spec import LOCAL, DagSpec
 from headrace.model.states import ACTIVE_RUNS, TaskState
 from headrace.scheduler import sightings
 from headrace.scheduler.commands import triggering
@@ -80,6 +81,11 @@ class Owner(Keeper):
         """An attempt whose end has not been reported."""
         instance = self.engine.world.attempts[attempt]
         return instance.run.record, instance.record
+
+    def order_of(self, attempt: int) -> effects.StartAttempt | None:
+        """See `Engine.order_of`."""
+        order = self.engine.order_of(attempt)
+        return order and self._redirected(order)
 
     def local_attempts(self) -> dict[int, tuple[RunRecord, InstanceRecord]]:
         """The attempts that went to a scheduler's own worker, and have not ended."""
@@ -234,7 +240,7 @@ class Owner(Keeper):
             case effects.StartAttempt() if self.remote and order.executor != LOCAL:
                 self.remote.offer(order)
             case effects.StartAttempt():
-                self.executor.send(jobs.Attempt.of(order, time.time()))
+                self.executor.send(jobs.Attempt.of(self._redirected(order), time.time()))
                 if self.exports:
                     self.exports.began(order.attempt, order.run, order.instance)
             case effects.StopAttempt(attempt, reason):
@@ -242,7 +248,7 @@ class Owner(Keeper):
                     self.executor.send(jobs.Stop(attempt, reason))
             case effects.MeasureScope(question, spec, run, scope_id, index):
                 self.errands.add(
-                    lambda job_id: jobs.Measure(job_id, jobs.DagRef.of(spec), run, scope_id, index),
+                    lambda job_id: jobs.Measure(job_id, self._find(spec), run, scope_id, index),
                     lambda found: self.handle(
                         events.ScopeMeasured(question, getattr(found, "reason", None) or found.size)
                     ),
@@ -258,7 +264,7 @@ class Owner(Keeper):
                 )
             case effects.HostTrigger(question, spec, run, record, trigger):
                 self._triggers[question] = self.errands.add(
-                    lambda job_id: jobs.AwaitTrigger(job_id, jobs.DagRef.of(spec), run, record, trigger, mark=question),
+                    lambda job_id: jobs.AwaitTrigger(job_id, self._find(spec), run, record, trigger, mark=question),
                     partial(self._trigger_ended, question),
                 )
                 if self.exports:
@@ -283,6 +289,20 @@ class Owner(Keeper):
                 self._deliver(notice, () if notice.channel == "callback" else self.notice_retries)
             case _:
                 assert_never(order)
+
+    def _in_todays_file(self, spec: DagSpec) -> DagSpec:
+        """A run's structure, with the file that has its DAG now, since files are renamed or moved into the folder."""
+        now = (dag := self.engine.world.dags.get(spec.dag_id)) and dag.spec
+        if not now or now.relative_file == spec.relative_file or (not spec.relative_file and os.path.exists(spec.file)):
+            return spec
+        return replace(spec, file=now.file, relative_file=now.relative_file)
+
+    def _find(self, spec: DagSpec) -> jobs.DagRef:
+        return jobs.DagRef.of(self._in_todays_file(spec))
+
+    def _redirected(self, order: effects.StartAttempt) -> effects.StartAttempt:
+        spec = self._in_todays_file(order.spec)
+        return order if spec is order.spec else replace(order, spec=spec)
 
     def _trigger_ended(self, question: int, result: jobs.Fired | jobs.Broke) -> None:
         del self._triggers[question]
@@ -313,7 +333,7 @@ class Owner(Keeper):
         dag = None
         if notice.run and notice.channel != "alert":
             try:
-                dag = jobs.DagRef.of(self.spec_of(notice.run))
+                dag = self._find(self.spec_of(notice.run))
             except NotFoundError as error:
                 ended(jobs.Broke(str(error)))
                 return

@@ -165,7 +165,7 @@ class Remote:
 
     def _claim(self, line: int, claim: remote.Claim) -> None:
         attempt, holding = claim.attempt, self._held[claim.attempt]
-        order = self._owner.engine.order_of(attempt)
+        order = self._owner.order_of(attempt)
         if holding.worker != claim.worker and (holding.worker or claim.has_begun):
             self._tell(line, remote.Refused(attempt))
         elif claim.has_begun:
@@ -183,7 +183,7 @@ class Remote:
 
     def _begin(self, line: int, holding: _Holding, claim: remote.Claim, digest: str) -> None:
         self._owner.handle(events.AttemptClaimed(claim.attempt, claim.worker))
-        order = self._owner.engine.order_of(claim.attempt)
+        order = self._owner.order_of(claim.attempt)
         if order is None:
             self._tell_once_committed(line, remote.Refused(claim.attempt))
             return
@@ -214,7 +214,7 @@ class Remote:
 
     def _with_code(self, attempt: int, then: Callable[[], object]) -> None:
         def taken(code: Snapshot | Exception) -> None:
-            order = self._owner.engine.order_of(attempt)
+            order = self._owner.order_of(attempt)
             if attempt not in self._held or order is None:
                 return
             if isinstance(code, Exception):
@@ -271,7 +271,7 @@ class Remote:
 
     def _give_up(self, attempt: int, worker: str) -> None:
         reason = f"its worker, {worker}, was not heard from for {self._settings.lease:g} s (the setting worker_lease)"
-        order = self._owner.engine.order_of(attempt)
+        order = self._owner.order_of(attempt)
         if order and not jobs.Attempt.of(order, time.time()).may_be_retried:
             reason += "; it may still be running there, so clear it only once that worker is back or down"
         self._end(attempt, Report(Failed(reason)))
