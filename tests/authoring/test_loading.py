@@ -64,6 +64,7 @@ REFUSED = {
     "t('a', trigger_rule='all_sucess')": 'did you mean "all_success"',
     "t('a', retry_delay='5m')": "must be a timedelta",
     "TaskGroup('g').add(TaskGroup('h'))": "parent_group=",
+    "type('S', (BaseSensorOperator,), {'_get_next_poke_interval': id})(task_id='a')": "exponential_backoff",
     "t('a b')": "cannot be an id",
     "t('a'), t('a')": "already has a task",
     "t('a') >> task(lambda: 1)": "call it first",

@@ -2,6 +2,8 @@
 
 import pytest
 
+from headrace.sdk import PythonOperator
+
 DATE = ("--logical-date", "2024-03-15T02:00:00Z")
 BOTH = {
     "{{ ds }} {{ ds_nodash }} {{ ts }}": "2024-03-15 20240315 2024-03-15T02:00:00+00:00",
@@ -103,3 +105,17 @@ def test_a_command_that_ends_in_sh_is_a_template_file_only_if_there_is_one(home)
     assert '"gbk.sh" is not in UTF-8' in home.log("gbk")
     assert f'"lost.sql" is in none of: {home.dags}' in home.log("lost")
     assert "'nothing' is undefined" in home.log("undefined")
+
+
+def test_a_subclass_may_render_each_value_and_choose_its_functions_arguments():
+    class Shouting(PythonOperator):
+        def render_template(self, content, context, jinja_env=None, seen_oids=None):
+            rendered = super().render_template(content, context, jinja_env, seen_oids)
+            return rendered.upper() if isinstance(content, str) else rendered
+
+        def determine_kwargs(self, context):
+            return {**super().determine_kwargs(context), "end": "!"}
+
+    task = Shouting(task_id="t", python_callable=lambda words, end: [*words, end], op_args=[["{{ a }}", "b"]])
+    task.render_template_fields({"a": "x"})
+    assert task.execute({}) == ["X", "B", "!"]

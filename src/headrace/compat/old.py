@@ -14,7 +14,6 @@ from headrace.model import schedules
 from headrace.model.records import InstanceRecord, default_run_id
 from headrace.model.states import ACTIVE_RUNS, FAILURES, FINISHED, SUCCESSES, RunState, RunType, TaskState, TriggerRule
 from headrace.sdk import loading, runtime, timezone
-from headrace.sdk.callables import determine_kwargs
 from headrace.sdk.context import Context, of_last_success
 from headrace.sdk.dags import dag_decorator
 from headrace.sdk.instances import DagRun, TaskInstance, find_run, made_up_run
@@ -53,6 +52,8 @@ ARGUMENTS: dict[type, dict[str, Old | Unsupported]] = {
 #: What Airflow reads from users' subclasses, or from an object that a policy has changed.
 UNREAD: dict[type, dict[str, Unsupported]] = {
     **{cls: {name: row for name, row in ARGUMENTS[cls].items() if type(row) is Unsupported} for cls in ARGUMENTS},
+    sdk.BaseSensorOperator: {"_get_next_poke_interval": Unsupported("use exponential_backoff and max_wait")},
+    sdk.ExternalTaskSensor: {"get_count": Unsupported("override poke, and look runs up with DagRun.find")},
     Timetable: {
         "generate_run_id": Unsupported("remove it; a run's id is its type and its date"),
         "next_dagrun_info_v2": Unsupported("write next_dagrun_info, or use CronPartitionTimetable"),
@@ -258,9 +259,6 @@ ATTRIBUTES: dict[type, dict[str, Any]] = {
         "clear": practice.forget_task,
         "shallow_copy_attrs": (),
         "run_as_user": None,
-    },
-    sdk.PythonOperator: {
-        "determine_kwargs": lambda self, context: determine_kwargs(self.python_callable, self.op_args, context)
     },
     DagRun: {
         "execution_date": DagRun.logical_date,

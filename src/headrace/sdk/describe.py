@@ -31,7 +31,7 @@ from headrace.sdk.options import as_list
 from headrace.sdk.params import NOTSET, Param
 from headrace.sdk.pods import describe_pod
 from headrace.sdk.priorities import weights_by_try
-from headrace.sdk.timetables import PartitionedAssetTimetable, Timetable
+from headrace.sdk.timetables import PartitionedAssetTimetable
 from headrace.sdk.timezone import coerce_datetime, seconds, zone_of
 from headrace.sdk.triggers import BaseEventTrigger
 
@@ -55,9 +55,9 @@ def _describe_dag(dag: DAG) -> DagSpec:
         task.set_xcomargs_dependencies()
     _refuse_cycles(dag)
     timetable, window = dag.timetable, _window(dag)
-    loading.refuse_unread(dag, DAG, f'DAG "{dag.dag_id}"', dag.shown_version())
+    loading.refuse_unread(dag, f'DAG "{dag.dag_id}"', dag.shown_version())
     for each in (timetable, getattr(timetable, "timetable", None)):
-        loading.refuse_unread(each, Timetable, f"the timetable {type(each).__name__}", dag.shown_version())
+        loading.refuse_unread(each, f"the timetable {type(each).__name__}", dag.shown_version())
     schedule, assets = timetable.as_schedule(), timetable.asset_condition
     if schedule and window.catchup and window.earliest is None and dag.shown_version():
         raise AirflowException(f'DAG "{dag.dag_id}" has a schedule and catchup, so it needs a start_date')
@@ -98,7 +98,7 @@ def _describe_dag(dag: DAG) -> DagSpec:
 def describe_task(task: BaseOperator, window: Window | None = None) -> TaskSpec:
     """Describe one task, or raise for an argument that scheduling cannot use."""
     for each in (task, task.operator_class) if isinstance(task, MappedOperator) else (task,):
-        loading.refuse_unread(each, BaseOperator, f'task "{task.task_id}"', task._dag and task._dag.shown_version())
+        loading.refuse_unread(each, f'task "{task.task_id}"', task._dag.shown_version() if task._dag else None)
     backoff = task.retry_exponential_backoff
     callbacks = _occasions(task, "success", "failure", "retry", "skipped")
     mails = {"failure": task.email_on_failure, "retry": task.email_on_retry, "sla_miss": task.sla}

@@ -47,7 +47,7 @@ class Unsupported(NamedTuple):
 #: Filled by `compat`: for each class, the arguments that its `__init__` does not know.
 old_arguments: dict[type, dict[str, Old | Unsupported]] = defaultdict(dict)
 #: Filled by `compat`: for each class, what Airflow reads from a subclass or an instance, and Headrace does not.
-unread_attributes: dict[type, dict[str, Unsupported]] = defaultdict(dict)
+unread_attributes: dict[type, dict[str, Unsupported]] = {}
 #: Filled by `compat`: old spellings of trigger rules, and the context keys that only Airflow 2 has.
 old_trigger_rules: dict[str, str] = {}
 old_context_keys: "dict[str, Callable[[Context], Any]]" = {}
@@ -69,11 +69,13 @@ def translate(arguments: dict[str, Any], table: Mapping[str, Old | Unsupported])
             arguments.setdefault(row.name, value)
 
 
-def refuse_unread(owner: object, base: type, what: str, version: int | None) -> None:
-    """Raise if a subclass or an instance of `base` has one of its `unread_attributes`."""
-    for name, row in unread_attributes[base].items():
-        if (getattr(type(owner), name, None) or getattr(owner, name, None)) and not (row.removed_in_3 and version == 3):
-            raise TypeError(f"Headrace does not support {name}, which {what} has; {row.instead}")
+def refuse_unread(owner: object, what: str, version: int | None) -> None:
+    """Raise if an object or a class has one of the `unread_attributes` of its bases."""
+    cls = owner if isinstance(owner, type) else type(owner)
+    for base in unread_attributes.keys() & cls.__mro__:
+        for name, row in unread_attributes[base].items():
+            if (getattr(cls, name, None) or getattr(owner, name, None)) and not (row.removed_in_3 and version == 3):
+                raise TypeError(f"Headrace does not support {name}, which {what} has; {row.instead}")
 
 
 def caller() -> tuple[str, int]:

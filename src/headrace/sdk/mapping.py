@@ -156,7 +156,7 @@ class OperatorPartial:
 
 
 @cache
-def _named_by(operator_class: type[BaseOperator]) -> set[str]:
+def _named_by(operator_class: type) -> set[str]:
     inits = [cls.__dict__["__init__"] for cls in operator_class.__mro__[:-1] if "__init__" in cls.__dict__]
     return {name for init in inits for name in signature_of(init).keywords} - {"task_id"}
 

@@ -371,7 +371,7 @@ class BaseOperator(TaskOptions, Node, LoggingMixin):
 
     def render_template(self, content: Any, context: Any, jinja_env: Any = None, seen_oids: Any = None) -> Any:
         """Render any value as a template field is rendered."""
-        return templates.Renderer(self, context, jinja_env).value(content)
+        return templates.Renderer(self, context, jinja_env, seen_oids).value(content)
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
         """Render its template fields in place."""

@@ -106,7 +106,7 @@ class ObjectStoragePath:
     def _place(self) -> str:
         """The same for every spelling of one file, so that a copy cannot overwrite its own source."""
         if self.protocol in _LOCAL:
-            return os.path.realpath(self.path)
+            return os.path.realpath(str(self.path))
         return f"{self.protocol}://{self.conn_id}{sorted(self.options.items())}@{posixpath.normpath(self.path)}"
 
     def _ours(self, value: Any) -> Any:

@@ -112,11 +112,19 @@ def file_source(env: jinja2.Environment, name: str) -> str:
 class Renderer:
     """Renders the fields of one task. With no task it only resolves placeholders."""
 
-    def __init__(self, task: "BaseOperator | None", context: "Context", env: jinja2.Environment | None = None) -> None:
+    def __init__(
+        self,
+        task: "BaseOperator | None",
+        context: "Context",
+        env: jinja2.Environment | None = None,
+        seen: set[int] | None = None,
+    ) -> None:
         self._task = task
         self._context = context
         self._env = env
-        self._seen: set[int] = set()
+        self._seen = set() if seen is None else seen
+        #: A subclass's own `render_template` is given every field, and every item within one.
+        self._is_overridden = task is not None and not type(task).render_template.__module__.startswith("headrace.")
         #: Whether anything was a template.
         self.used_jinja = False
 
@@ -128,7 +136,7 @@ class Renderer:
                     f'"{name}" is in template_fields, but {type(owner).__name__} has no such attribute'
                 )
             value = getattr(owner, name)
-            if (rendered := self.value(value)) is not value:
+            if (rendered := self._part(value)) is not value:
                 setattr(owner, name, rendered)
 
     def value(self, value: Any) -> Any:
@@ -142,17 +150,23 @@ class Renderer:
         if isinstance(value, ObjectStoragePath):
             return ObjectStoragePath(self.value(str(value)), **value.options)
         if isinstance(value, dict):
-            return {key: self.value(item) for key, item in value.items()}
+            return {key: self._part(item) for key, item in value.items()}
         if isinstance(value, list | set):
-            return (list if isinstance(value, list) else set)([self.value(item) for item in value])
+            return (list if isinstance(value, list) else set)([self._part(item) for item in value])
         if isinstance(value, tuple):
-            items = [self.value(item) for item in value]
+            items = [self._part(item) for item in value]
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
         names = _fields_of(value)
         if isinstance(names, list | tuple | set) and id(value) not in self._seen:
             self._seen.add(id(value))
             self.fields(value, names)
         return value
+
+    def _part(self, value: Any) -> Any:
+        if self._task is None or not self._is_overridden:
+            return self.value(value)
+        self.used_jinja = True
+        return self._task.render_template(value, self._context, self._environment(), self._seen)
 
     def _text(self, text: str) -> Any:
         task = self._task

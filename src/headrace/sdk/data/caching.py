@@ -43,7 +43,7 @@ def cache_of(task: BaseOperator) -> Cache:
     given, kind = task._given_cache, type(task)
     if given is not True and not isinstance(given, Cache):
         raise TypeError(f'the cache of task "{task.task_id}" must be True or a Cache, not {given!r}')
-    methods = ("execute", "call_function", "execute_callable")
+    methods = ("execute", "call_function", "determine_kwargs", "execute_callable")
     if any(getattr(kind, name, None) is not getattr(PythonOperator, name) for name in methods):
         raise AirflowFailException(f'task "{task.task_id}" cannot be cached: only @task and PythonOperator can')
     if task.outlets:

@@ -44,11 +44,15 @@ class CallsFunction(BaseOperator):
     def call_function(self, context: "Context") -> Any:
         """Call the function."""
         context.update(self.op_kwargs, templates_dict=self.templates_dict)
-        given, self.op_kwargs = self.op_kwargs, callables.determine_kwargs(self.python_callable, self.op_args, context)
+        given, self.op_kwargs = self.op_kwargs, self.determine_kwargs(context)
         try:
             return self.execute_callable()
         finally:
             self.op_kwargs = given
+
+    def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        """The function's keyword arguments, from a context that also holds `op_kwargs`."""
+        return callables.determine_kwargs(self.python_callable, self.op_args, context)
 
     def execute_callable(self) -> Any:
         """The call itself, for subclasses to wrap. During it, `op_kwargs` also holds the context keys."""
