@@ -145,3 +145,11 @@ def test_packages_declare_plugins_and_policies_and_only_what_acts_unasked_is_imp
     run = home.run(source, PYTHONPATH=os.pathsep.join([str(site), *sys.path]))
     assert run.values == {"plain": ["acme", False], "macro": "8"}, run.stderr
     assert {"loaded", "d running", "plain success", "macro success"} <= set(home.lines("heard"))
+
+
+def test_a_hook_for_pods_is_refused_where_tasks_would_run_in_pods_without_it(home):
+    home.write("def pod_mutation_hook(pod): ...", "../config/airflow_local_settings.py")
+    file = home.write("from airflow.sdk import DAG\ndag = DAG('d')")
+    assert not home.inspect(file)["errors"]
+    (error,) = home.inspect(file, HEADRACE_EXECUTOR="kubernetes")["errors"]
+    assert "kubernetes_pod_template" in error["message"]

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from headrace.model.spec import KUBERNETES
 from headrace.sdk import plugins, runtime
 from headrace.sdk.dags import DAG
 from headrace.sdk.exceptions import AirflowException
@@ -14,6 +15,8 @@ _REFUSED = {
     "task_instance_mutation_hook": "set the queue or pool in task_policy",
     "get_airflow_context_vars": "set `env` in task_policy",
 }
+#: KubernetesPodOperator calls this, but the scheduler, which makes the pods of tasks, runs no users' code.
+_REFUSED_WITH_PODS = {"pod_mutation_hook": "use the setting kubernetes_pod_template, or executor_config in task_policy"}
 
 
 class AirflowClusterPolicyViolation(AirflowException):
@@ -47,7 +50,8 @@ def _modules() -> list[Any]:
 
 
 def _kept_by(module: Any, dags: list[DAG]) -> list[DAG]:
-    for name, instead in _REFUSED.items():
+    refused = _REFUSED | _REFUSED_WITH_PODS if KUBERNETES in runtime.current.settings.executor else _REFUSED
+    for name, instead in refused.items():
         if hasattr(module, name):
             place = getattr(module, "__file__", module)
             raise AirflowException(f"Headrace does not support {name}, in {place}; {instead}")
