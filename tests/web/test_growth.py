@@ -12,11 +12,12 @@ from headrace.model.calls import GetXComs
 from headrace.model.commands import ImportHistory, PastRun
 from headrace.model.records import InstanceRecord, RunRecord
 from headrace.model.states import RunState, RunType, TaskState
+from headrace.scheduler.commands.selecting import Reach
 from headrace.settings import Settings
 from headrace.store import Committer, dags, runs, tables, xcoms
 from headrace.web import actions
 from headrace.web.accounts import Person, Role
-from headrace.web.api import assets, bulk, instances, stored
+from headrace.web.api import assets, bulk, instances, repairs, stored
 from headrace.web.site import Site, number_for
 from headrace.web.visits import Visit
 from tests.counting import lines_run
@@ -105,13 +106,13 @@ def test_many_runs_are_marked_in_one_commit_and_written_on_in_another(tmp_path, 
         add_runs(visit, 30, a="failed", b="upstream_failed")
         batches, commit = [], Committer.commit
         monkeypatch.setattr(Committer, "commit", lambda self, batch: batches.append(batch) or commit(self, batch))
-        marking = instances.InstancePatch(new_state="success", include_future=True)
-        instances.patch_task_instance(visit, "d", "r0", "a", marking)
+        marking = repairs.InstancePatch(new_state="success", include_future=True)
+        repairs.patch_task_instance(visit, "d", "r0", "a", marking)
         assert len(batches) == 1
         for run_id in ("r0", "r29"):
             assert [it.state for it in runs.find_instances(visit.db, visit.run("d", run_id).id)] == ["success", None]
 
-        chosen = actions.preview(visit, [visit.run("d", f"r{n}") for n in range(30)], None, instances.Reach())
+        chosen = actions.preview(visit, [visit.run("d", f"r{n}") for n in range(30)], None, Reach())
         commits = []
         event.listen(visit.site.database.engine, "commit", commits.append)
         actions.set_notes(visit, chosen, "mended")

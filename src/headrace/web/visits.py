@@ -16,7 +16,7 @@ from headrace.model.records import Index, InstanceRecord, RunRecord, instance_na
 from headrace.scheduler.commands import approving
 from headrace.scheduler.commands.client import Client
 from headrace.scheduler.views.lineage import Assets
-from headrace.store import audit, browsing, dags, runs
+from headrace.store import audit, browsing, dags, lists, runs
 from headrace.store.rows import map_path
 from headrace.web import refusals
 from headrace.web.accounts import Person, Role
@@ -64,7 +64,7 @@ class Visit:
     def instance(self, run: RunRecord, task_id: str, index: Index) -> InstanceRecord:
         """A task instance."""
         where = [*within(run), ("task_id", "in", [task_id]), ("map_path", "in", [map_path(index)])]
-        for _, found in browsing.page_of_instances(self.db, where, browsing.Paging(1))[0]:
+        for _, found in lists.of_instances(self.db, where, lists.Paging(1))[0]:
             return found
         task = dags.need_task(self.outline(run).spec, task_id)
         hint = "; it is mapped, so give a map index" if task.scopes and not index else ""
@@ -111,7 +111,7 @@ class Visit:
             raise HTTPException(403, f'this needs the role {role}, and "{self.person.username}" is {self.person.role}')
 
 
-def within(run: RunRecord) -> list[browsing.Condition]:
+def within(run: RunRecord) -> list[lists.Condition]:
     """The conditions that choose one run."""
     return [("dag_id", "in", [run.dag_id]), ("run_id", "in", [run.run_id])]
 

@@ -10,7 +10,7 @@ from headrace.engine.placement import Placement
 from headrace.model.records import SCHEDULER, InstanceRecord, RunRecord
 from headrace.model.spec import CELERY, LOCAL
 from headrace.scheduler.views import health
-from headrace.store import browsing, workers
+from headrace.store import browsing, lists, workers
 from headrace.web.site import Site
 
 #: The attempts that are read one by one, which is more than one scheduler runs at once.
@@ -55,7 +55,7 @@ class Workforce(NamedTuple):
 def survey(site: Site, connection: Connection) -> Workforce:
     """Read it from the database. Celery's workers are those that the leader last found."""
     where = [("run_state", "in", ["running"]), ("state", "in", ["queued", "running", "restarting"])]
-    attempts, _ = browsing.page_of_instances(connection, where, browsing.Paging(_MOST_ATTEMPTS))
+    attempts, _ = lists.of_instances(connection, where, lists.Paging(_MOST_ATTEMPTS))
     busy = Counter(worker_name(record) for _, record in attempts)
     found = [
         Worker(it.name, it.version, it.queues, it.slots, busy[it.name], it.version == __version__)

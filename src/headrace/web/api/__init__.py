@@ -3,7 +3,20 @@
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBasic, HTTPBearer
 
-from headrace.web.api import approvals, assets, backfills, bulk, dags, instances, metrics, monitor, runs, stored, xcoms
+from headrace.web.api import (
+    approvals,
+    assets,
+    backfills,
+    bulk,
+    dags,
+    instances,
+    metrics,
+    monitor,
+    repairs,
+    runs,
+    stored,
+    xcoms,
+)
 
 
 def add_to(app: FastAPI) -> None:
@@ -13,7 +26,7 @@ def add_to(app: FastAPI) -> None:
     either = [*bearer, Depends(_Basic(scheme_name="HTTPBasic"))]
     app.include_router(monitor.public)
     app.include_router(metrics.router, dependencies=bearer)
-    for module in (dags, runs, instances, xcoms, approvals, assets, backfills, stored, bulk, monitor):
+    for module in (dags, runs, instances, repairs, xcoms, approvals, assets, backfills, stored, bulk, monitor):
         for name, prefix, schemes in (("v1", "/api/v1", either), ("v2", "/api/v2", bearer)):
             for router in filter(None, (getattr(module, name, None), getattr(module, "both", None))):
                 app.include_router(router, prefix=prefix, dependencies=schemes, tags=[name])

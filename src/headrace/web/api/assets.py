@@ -14,7 +14,7 @@ from headrace.model.commands import DropQueuedEvents
 from headrace.model.errors import ConflictError, NotFoundError
 from headrace.model.moments import iso, iso_or_none
 from headrace.model.records import RunRecord
-from headrace.store import assets, browsing
+from headrace.store import assets, browsing, lists
 from headrace.web import actions, progress
 from headrace.web.api import shapes
 from headrace.web.api.inputs import LARGEST, ListedPage, Moment, Strict, among, matches, split, with_ranges
@@ -110,11 +110,11 @@ def get_asset_events(visit: AsViewer, query: Annotated[EventQuery, Query()]) -> 
     sources = {name: getattr(query, f"source_{name}") for name in ("dag_id", "run_id", "task_id", "map_index")}
     if sources := {name: value for name, value in sources.items() if value is not None}:
         # An event's source is inside its body, where the database cannot test it.
-        found, _ = browsing.page_of_events(visit.db, where, paging._replace(limit=LARGEST, offset=0))
+        found, _ = lists.of_events(visit.db, where, paging._replace(limit=LARGEST, offset=0))
         found = [each for each in found if all(getattr(each, name) == value for name, value in sources.items())]
         found, total = found[paging.offset : paging.offset + paging.limit], len(found)
     else:
-        found, total = browsing.page_of_events(visit.db, where, paging)
+        found, total = lists.of_events(visit.db, where, paging)
     return collection(f"{_word(visit)}_events", _events(visit, found), total)
 
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from headrace.model.changes import BackfillRecord
 from headrace.model.commands import Reprocess, StartBackfill
 from headrace.model.moments import iso, iso_or_none
-from headrace.store import backfills, browsing
+from headrace.store import backfills, lists
 from headrace.store.rows import as_json
 from headrace.web import actions
 from headrace.web.api.inputs import LARGEST, ListedPage, Moment, Strict, Text
@@ -84,8 +84,8 @@ def cancel_backfill(visit: AsUser, backfill_id: Id) -> Response:
 
 def _row(visit: Visit, record: BackfillRecord) -> Row:
     where = [("dag_id", "in", [record.dag_id]), ("backfill", "in", [record.id])]
-    last, _ = browsing.page_of_runs(visit.db, where, browsing.Paging(1, 0, ["-end_date"]))
-    _, active = browsing.page_of_runs(visit.db, [*where, ("state", "in", ["queued", "running"])], browsing.Paging(0))
+    last, _ = lists.of_runs(visit.db, where, lists.Paging(1, 0, ["-end_date"]))
+    _, active = lists.of_runs(visit.db, [*where, ("state", "in", ["queued", "running"])], lists.Paging(0))
     ended = None if active else last[0].ended_at if last else record.created_at
     return {
         "id": record.id,

@@ -14,7 +14,7 @@ from headrace.model.calls import GetXComs, TriggerRun
 from headrace.model.errors import HeadraceError
 from headrace.model.records import RETURN_KEY, RunRecord
 from headrace.model.states import ACTIVE_RUNS, RunState, RunType
-from headrace.store import browsing, runs, xcoms
+from headrace.store import lists, runs, xcoms
 from headrace.store.rows import as_json
 from headrace.web import actions, outputs
 from headrace.web.api import shapes
@@ -222,8 +222,8 @@ def _one(visit: Visit, run: RunRecord) -> Response:
     return reply(shapes.runs(visit, [visit.run(run.dag_id, run.run_id)])[0])
 
 
-def _page(visit: Visit, where: list[browsing.Condition], page: Page, fields: Sequence[str] = ()) -> Response:
-    found, total = browsing.page_of_runs(visit.db, where + page.ranges(), page.paging(visit.is_v1))
+def _page(visit: Visit, where: list[lists.Condition], page: Page, fields: Sequence[str] = ()) -> Response:
+    found, total = lists.of_runs(visit.db, where + page.ranges(), page.paging(visit.is_v1))
     return collection("dag_runs", shapes.only(fields, shapes.runs(visit, found)), total)
 
 

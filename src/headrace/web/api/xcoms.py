@@ -12,7 +12,7 @@ from headrace.model.moments import iso, iso_or_none
 from headrace.model.records import Index, InstanceRecord, RunRecord, XComValue, map_index
 from headrace.scheduler.views.xcom_files import encoded
 from headrace.sdk.data.encoding import encode
-from headrace.store import browsing, xcoms
+from headrace.store import lists, xcoms
 from headrace.web import actions, masking, outputs
 from headrace.web.api import shapes
 from headrace.web.api.inputs import ANY, ListedPage, MapIndex, Strict, Text, index_of
@@ -51,7 +51,7 @@ def get_xcom_entries(
     """List the XComs of a task or, with "~", of a run."""
     run = visit.run(dag_id, dag_run_id)
     wanted = GetXComs(run.id, None if task_id == ANY else (task_id,), query.xcom_key, index_of(query.map_index))
-    found, total = browsing.page_of_xcoms(visit.db, wanted, query.paging(visit.is_v1))
+    found, total = lists.of_xcoms(visit.db, wanted, query.paging(visit.is_v1))
     return collection("xcom_entries", [_row(visit, run, *each) for each in found], total)
 
 

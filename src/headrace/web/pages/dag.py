@@ -19,8 +19,8 @@ from headrace.scheduler import catalog
 from headrace.scheduler.cluster import elsewhere
 from headrace.scheduler.views import explaining, forecast
 from headrace.sdk.operators.approvals import QUESTION
-from headrace.store import assets, audit, backfills, browsing, checks, dags
-from headrace.store.browsing import Paging
+from headrace.store import assets, audit, backfills, browsing, checks, dags, lists
+from headrace.store.lists import Paging
 from headrace.web import outputs, progress
 from headrace.web.pages import fields
 from headrace.web.pages.live import watching
@@ -52,7 +52,7 @@ def grid(
 ) -> Response:
     """Runs by tasks."""
     top = heading(visit, dag_id, "")
-    found, total = browsing.page_of_runs(visit.db, [("dag_id", "in", [dag_id])], Paging(_COLUMNS, older, ["-date"]))
+    found, total = lists.of_runs(visit.db, [("dag_id", "in", [dag_id])], Paging(_COLUMNS, older, ["-date"]))
     # Tasks that the file has lost still have a history.
     outlines = list(dict.fromkeys([top["outline"], *map(visit.outline, found)]))
     tasks = {task.task_id: (task, it) for it in reversed(outlines) for task in it.ordered}
@@ -95,11 +95,10 @@ def one_run(visit: AsViewer, dag_id: str, run: str | None = None, number: fields
     top, chosen = heading(visit, dag_id, "run"), chosen_run(visit, dag_id, run)
     if (record := chosen["run"]) is None:
         return page(visit.request, "run.html", **chosen, **top)
-    found, total = browsing.page_of_instances(
-        visit.db, within(record), Paging(_ROWS, (number - 1) * _ROWS, ["start_date"])
-    )
+    found, total = lists.of_instances(visit.db, within(record), Paging(_ROWS, (number - 1) * _ROWS, ["start_date"]))
     instances = sorted((each for _, each in found), key=lambda it: it.started_at is None)
-    starts = [it.scheduled_at or it.started_at for it in instances if it.started_at]
+    # A task that has waited in mid-try was last scheduled after it started.
+    starts = [min(it.scheduled_at or it.started_at, it.started_at) for it in instances if it.started_at]
     ends = [it.ended_at or time.time() for it in instances if it.started_at]
     return page(
         visit.request,
@@ -130,7 +129,7 @@ def history(
     """A list of runs, under a chart of how long they, or one task in them, took."""
     top = heading(visit, dag_id, "runs")
     where = [("dag_id", "in", [dag_id]), *([("state", "in", [state.value])] if state else [])]
-    found, total = browsing.page_of_runs(visit.db, where, Paging(50, (number - 1) * 50, ["-date"]))
+    found, total = lists.of_runs(visit.db, where, Paging(50, (number - 1) * 50, ["-date"]))
     lengths = (
         browsing.task_lengths(visit.db, [run.id for run in found], task)
         if task
@@ -215,7 +214,7 @@ def callback_log(visit: Visit, run: RunRecord) -> Path:
 
 
 def _failures(visit: Visit, run: RunRecord) -> object:
-    return browsing.page_of_instances(visit.db, [*within(run), ("state", "in", ["failed"])], Paging(_FAILURES_SHOWN))
+    return lists.of_instances(visit.db, [*within(run), ("state", "in", ["failed"])], Paging(_FAILURES_SHOWN))
 
 
 def _drawing(visit: Visit, outline: Outline, run: RunRecord | None) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from headrace.model.assets import AssetKey
 from headrace.scheduler.views.lineage import Assets
 from headrace.sdk.operators.approvals import QUESTION
-from headrace.store import browsing, dags
-from headrace.store.browsing import Paging
+from headrace.store import browsing, dags, lists
+from headrace.store.lists import Paging
 from headrace.web import actions, progress
 from headrace.web.pages import fields
 from headrace.web.pages.live import watching
@@ -106,7 +106,7 @@ def asset(visit: AsViewer, name: str = "", uri: str = "") -> Response:
     live, known = watching(visit), visit.assets
     key = _asset(known, name, uri)
     where = [("name", "in", [key.name]), ("uri", "in", [key.uri])]
-    events, total = browsing.page_of_events(visit.db, where, Paging(100, 0, ["-timestamp"]))
+    events, total = lists.of_events(visit.db, where, Paging(100, 0, ["-timestamp"]))
     started = browsing.runs_started_by(visit.db, [each.id for each in events])
     waiting = [
         (it, progress.of_dag(visit.db, visit.dag(it)[1].spec)) for it in sorted(known.consumers[key])[:_DAGS_SHOWN]

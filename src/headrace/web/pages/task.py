@@ -12,8 +12,8 @@ from headrace.model.records import RunRecord, instance_name
 from headrace.model.states import FINISHED
 from headrace.scheduler.views.xcom_files import untagged
 from headrace.settings import Settings
-from headrace.store import audit, browsing, dags, xcoms
-from headrace.store.browsing import Paging
+from headrace.store import audit, browsing, dags, lists, xcoms
+from headrace.store.lists import Paging
 from headrace.store.rows import index_of
 from headrace.web import actions, outputs
 from headrace.web.pages import checks, controls, fields, live
@@ -58,7 +58,7 @@ def task_page(
     shared = {"run": found, "task": spec, "index": index, **top}
     if not index and (spec.scopes or not counts) and not _has_stand_in(visit, found, task):
         where = [*within(found), ("task_id", "in", [task]), *([("state", "in", [state])] if state else [])]
-        copies, total = browsing.page_of_instances(visit.db, where, Paging(_COPIES_SHOWN, (number - 1) * _COPIES_SHOWN))
+        copies, total = lists.of_instances(visit.db, where, Paging(_COPIES_SHOWN, (number - 1) * _COPIES_SHOWN))
         return page(
             visit.request,
             "copies.html",
@@ -169,4 +169,4 @@ def _xcom(settings: Settings, entry: XComEntry) -> tuple[str, int, list[Any]]:
 def _has_stand_in(visit: Visit, run: RunRecord, task_id: str) -> bool:
     """Whether one instance stands for all the copies, as it does until a mapping is expanded."""
     where = [*within(run), ("task_id", "in", [task_id]), ("map_path", "in", [""])]
-    return browsing.page_of_instances(visit.db, where, Paging(0))[1] > 0
+    return lists.of_instances(visit.db, where, Paging(0))[1] > 0
