@@ -155,10 +155,6 @@ class Client:
         for owner, theirs in self._by_owner(selections).items():
             self.submit(commands.Clear(tuple(theirs)), owner)
 
-    def mark(self, chosen: Chosen, state: TaskState) -> None:
-        """`mark_tasks` in one run."""
-        self.mark_tasks([chosen], state)
-
     def mark_tasks(self, chosen: Sequence[Chosen], state: TaskState) -> None:
         """Give task instances a final state. Unless that is failure, what they had made fail runs again."""
         freed = {} if state is TaskState.FAILED else freed_by(self.connection, chosen)

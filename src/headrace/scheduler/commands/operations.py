@@ -41,8 +41,6 @@ def apply(keeper: Keeper, settings: Settings, command: commands.Command) -> obje
             keeper.change(XComSet(_changeable(keeper, dag_id, run_id).id, *key, name, value, time.time()))
         case commands.Mark():
             _mark_tasks(keeper, command)
-        case commands.MarkTasks(selection, state):
-            _mark_tasks(keeper, commands.Mark((selection,), state))
         case commands.MarkRun():
             _mark_run(keeper, command)
         case commands.StartBackfill():

@@ -74,7 +74,7 @@ class _Graph:
     @cached_property
     def needed(self) -> dict[str, list[str]]:
         """For each task, the setups that it works under or is, and the teardowns of those."""
-        found = defaultdict(list)
+        found: dict[str, list[str]] = defaultdict(list)
         if setups := [task for task in self.tasks.values() if task.role == "setup"]:
             from headrace.engine.kin import Kin
 
