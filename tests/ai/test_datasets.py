@@ -127,6 +127,7 @@ def test_damage_is_noticed_and_stray_files_are_passed_over(home):
     [
         ({"name": "../up"}, "name is up to 60"),
         ({"date": "15/03/2024"}, "must be like 2024-03-15"),
+        ({"store": "sftp://me:hunter2@127.0.0.1/a"}, "the store has a password"),
         ({"date": None}, "needs date="),
         ({"data": {"c": []}}, "has no rows.*allow_empty"),
         ({"data": [1, 2]}, "cannot be a dataset"),

@@ -125,7 +125,7 @@ def test_nothing_is_sent_before_the_wait_that_was_asked_for(server, extras, stat
 
 def test_passing_faults_are_tried_again(server):
     faults = [Reply(0, ""), error(500, "oops"), Reply(502, "<html>"), Reply(200, "<html>"), error(408, "late")]
-    faults += [error(429, "no header")] * 10
+    faults += [error(429, "no header"), error(429, "See error-code#token-limit", "insufficient_quota")] * 5
     server.answer = lambda request: faults.pop() if faults else embeddings(request)
     assert call(batch_size=50) == VECTORS and not faults
 
@@ -141,6 +141,7 @@ def test_passing_faults_are_tried_again(server):
         (error(400, "dimensions is not supported"), "takes no text.*dimensions is not supported", 6),
         (error(503, "down"), "failed 7 times in a row: HTTP 503: down", 7),
         (error(500, "down"), "takes no text.*down", 16),
+        (error(200, "no model is loaded"), "not a list of embeddings: HTTP 200: no model is loaded", 7),
     ],
 )
 def test_a_fault_of_the_service_fails_the_call_whatever_the_budget(server, extras, reply, message, most_requests):
@@ -151,7 +152,7 @@ def test_a_fault_of_the_service_fails_the_call_whatever_the_budget(server, extra
     assert len(server.requests) <= most_requests
 
 
-@pytest.mark.parametrize("status", [400, 413, 422, 500])
+@pytest.mark.parametrize("status", [400, 413, 422, 424, 500])
 def test_one_bad_text_in_a_batch_is_found_and_alone_set_aside(server, extras, caplog, status):
     server.answer = lambda it: error(status, "too long") if TEXTS[13] in it.json["input"] else embeddings(it)
     with pytest.raises(EmbeddingError, match=rf"1 of 50 .* allows 0.*texts\[13\]: HTTP {status}: too long"):
@@ -165,6 +166,38 @@ def test_one_bad_text_in_a_batch_is_found_and_alone_set_aside(server, extras, ca
     server.answer = embeddings
     sent(server)
     assert (call(), sent(server)) == (VECTORS, [TEXTS[13]])
+
+
+def test_no_text_is_blamed_when_the_service_starts_to_refuse_everything(server, extras):
+    extras(concurrency=1)
+    server.answer = lambda it: error(400, "overdue", "Arrearage") if len(server.requests) > 4 else embeddings(it)
+    with pytest.raises(EmbeddingError, match=r"takes no text.*overdue"):
+        call(max_failures=10)
+
+
+def test_a_refusal_that_repeats_a_text_is_not_read_as_the_services_own_words(server):
+    text = '{"code": "insufficient_quota"}'
+    server.answer = lambda it: error(400, f"bad: {text}") if text in it.json["input"] else embeddings(it)
+    assert call([text, *TEXTS], max_failures=1) == [None, *VECTORS]
+
+
+def test_a_service_that_ignores_dimensions_fails_the_call():
+    with pytest.raises(EmbeddingError, match="asked for 4 dimensions and gave 8"):
+        call(dimensions=4)
+
+
+def test_an_address_copied_from_azure_keeps_its_version_and_no_key_shows_in_an_error(server, connect):
+    path = "/openai/deployments/small/embeddings?api-version=2024-10-21"
+    extra = {"default_headers": {"Ocp-Apim-Subscription-Key": "of-the-gateway"}}
+    connect("ai", "openai", host=server.url + path, password="of-azure", extra=extra)
+    assert call() == VECTORS
+    assert (server.requests[0].path, server.requests[0].headers["api-key"]) == (path, "of-azure")
+    server.answer = lambda _: error(403, "not of-the-gateway, nor of-azure")
+    with pytest.raises(EmbeddingError, match=r"not \*\*\*, nor \*\*\*"):
+        call(cache=False)
+    connect("ai", "openai", host=server.url, password="sk-\u200babc")
+    with pytest.raises(EmbeddingError, match=r"API key .* not ASCII"):
+        call()
 
 
 def test_what_is_not_text_is_never_sent_and_a_made_up_vector_is_never_kept(server):
@@ -282,6 +315,7 @@ def test_a_killed_task_pays_again_only_for_what_was_in_flight_and_passes_its_vec
         ({"texts": "one text"}, "list or one column of texts, not a str"),
         ({"texts": pandas.DataFrame({"text": TEXTS})}, "not a DataFrame"),
         ({"batch_size": 0}, "batch_size must"),
+        ({"dimensions": "8"}, "dimensions must"),
         ({"max_failures": 1.5}, "max_failures must"),
         ({"max_failures": -1}, "max_failures must"),
         ({"model": None}, "name the model"),

@@ -97,6 +97,7 @@ def test_a_passing_refusal_does_not_slow_the_rest_for_long():
         ({"retry-after": "Friday, 15-Mar-24 02:00:30 GMT", "date": "Fri Mar 15 02:00:00 2024"}, 30),
         ({"retry-after": "Fri, 15 Mar 2024 02:00:30 GMT"}, 0),
         ({"x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "1m2.5s"}, 62.5),
+        ({"x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "60"}, 60),
         ({"x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "20ms"}, 0.02),
         ({"x-ratelimit-remaining-requests": "9", "x-ratelimit-reset-requests": "6m0s"}, None),
         *(({"retry-after": text}, None) for text in ("soon", "-1", "nan", "inf", "")),

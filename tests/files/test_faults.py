@@ -14,17 +14,18 @@ import psutil
 import pyarrow as pa
 import pytest
 
+from headrace.kits.cores import usable_cores
 from headrace.kits.files import TransformError, sources, transform_lines
-from headrace.kits.files.cores import usable_cores
+from headrace.model.errors import HeadraceError
 from tests.driving import wait_until
 from tests.files.archives import make_zip, replace_bytes
 
 ROWS = "".join(f"{n}\n" for n in range(1, 5001))
 
 
-def refusal(source="in.zip", function=str, target="out.zip", **options):
+def refusal(source="in.zip", function=str, target="out.zip", kind=TransformError, **options):
     before = set(os.listdir()), set(psutil.Process().children())
-    with pytest.raises(TransformError) as caught:
+    with pytest.raises(kind) as caught:
         transform_lines(source, target, function, **{"workers": 2, "block_bytes": 1000} | options)
     assert (set(os.listdir()), set(psutil.Process().children())) == before
     return "\n".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
@@ -107,8 +108,8 @@ def test_an_endless_line_is_refused_without_reading_on():
     ("arguments", "reason"),
     [
         ({"source": "absent.zip"}, "there is no file"),
-        ({"source": None}, "must be a path or a URL"),
-        ({"source": "sftp://me:hunter2@127.0.0.1/a"}, "the source has a password"),
+        ({"source": None, "kind": HeadraceError}, "must be a path or a URL"),
+        ({"source": "sftp://me:hunter2@127.0.0.1/a", "kind": HeadraceError}, "the source has a password"),
         ({"target": "out.tar.gz"}, "not supported"),
         ({"target": "out.gz"}, "2 files to transform"),
         ({"members": "*.tsv"}, 'begins with "a", "b"'),

@@ -91,6 +91,14 @@ def test_one_member_can_be_taken_out_and_files_can_be_at_urls(tmp_path):
     assert gzip.decompress(Path("new/folder/out.gz").read_bytes()) == b"BB\n"
 
 
+def test_small_members_go_to_a_worker_together_and_keep_their_order():
+    members = [(f"{n}.csv", b"%d\n" % n) for n in range(600)]
+    transform_lines(make_zip("in.zip", members), "out.zip", lambda line: f"{line} {os.getpid()}", workers=2)
+    lines = [data.split() for _, data in read_zip("out.zip")]
+    assert [int(number) for number, _ in lines] == list(range(600))
+    assert len({pid for _, pid in lines[:100]}) == 1 and len({pid for _, pid in lines}) == 2
+
+
 def test_more_members_than_a_plain_zip_holds():
     members = [(str(n), b"%d\n" % n if n % 1000 == 0 else b"") for n in range(65_600)]
     transform_lines(make_zip("in.zip", members, zipfile.ZIP_STORED), "out.zip", str, workers=1)
@@ -105,27 +113,38 @@ def test_output_is_within_a_tenth_of_what_zlib_makes():
     assert os.path.getsize("out.gz") <= 1.1 * len(zlib.compress(text))
 
 
-def test_an_archive_over_4_gb_is_written_in_little_memory(request):
-    text, deflater, copies = (b"z" * 65_535 + b"\n") * 100, zlib.compressobj(wbits=-15), 656
-    packed = deflater.compress(text) + deflater.flush(zlib.Z_SYNC_FLUSH)
-    # Repeating one piece spares compressing 4 GB.
-    big, after = (Member(name, name.encode(), True, (2027, 1, 1, 0, 0, 0)) for name in ("big", "after"))
-    piece = partial(Piece, data=packed, crc=zlib.crc32(text), lines_read=0, lines_written=0, bytes_read=0)
-    order = [(big, True), *[(big, False)] * (copies - 1), (after, True)]
-    targets.write(Path("in.zip"), (piece(*each, bytes_written=len(text)) for each in order))
-    request.addfinalizer(partial(Path("out.zip").absolute().unlink, missing_ok=True))
+def test_an_archive_over_4_gb_is_written_and_read(request):
+    text, copies = (b"z" * 1023 + b"\n") * 8192, 513
+    write_copies("big.zip", text, copies, level=0)
+    request.addfinalizer(Path("big.zip").absolute().unlink)
+    with subprocess.Popen(["unzip", "-tq", "big.zip"]) as unzip, zipfile.ZipFile("big.zip") as archive:
+        assert archive.getinfo("big").file_size == copies * len(text) > 2**32
+        assert archive.getinfo("after").header_offset > 2**32
+        assert archive.testzip() is None
+    assert unzip.returncode == 0
+    transform_lines("big.zip", "after.txt", str.upper, members="after")
+    assert Path("after.txt").read_bytes() == text.upper()
+
+
+def test_memory_is_less_than_the_file():
+    write_copies("in.zip", (b"z" * 65_535 + b"\n") * 100, 80, level=1)
     script = """if 1:
         import re, resource
         from headrace.kits.files import transform_lines
-        transform_lines("in.zip", "out.zip", lambda line: line + "!", workers=2, level=0)
+        counts = transform_lines("in.zip", "out.zip", lambda line: line + "!", workers=2, level=0)
         own = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-        print(int(own) + 2 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+        print(counts["bytes_written"] // 1024, int(own) + 2 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
     """
-    kilobytes = int(subprocess.check_output([sys.executable, "-c", script]))
-    assert kilobytes < 300_000
-    with subprocess.Popen(["unzip", "-tq", "out.zip"]) as unzip, zipfile.ZipFile("out.zip") as archive:
-        assert archive.getinfo("big").file_size == copies * (len(text) + 100) > 2**32
-        assert archive.getinfo("after").header_offset > 2**32
-        assert archive.read("after") == text.replace(b"\n", b"!\n")
-        assert archive.testzip() is None
-    assert unzip.returncode == 0
+    written, used = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    Path("out.zip").unlink()
+    assert written > 500_000 and used < 300_000
+
+
+def write_copies(path, text, copies, level):
+    """A ZIP whose member "big" is `text` many times over, and "after" once. Only one copy is compressed."""
+    deflater = zlib.compressobj(level, wbits=-15)
+    packed = deflater.compress(text) + deflater.flush(zlib.Z_SYNC_FLUSH)
+    big, after = (Member(name, name.encode(), True, (2027, 1, 1, 0, 0, 0)) for name in ("big", "after"))
+    piece = partial(Piece, data=packed, crc=zlib.crc32(text), lines_read=0, lines_written=0, bytes_read=0)
+    order = [(big, True), *[(big, False)] * (copies - 1), (after, True)]
+    targets.write(Path(path), (piece(*each, bytes_written=len(text)) for each in order))

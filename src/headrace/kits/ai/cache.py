@@ -13,8 +13,8 @@ import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.schema import CreateTable
 
-from headrace.kits.ai.extra import needs_extra
 from headrace.kits.ai.results import EmbeddingError, Outcomes, Vector
+from headrace.kits.extra import needs_extra
 from headrace.model.places import file_name
 from headrace.sdk.connections import Connection
 from headrace.settings import load_settings
@@ -26,6 +26,10 @@ _TABLE = sql.Table(
     sql.Column("text_hash", sql.LargeBinary, primary_key=True),
     sql.Column("vector", sql.LargeBinary, nullable=False),
     sql.Column("truncated", sql.Boolean, nullable=False),
+)
+_COLUMNS = _TABLE.c.keys()
+_FIND = sql.select(*_TABLE.c["text_hash", "vector", "truncated"]).where(
+    _TABLE.c.model == sql.bindparam("model"), _TABLE.c.text_hash.in_(sql.bindparam("hashes"))
 )
 _KEYS_A_QUERY = 900
 _SECONDS_FOR_A_LOCK = 600
@@ -64,9 +68,8 @@ class Cache:
         """The vectors that it has for any of these texts, some at a time."""
         for start in range(0, len(texts) if self._engine else 0, _KEYS_A_QUERY):
             by_hash = {_hash(text): text for text in texts[start : start + _KEYS_A_QUERY]}
-            query = sql.select(*_TABLE.c["text_hash", "vector", "truncated"]).filter_by(model=self._model)
             with self._transaction() as connection:
-                rows = connection.execute(query.where(_TABLE.c.text_hash.in_(by_hash))).all()
+                rows = connection.execute(_FIND, {"model": self._model, "hashes": list(by_hash)}).all()
             yield {by_hash[key]: Vector(data, truncated) for key, data, truncated in rows}
 
     def keep(self, outcomes: Outcomes) -> Outcomes:
@@ -75,12 +78,13 @@ class Cache:
         if self._engine and vectors:
             # In one order, so that two transactions cannot each wait for the other.
             rows = sorted((self._model, _hash(text), *vector) for text, vector in vectors.items())
+            values = [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
             insert = sqlite.insert(_TABLE) if self._engine.name == "sqlite" else postgresql.insert(_TABLE)
             with self._transaction() as connection:
-                values = [dict(zip(_TABLE.c.keys(), row, strict=True)) for row in rows]
-                connection.execute(insert.on_conflict_do_nothing(), values)
-            for stored in self.find(list(vectors)):
-                outcomes |= stored
+                added = connection.execute(insert.on_conflict_do_nothing().returning(_TABLE.c.text_hash), values).all()
+            if len(added) < len(rows):
+                for stored in self.find(list(vectors)):
+                    outcomes |= stored
         return outcomes
 
     def close(self) -> None:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from headrace.kits.ai.extra import needs_extra
+from headrace.kits.extra import needs_extra
+from headrace.kits.places import place
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.sdk import context, runtime
 from headrace.sdk.data.outputs import output_path
@@ -82,7 +83,7 @@ def record_dataset(
 
     The date defaults to the running task's `ds`.
     """
-    with needs_extra():
+    with needs_extra("ai"):
         from headrace.kits.ai import tables
 
     folder, day, table = _folder(store, name), _day(date), tables.as_stored(data)
@@ -128,7 +129,7 @@ def find_dataset(name: str, version: str | None = None, *, store: Store = None) 
 
 def open_dataset(name: str | DatasetVersion, version: str | None = None, *, store: Store = None) -> "pyarrow.Table":
     """The table of the version that `find_dataset` gives, checked against its hash."""
-    with needs_extra():
+    with needs_extra("ai"):
         import pyarrow
         import pyarrow.parquet as pq
 
@@ -164,12 +165,10 @@ def _find(name: str, version: str | None, store: Store) -> tuple[_Path, DatasetV
 
 
 def _root(store: Store) -> _Path:
-    with needs_extra():
+    with needs_extra("ai"):
         from upath import UPath
 
     settings = runtime.current.settings
-    if isinstance(store, ObjectStoragePath):
-        return store
     if store is None and settings.storage_url:
         return UPath(settings.storage_url, **json.loads(settings.storage_options)) / "datasets"
     if store is None and (ti := _in_context("ti")) and ti.record.notes.executor:
@@ -177,8 +176,8 @@ def _root(store: Store) -> _Path:
             f"this task runs on {ti.record.notes.executor}, where a dataset version would be lost with the worker; "
             "set storage_url, or pass store= with a place that all machines reach"
         )
-    text = os.fspath(settings.path("datasets") if store is None else store)
-    return UPath(text if "://" in text else os.path.abspath(os.path.expanduser(text)))
+    found = place(settings.path("datasets") if store is None else store, "store")
+    return found if isinstance(found, ObjectStoragePath) else UPath(os.path.normpath(found))
 
 
 def _folder(store: Store, name: str) -> _Path:
@@ -220,7 +219,7 @@ def _write(table: "pyarrow.Table", version: DatasetVersion, file: _Path) -> None
 
 
 def _describe(file: _Path) -> DatasetVersion:
-    with needs_extra():
+    with needs_extra("ai"):
         import pyarrow
         import pyarrow.parquet as pq
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Set
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Literal
 
-from headrace.kits.ai.extra import needs_extra
 from headrace.kits.ai.results import EmbeddingError, Embeddings, Model
+from headrace.kits.extra import needs_extra
 from headrace.sdk.runtime import task_log
 
 if TYPE_CHECKING:
@@ -40,10 +40,11 @@ def embed(
     service. `truncate`, `pooling` and `max_tokens` are for a local model.
     """
     given = _as_list(texts)
-    if type(batch_size) is not int or batch_size < 1:
-        raise EmbeddingError(f"batch_size must be a whole number from 1 up, not {batch_size!r}")
+    for name, count in (("batch_size", batch_size), ("dimensions", 1 if dimensions is None else dimensions)):
+        if type(count) is not int or count < 1:
+            raise EmbeddingError(f"{name} must be a whole number from 1 up, not {count!r}")
     source: Model
-    with needs_extra():
+    with needs_extra("ai"):
         from headrace.kits.ai.cache import Cache
         from headrace.kits.ai.tally import Tally
 

@@ -8,18 +8,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, quote_plus, urlsplit
 
 import requests
 
 from headrace.sdk.connections import Connection
-from headrace.sdk.runtime import redact
+from headrace.sdk.runtime import mask_secret, redact
 
 #: The statuses after which the same request may yet succeed.
 PASSING = frozenset({408, 409, 425, 429, *range(500, 600)})
+_KEY_NAME = r"(?i)(?<!idempotency.)key|token|secret|authorization"
 _LONGEST_BACKOFF = 30
 _LONGEST_MESSAGE = 400
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+#: OpenAI writes "6m0s", and Azure a number of seconds.
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
 
 
 def base_url(connection: Connection, scheme: str) -> str:
@@ -32,10 +34,19 @@ def base_url(connection: Connection, scheme: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{port}{parts.path.rstrip('/')}/{path}".rstrip("/")
 
 
-def session(headers: Mapping[str, str]) -> requests.Session:
-    """A session that sends these headers."""
+def host_query(connection: Connection) -> dict[str, str]:
+    """The parameters that follow a Connection's host, such as the `api-version` in an address copied from Azure."""
+    return dict(parse_qsl((connection.host or "").strip().partition("?")[2]))
+
+
+def session(headers: Mapping[str, str], query: Mapping[str, str]) -> requests.Session:
+    """A session that sends these with each request. The keys among them are masked, since errors may repeat them."""
     made = requests.Session()
-    made.headers.update(headers)
+    made.params = dict(query)
+    for name, value in (*headers.items(), *query.items()):
+        if re.search(_KEY_NAME, name):
+            mask_secret([value.removeprefix("Bearer ").strip(), quote_plus(value)])
+    made.headers.update({name: value.strip() for name, value in headers.items()})
     # Otherwise an entry in ~/.netrc would replace the key.
     made.auth = lambda request: request
     return made
@@ -57,7 +68,7 @@ def asked_wait(headers: Mapping[str, str]) -> float | None:
         # By the server's clock, which may differ from this one.
         return max(0, until - (_moment(headers.get("date")) or time.time()))
     resets = [
-        sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", reset))
+        sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h|$)", reset))
         for kind in ("requests", "tokens")
         if headers.get(f"x-ratelimit-remaining-{kind}") == "0" and (reset := headers.get(f"x-ratelimit-reset-{kind}"))
     ]

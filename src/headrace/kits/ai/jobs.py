@@ -13,7 +13,7 @@ from headrace.sdk.callables import in_thread
 from headrace.sdk.connections import Connection
 from headrace.sdk.exceptions import AirflowFailException
 from headrace.sdk.operator import BaseOperator
-from headrace.sdk.runtime import task_log
+from headrace.sdk.runtime import redact, task_log
 from headrace.sdk.triggers import BaseTrigger, TriggerEvent
 
 if TYPE_CHECKING:
@@ -207,12 +207,13 @@ def _request(connection: Connection, method: str, path: str, headers: dict[str, 
         login = (connection.login, connection.password or "")
     elif connection.password:
         extras.setdefault("Authorization", f"Bearer {connection.password.strip()}")
+    sent = {name: str(value) for name, value in (extras | headers).items()}
     try:
-        with endpoints.session({name: str(value) for name, value in (extras | headers).items()}) as session:
+        with endpoints.session(sent, endpoints.host_query(connection)) as session:
             how = {"auth": login, "verify": verify, "timeout": timeout, "allow_redirects": False}
             reply = session.request(method, url, json=body, **how)
     except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError) as error:
-        raise _Passing(f"{what} got no answer: {error}") from None
+        raise _Passing(f"{what} got no answer: {redact(str(error))}") from None
     if reply.status_code >= 300:
         message = f"{what} answered {endpoints.complaint(reply)}"
         if reply.status_code in endpoints.PASSING:

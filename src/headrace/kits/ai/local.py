@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy
 from tokenizers import CompiledTokenizer, Tokenizer, Truncation
 
-from headrace.kits.ai.extra import needs_extra
 from headrace.kits.ai.results import FLOAT, EmbeddingError, Outcomes, Vector
+from headrace.kits.cores import usable_cores
+from headrace.kits.extra import needs_extra
 
 # Both libraries read these as they are imported, which is later.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -66,7 +67,7 @@ class LocalModel:
         if not texts:
             return
         run = partial(self._vector, self._session(), Tokenizer.from_file(str(self._tokenizer_file)).compile())
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        with ThreadPoolExecutor(usable_cores()) as threads:
             for start in range(0, len(texts), self._batch_size):
                 batch = texts[start : start + self._batch_size]
                 yield dict(zip(batch, threads.map(run, batch), strict=True))
@@ -74,7 +75,7 @@ class LocalModel:
                     return
 
     def _session(self) -> Any:
-        with needs_extra():
+        with needs_extra("ai"):
             import onnxruntime
         # For a process that had imported it already.
         onnxruntime.disable_telemetry_events()

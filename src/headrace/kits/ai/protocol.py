@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy
 
-from headrace.kits.ai.endpoints import base_url
+from headrace.kits.ai.endpoints import base_url, host_query
 from headrace.kits.ai.results import FLOAT, EmbeddingError, Vector
 from headrace.sdk.connections import Connection
 
@@ -45,9 +45,15 @@ class Options(msgspec.Struct):
         try:
             own = {"base_url": base_url(connection, "https") if connection.host else _OPENAI}
             own["api_key"] = connection.password or ""
-            return msgspec.convert(own | extras | extras.get("openai_client_kwargs", {}), cls, strict=False)
+            made = msgspec.convert(own | extras | extras.get("openai_client_kwargs", {}), cls, strict=False)
         except (ValueError, TypeError, msgspec.ValidationError) as error:
             raise EmbeddingError(f'the host or an extra of connection "{conn_id}" is wrong: {error}') from None
+        made.api_key, made.default_query = made.api_key.strip(), host_query(connection) | made.default_query
+        if not (made.api_key.isascii() and made.api_key.isprintable()):
+            raise EmbeddingError(
+                f'the API key of connection "{conn_id}" has a character that is hidden or not ASCII; copy it again'
+            )
+        return made
 
     @property
     def url(self) -> str:
@@ -58,7 +64,9 @@ class Options(msgspec.Struct):
     def headers(self) -> dict[str, str]:
         """What every request carries."""
         named = {"OpenAI-Organization": self.organization, "OpenAI-Project": self.project}
-        named["Authorization"] = self.api_key and f"Bearer {self.api_key.strip()}"
+        named["Authorization"] = self.api_key and f"Bearer {self.api_key}"
+        # Azure's addresses that take a version have their own header for a key.
+        named["api-key"] = self.api_key if "api-version" in self.default_query else None
         return {name: value for name, value in named.items() if value} | self.default_headers
 
 

@@ -16,16 +16,19 @@ from headrace.kits.ai.endpoints import PASSING, asked_wait, backoff, complaint
 from headrace.kits.ai.pacing import Pace
 from headrace.kits.ai.protocol import Options, Reply
 from headrace.kits.ai.results import EmbeddingError, Outcomes, Vector
-from headrace.sdk.runtime import task_log
+from headrace.sdk.runtime import redact, task_log
 
 #: The statuses that may be about what was sent: one of the texts, or their number.
 _REFUSALS = (400, 413, 422)
+#: Those of a model that has failed, perhaps on one text. Text Embeddings Inference answers 424.
+_FAILURES = (500, 424)
 #: The call fails if refusals for rate would leave it this many seconds without a success.
 _PATIENCE = 900
 #: A size that was refused is tried again after this many batches, since a few long texts may have been the cause.
 _BATCHES_BEFORE_GROWING = 100
 #: Sent to tell a service that takes no text at all from one that refuses a particular text.
 _PLAIN_TEXT = "test"
+_NO_QUOTA = r'"(code|type)":\s*"insufficient_quota"'
 _ADVICE = {
     401: "check the Connection's password, which is the API key",
     403: "check that the API key may use this model",
@@ -60,7 +63,7 @@ class Service:
         self._pace = Pace(options.requests_per_minute, options.tokens_per_minute)
         #: Until the service reports its own counts, a cautious guess.
         self._tokens_counted, self._bytes_counted = 1, 2
-        self._has_succeeded, self._progressed = False, time.monotonic()
+        self._progressed = time.monotonic()
         #: Outcomes, errors, and None from each thread as it ends.
         self._finished: SimpleQueue[Outcomes | Exception | None] = SimpleQueue()
         self._lock, self._turn = threading.Lock(), threading.Lock()
@@ -82,7 +85,7 @@ class Service:
 
     def _work(self) -> None:
         try:
-            with endpoints.session(self._options.headers) as session:
+            with endpoints.session(self._options.headers, self._options.default_query) as session:
                 while batch := self._take_batch():
                     self._settle(session, batch)
         except _Stopped:
@@ -115,8 +118,8 @@ class Service:
         except _Refused as refusal:
             reason, may_be_outage = refusal.reason, refusal.may_be_outage
         if len(batch) == 1:
-            if may_be_outage or not self._has_succeeded:
-                self._check_that_it_works(session)
+            # Even after successes: some services answer 400 once the account's credit has run out.
+            self._check_that_it_works(session, 0 if may_be_outage else None)
             self._finished.put({batch[0]: reason})
             return False
         half = (len(batch) + 1) // 2
@@ -126,9 +129,9 @@ class Service:
             task_log.info("Sending at most %d texts a request, since more were refused with %s", half, reason)
         return False
 
-    def _check_that_it_works(self, session: requests.Session) -> None:
+    def _check_that_it_works(self, session: requests.Session, retries: int | None) -> None:
         try:
-            self._ask(session, [_PLAIN_TEXT], retries=0)
+            self._ask(session, [_PLAIN_TEXT], retries)
         except _Refused as refusal:
             raise EmbeddingError(f"{self._name} takes no text, not even a plain word: {refusal.reason}") from None
 
@@ -144,7 +147,7 @@ class Service:
                 if (status := reply.status_code) == 200:
                     return self._read(reply, len(batch), size, tokens)
             except (requests.RequestException, msgspec.ValidationError) as error:
-                fault = f"its reply is not a list of embeddings: {error}" if status else str(error)
+                fault = f"its reply is not a list of embeddings: {complaint(reply)}" if status else redact(str(error))
             else:
                 fault = complaint(reply)
                 if status in _REFUSALS and "encoding_format" in body and re.search("encoding.format|base64", fault):
@@ -159,7 +162,7 @@ class Service:
                     continue
             faults += 1
             # Some servers answer 500 to a text that they cannot handle.
-            if status == 500 and faults > (min(retries, 1) if len(batch) > 1 else retries):
+            if status in _FAILURES and faults > (min(retries, 1) if len(batch) > 1 else retries):
                 raise _Refused(fault, may_be_outage=True)
             if faults > retries:
                 raise EmbeddingError(f"{self._name} at {self._options.url} failed {faults} times in a row: {fault}")
@@ -167,32 +170,38 @@ class Service:
             self._stop.wait(backoff(faults))
 
     def _post(self, session: requests.Session, body: dict[str, Any]) -> requests.Response:
-        options = self._options
-        return session.post(
-            options.url, json=body, params=options.default_query, timeout=options.timeout, allow_redirects=False
-        )
+        return session.post(self._options.url, json=body, timeout=self._options.timeout, allow_redirects=False)
 
     def _read(self, reply: requests.Response, count: int, size: int, tokens: float) -> list[Vector | str]:
         # Not decoded by msgspec, which refuses the NaN that some servers write.
         answer = msgspec.convert(reply.json(), Reply)
         if (vectors := answer.vectors(count)) is None:
             raise _Refused(f"a reply whose {len(answer.data)} vectors cannot be matched to the {count} texts")
+        self._check_dimensions(vectors)
         with self._lock:
-            self._has_succeeded, self._progressed = True, time.monotonic()
+            self._progressed = time.monotonic()
             if answer.tokens:
                 self._pace.correct(answer.tokens - tokens)
                 self._tokens_counted += answer.tokens
                 self._bytes_counted += size
         return vectors
 
+    def _check_dimensions(self, vectors: list[Vector | str]) -> None:
+        if wanted := self._fields.get("dimensions"):
+            for size in {len(each.data) // 4 for each in vectors if isinstance(each, Vector)} - {0, wanted}:
+                raise EmbeddingError(
+                    f"{self._name} was asked for {wanted} dimensions and gave {size}; leave out dimensions="
+                )
+
     def _raise_if_final(self, reply: requests.Response, fault: str) -> None:
         status = reply.status_code
-        if "insufficient_quota" in reply.text:
+        # DashScope has the same code for its limit on tokens a minute, and then links to that.
+        if re.search(_NO_QUOTA, reply.text) and "#token-limit" not in reply.text:
             raise EmbeddingError(f"{self._name} has no quota left, so waiting will not help; add credit. {fault}")
         # OpenAI gives 429 to a request that is larger than a whole minute's tokens.
         if status in _REFUSALS or (status == 429 and "request too large" in fault.lower()):
             raise _Refused(fault)
-        if status not in PASSING:
+        if status not in PASSING and status not in _FAILURES:
             advice = _ADVICE.get(status, "check the Connection's host")
             raise EmbeddingError(f"{self._name} at {self._options.url} answered {fault}; {advice}")
 

@@ -1,6 +1,9 @@
 """The account of one call of `embed`: which text has which vector, and which have none."""
 
 import math
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import compress
 from typing import Any
 
 import numpy
@@ -10,6 +13,12 @@ from headrace.sdk.runtime import task_log
 
 #: How many positions a message names.
 _SHOWN = 5
+_UNSOUND = "the model's vector for it is empty, all zeros or not finite"
+
+
+def _rows(vectors: Collection[bytes]) -> Any:
+    """The matrix of some vectors of one length."""
+    return numpy.frombuffer(b"".join(vectors), FLOAT).reshape(len(vectors), -1)
 
 
 def _flaw(text: object) -> str | None:
@@ -54,10 +63,24 @@ class Tally:
 
     def vetted(self, outcomes: Outcomes) -> Outcomes:
         """The outcomes, with a reason in place of each vector that cannot be right."""
-        return {text: self._vetted(each) if isinstance(each, Vector) else each for text, each in outcomes.items()}
+        by_size: dict[int, dict[str, bytes]] = defaultdict(dict)
+        for text, outcome in outcomes.items():
+            if isinstance(outcome, Vector):
+                by_size[len(outcome.data)][text] = outcome.data
+        for vectors in by_size.values():
+            rows = _rows(vectors.values())
+            # Some servers stand in for a failure with zeros or NaN.
+            is_sound = rows.any(axis=1) & numpy.isfinite(rows).all(axis=1)
+            if is_sound.any():
+                self._hold_to_width(rows.shape[1])
+            if not is_sound.all():
+                outcomes = outcomes | dict.fromkeys(compress(vectors, ~is_sound), _UNSOUND)
+        return outcomes
 
     def add(self, outcomes: Outcomes) -> None:
         """Take in outcomes that have been vetted."""
+        places: list[list[int]] = []
+        vectors: list[bytes] = []
         for text, outcome in outcomes.items():
             positions = self.waiting.pop(text)
             if isinstance(outcome, str):
@@ -65,7 +88,12 @@ class Tally:
             elif outcome.truncated and not self._truncate:
                 self._failures |= dict.fromkeys(positions, "it is longer than the model reads, and truncate is False")
             else:
-                self._place(outcome, positions)
+                places.append(positions)
+                vectors.append(outcome.data)
+                if outcome.truncated:
+                    self._truncated += positions
+        if vectors:
+            self._place(_rows(vectors), places)
 
     @property
     def is_over_budget(self) -> bool:
@@ -85,25 +113,21 @@ class Tally:
         matrix = numpy.empty((self._count, 0), FLOAT) if self._matrix is None else self._matrix
         return Embeddings(numpy.delete(matrix, list(failures), 0) if failures else matrix, failures, truncated, cached)
 
-    def _vetted(self, vector: Vector) -> Vector | str:
-        numbers = numpy.frombuffer(vector.data, FLOAT)
-        # Some servers stand in for a failure with zeros or NaN.
-        if not (numbers.any() and numpy.isfinite(numbers).all()):
-            return "the model's vector for it is empty, all zeros or not finite"
+    def _hold_to_width(self, width: int) -> None:
         if self._matrix is None:
-            self._matrix = numpy.empty((self._count, len(numbers)), FLOAT)
-        if len(numbers) != self._matrix.shape[1]:
+            self._matrix = numpy.empty((self._count, width), FLOAT)
+        if width != self._matrix.shape[1]:
             raise EmbeddingError(
-                f"some vectors have {self._matrix.shape[1]} numbers and some {len(numbers)}; "
+                f"some vectors have {self._matrix.shape[1]} numbers and some {width}; "
                 f"if the model behind this name has changed, delete {self.origin}"
             )
-        return vector
 
-    def _place(self, vector: Vector, positions: list[int]) -> None:
-        self._matrix[positions] = numpy.frombuffer(vector.data, FLOAT)
-        self.embedded += len(positions)
-        if vector.truncated:
-            self._truncated += positions
+    def _place(self, rows: Any, places: list[list[int]]) -> None:
+        self._matrix[[positions[0] for positions in places]] = rows
+        for index, positions in enumerate(places):
+            if len(positions) > 1:
+                self._matrix[positions] = rows[index]
+        self.embedded += sum(map(len, places))
 
     def hold_to_budget(self) -> None:
         """Raise if it is over its budget."""

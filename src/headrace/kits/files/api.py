@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import fields
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from headrace.kits.extra import needs_extra
+from headrace.kits.files.formats import format_of
 from headrace.kits.files.options import Counts, Options, TransformError, check_positive
-from headrace.kits.files.places import format_of, place
+from headrace.kits.places import place
 from headrace.model.errors import nearest
 from headrace.sdk import DAG, TaskGroup, XComArg, task
 
@@ -26,8 +27,8 @@ def transform_lines(
         transform_lines("in.zip", "s3://lake/out.zip", lambda line: line + ",done", header=True, encoding="gbk")
     """
     checked = _checked(function, options)
-    _check_installed()
-    from headrace.kits.files import pool, sources, targets
+    with needs_extra("files"):
+        from headrace.kits.files import pool, sources, targets
 
     final = place(target, "target")
     with (
@@ -69,8 +70,8 @@ class TransformLinesGroup(TaskGroup):
         super().__init__(group_id, parent_group=parent_group, dag=dag, default_args=default_args)
 
         def job(target: Any, work: Any) -> "Job":
-            _check_installed()
-            from headrace.kits.files.chunks import Job
+            with needs_extra("files"):
+                from headrace.kits.files.chunks import Job
 
             return Job.current(str(self.group_id), target, work, checked)
 
@@ -99,8 +100,3 @@ def _checked(function: Callable[[Any], Any], options: dict[str, Any]) -> Options
     for name in options.keys() - known:
         raise TransformError(f'there is no option "{name}"{nearest(name, known)}')
     return Options(function, **options)
-
-
-def _check_installed() -> None:
-    if not find_spec("zlib_ng"):
-        raise TransformError("transforming files needs an extra; run: headrace extras add files")

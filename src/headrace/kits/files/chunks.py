@@ -18,11 +18,12 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 from zlib_ng import zlib_ng
 
+from headrace.kits.cores import usable_cores
 from headrace.kits.files import pool, sources, targets
 from headrace.kits.files.blocks import Block, Piece
-from headrace.kits.files.cores import usable_cores
+from headrace.kits.files.formats import format_of
 from headrace.kits.files.options import Counts, Options, TransformError
-from headrace.kits.files.places import Place, format_of, place
+from headrace.kits.places import Place, place
 from headrace.sdk import get_current_context, output_file
 from headrace.sdk.runtime import task_log
 
@@ -62,7 +63,7 @@ class Job:
         names: list[str] = []
         with (
             sources.read(place(source, "source"), format_of(self.target), self.options) as blocks,
-            pool.threads(_packed, usable_cores()) as pack,
+            pool.threads(_packed, usable_cores(), self.options.block_bytes) as pack,
         ):
             packed = pack(blocks)
             for first in packed:
@@ -108,8 +109,8 @@ def _remove(folder: Place) -> None:
             folder.fs.rm(folder.path, recursive=True)
 
 
-def _packed(block: Block) -> tuple[Block, int]:
-    return msgspec.structs.replace(block, data=zlib_ng.compress(block.data, 1)), len(block.data)
+def _packed(blocks: list[Block]) -> list[tuple[Block, int]]:
+    return [(msgspec.structs.replace(each, data=zlib_ng.compress(each.data, 1)), len(each.data)) for each in blocks]
 
 
 def _unpacked(block: Block) -> Block:

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from headrace.kits.files.lines import LineError, misfit, raised
 
+_EMPTY_LINE = pa.array([""], pa.string())
+
 
 def as_column(function: Callable[[Any], Any], library: str, text: str) -> tuple[str, int, int]:
     """A `lines.Step` that calls the function once."""
@@ -22,11 +24,10 @@ def as_column(function: Callable[[Any], Any], library: str, text: str) -> tuple[
         scope = f", in the {len(lines):,} lines from this one" if index is None else ""
         raise LineError(raised(error) + scope, index or 0) from error
     column = _checked(result, len(lines))
-    kept = pc.binary_join_element_wise(column, endings, "").drop_null()
-    new = pc.binary_join(pa.ListArray.from_arrays([0, len(kept)], kept), "")[0].as_py()
-    if new.count("\n") != len(kept) * text.endswith("\n"):
+    new, kept = _joined(column, endings)
+    if new.count("\n") != kept * text.endswith("\n"):
         raise misfit(column.to_pylist())
-    return new, len(lines), len(kept)
+    return new, len(lines), kept
 
 
 def _split(text: str) -> tuple[Any, Any]:
@@ -34,12 +35,25 @@ def _split(text: str) -> tuple[Any, Any]:
     whole = pa.array([text], pa.string())
     if not text.endswith("\n"):
         return whole, ""
+    ending = "\r\n" if "\r" in text else "\n"
+    lines = pc.split_pattern(whole, ending).values[:-1]
+    if ending == "\n" or len(lines) == text.count("\n"):
+        return lines, ending
     lines = pc.split_pattern(whole, "\n").values[:-1]
-    if "\r" not in text:
-        return lines, "\n"
     crlf = pc.ends_with(lines, "\r")
     shortened = pc.binary_slice(lines.view(pa.binary()), 0, -1).view(pa.string())
     return pc.if_else(crlf, shortened, lines), pc.if_else(crlf, "\r\n", "\n")
+
+
+def _joined(column: Any, endings: Any) -> tuple[str, int]:
+    """The text of the lines that are kept, and their number."""
+    if not isinstance(endings, str):
+        column, endings = pc.binary_join_element_wise(column, endings, ""), ""
+    kept = column.drop_null() if column.null_count else column
+    # With an empty last item, the last line gets its ending too.
+    items = pa.concat_arrays([kept, _EMPTY_LINE])
+    as_one = pa.ListArray.from_arrays(pa.array([0, len(items)], pa.int32()), items)
+    return str(pc.binary_join(as_one, pa.scalar(endings, pa.string()))[0].as_buffer(), "utf-8"), len(kept)
 
 
 def _checked(result: Any, size: int) -> Any:
@@ -53,7 +67,7 @@ def _checked(result: Any, size: int) -> Any:
     elif len(column) != size:
         found = f"{len(column):,} values"
     else:
-        return column.cast(pa.string())
+        return column if column.type == pa.string() else column.cast(pa.string())
     raise LineError(
         f"the function returned {found} for the {size:,} lines from this one; "
         "return a column with a string for each line, or a null to drop it",

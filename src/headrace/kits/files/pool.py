@@ -14,51 +14,70 @@ from functools import partial
 from queue import SimpleQueue
 from typing import NoReturn, TypeVar
 
+from headrace.kits.cores import usable_cores
 from headrace.kits.files import lines
 from headrace.kits.files.blocks import Block, Piece
-from headrace.kits.files.cores import usable_cores
 from headrace.kits.files.options import Options, TransformError
 
 T = TypeVar("T")
-Work = Callable[[Block], T]
+Work = Callable[[list[Block]], list[T]]
 Map = Callable[[Iterable[Block]], Iterator[T]]
+
+#: The least that a block counts for in a worker's share, so that no share has thousands.
+_LEAST_BYTES = 1 << 12
 
 
 @contextmanager
 def transformer(options: Options, compressed: bool) -> Iterator[Map[Piece]]:
     """Gives what turns blocks into pieces. Enter it before opening files, which the workers would inherit."""
-    work: Work[Piece] = partial(lines.transform, options, compressed)
+    transform = partial(lines.transform, options, compressed)
+
+    def work(blocks: list[Block]) -> list[Piece]:
+        return [transform(block) for block in blocks]
+
     count = options.workers or usable_cores()
     if count == 1:
-        yield partial(map, work)
+        yield partial(map, transform)
     elif options.batch:
         # Arrow and Polars release the GIL, and a fork of a process that has used Polars would hang.
-        with threads(work, count) as in_order:
+        with threads(work, count, options.block_bytes) as in_order:
             yield in_order
     else:
         # The processes end first, since a thread may be waiting for one that is stuck.
         with ExitStack() as after, _processes(work, count) as delegate:
-            yield after.enter_context(threads(delegate, count))
+            yield after.enter_context(threads(delegate, count, options.block_bytes))
 
 
 @contextmanager
-def threads(work: Work[T], count: int) -> Iterator[Map[T]]:
-    """Gives a `map` that does `work` on this many threads."""
+def threads(work: Work[T], count: int, share_bytes: int) -> Iterator[Map[T]]:
+    """Gives a `map` that does `work` on this many threads, each with about `share_bytes` of blocks at a time."""
 
     def in_order(blocks: Iterable[Block]) -> Iterator[T]:
-        pending: deque[Future[T]] = deque()
-        for block in blocks:
-            pending.append(executor.submit(work, block))
+        pending: deque[Future[list[T]]] = deque()
+        for share in _shares(blocks, share_bytes):
+            pending.append(executor.submit(work, share))
             if len(pending) > 2 * count:
-                yield pending.popleft().result()
+                yield from pending.popleft().result()
         while pending:
-            yield pending.popleft().result()
+            yield from pending.popleft().result()
 
     executor = ThreadPoolExecutor(count)
     try:
         yield in_order
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _shares(blocks: Iterable[Block], share_bytes: int) -> Iterator[list[Block]]:
+    """Small members go together, since handing one over costs more than the work on it."""
+    share, size = [], 0
+    for block in blocks:
+        share.append(block)
+        if (size := size + max(len(block.data), _LEAST_BYTES)) > share_bytes // 2:
+            yield share
+            share, size = [], 0
+    if share:
+        yield share
 
 
 @contextmanager
@@ -69,10 +88,10 @@ def _processes(work: Work[Piece], count: int) -> Iterator[Work[Piece]]:
     neither say which block killed a worker nor stop one that is busy.
     """
 
-    def delegate(block: Block) -> Piece:
+    def delegate(blocks: list[Block]) -> list[Piece]:
         worker = idle.get()
         try:
-            return worker.transform(block)
+            return worker.transform(blocks)
         finally:
             idle.put(worker)
 
@@ -97,19 +116,19 @@ class _Worker:
             if not self._pid:
                 _serve(work, theirs, [worker._link for worker in (*elders, self)])
 
-    def transform(self, block: Block) -> Piece:
+    def transform(self, blocks: list[Block]) -> list[Piece]:
         try:
-            _send(self._link, block)
+            _send(self._link, blocks)
             reply = _receive(self._link)
         except (EOFError, OSError, pickle.UnpicklingError):
             raise TransformError(
                 f"a worker process {self._fate()} at or after this line; workers=1 runs the function in the task",
-                block.member.name,
-                block.line,
+                blocks[0].member.name,
+                blocks[0].line,
             ) from None
         if isinstance(reply, TransformError):
             raise reply
-        assert isinstance(reply, Piece)
+        assert isinstance(reply, list)
         return reply
 
     def stop(self) -> None:
@@ -138,9 +157,9 @@ def _serve(work: Work[Piece], link: socket.socket, inherited: list[socket.socket
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         while True:
-            block = _receive(link)
-            assert isinstance(block, Block)
-            reply = _reply(work, block)
+            blocks = _receive(link)
+            assert isinstance(blocks, list)
+            reply = _reply(work, blocks)
             _flush()
             _send(link, reply)
     except (EOFError, ConnectionError, KeyboardInterrupt):
@@ -152,9 +171,9 @@ def _serve(work: Work[Piece], link: socket.socket, inherited: list[socket.socket
         os._exit(1)
 
 
-def _reply(work: Work[Piece], block: Block) -> Piece | TransformError:
+def _reply(work: Work[Piece], blocks: list[Block]) -> list[Piece] | TransformError:
     try:
-        return work(block)
+        return work(blocks)
     except TransformError as error:
         # A pickle keeps notes, but no cause.
         if error.__cause__:

@@ -19,10 +19,11 @@ from zlib_ng import gzip_ng, zlib_ng
 
 from headrace.kits.files import unzipping
 from headrace.kits.files.blocks import Block, Member
+from headrace.kits.files.formats import Format, format_of
 from headrace.kits.files.options import Options, TransformError, unmarked
-from headrace.kits.files.places import Format, Place, format_of
 from headrace.kits.files.unzipping import Stream
 from headrace.kits.files.zip_format import END_SIGNATURE, LOCAL_SIGNATURE
+from headrace.kits.places import Place
 from headrace.sdk.runtime import task_log
 
 #: Between reports of progress.
@@ -125,10 +126,14 @@ def _lines(member: Member, stream: Stream, options: Options) -> Iterator[Block]:
     newline, line, longest = "\n".encode(codec), 1, options.max_line_bytes
     # No line in a block this small can be too long, which leaves only a line that fills a block to be measured.
     size = min(options.block_bytes, longest)
-    for data in chain(stream, [None]):
-        held += data or b""
+    # While a long line gathers, how much of it is known to have no ending.
+    searched = 0
+    for data in chain(stream, [b""]):
+        held += data
         while len(held) > size:
-            end = _line_end(held, newline, size) or _first_line_end(held, newline, longest)
+            end = 0 if searched else _line_end(held, newline, size)
+            end = end or _first_line_end(held, newline, searched, longest)
+            searched = 0 if end else len(held) - len(held) % len(newline)
             if not end and len(held) > longest:
                 raise TransformError(
                     f"the line is longer than {longest:,} bytes; only \\n and \\r\\n end a line, "
@@ -155,9 +160,8 @@ def _line_end(data: bytearray, newline: bytes, limit: int) -> int:
     return found + len(newline) if found >= 0 else 0
 
 
-def _first_line_end(data: bytearray, newline: bytes, limit: int) -> int:
-    """Where the first line ends, or 0 if that is not within `limit` bytes."""
-    start = 0
+def _first_line_end(data: bytearray, newline: bytes, start: int, limit: int) -> int:
+    """Where the first line that ends after `start` does so, or 0 if that is not within `limit` bytes."""
     while (found := data.find(newline, start, limit)) > 0 and found % len(newline):
         start = found + 1
     return found + len(newline) if found >= 0 else 0

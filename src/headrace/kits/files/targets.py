@@ -9,8 +9,9 @@ from zlib_ng import zlib_ng
 
 from headrace.kits.files import zip_format as z
 from headrace.kits.files.blocks import Member, Piece
+from headrace.kits.files.formats import format_of
 from headrace.kits.files.options import Counts
-from headrace.kits.files.places import Place, format_of
+from headrace.kits.places import Place
 from headrace.sdk import output_file
 from headrace.sdk.runtime import task_log
 

@@ -1,4 +1,4 @@
-"""Saying how to get the kit's libraries."""
+"""Saying how to get a kit's libraries."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from headrace.model.errors import HeadraceError
 
 
 @contextmanager
-def needs_extra(extra: str = "ai") -> Iterator[None]:
+def needs_extra(extra: str) -> Iterator[None]:
     """Put it around imports of what only an extra installs."""
     try:
         yield
