@@ -73,14 +73,6 @@ class Mark(Call[None], frozen=True):
     freed: tuple[Selection, ...] = ()
 
 
-class MarkTasks(Call[None], frozen=True):
-    """Give task instances a final state, and let those in `freed`, which had failed because of them, run again."""
-
-    selection: Selection
-    state: TaskState
-    freed: tuple[Key, ...] = ()
-
-
 class MarkRun(Call[None], frozen=True):
     """End a run as a success or a failure."""
 
@@ -176,7 +168,6 @@ Command = (
     | Wake
     | WriteXCom
     | Mark
-    | MarkTasks
     | MarkRun
     | StartBackfill
     | CancelBackfill

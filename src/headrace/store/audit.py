@@ -60,8 +60,6 @@ def deeds_of(connection: Connection, command: commands.Command, result: Any) -> 
             yield from (_on_instances("clear", each) for each in selections)
         case commands.Mark(selections, state):
             yield from (_on_instances(f"mark_{state}", each) for each in selections)
-        case commands.MarkTasks(selection, state):
-            yield _on_instances(f"mark_{state}", selection)
         case commands.Wake(dag_id, run_id, key, chosen):
             yield Deed("answer", f"{instance_name(*key)}: {', '.join(chosen)}", dag_id, run_id)
         case commands.WriteXCom(dag_id, run_id, key, name, value):
