@@ -19,7 +19,9 @@ def text_of(page):
 
 
 def blocks(page, language):
-    return re.findall(rf"```(?:{language})\n(.*?)```", text_of(page), re.DOTALL)
+    """The samples in a language, which is a pattern."""
+    found = re.findall(r"```(\w*)\n(.*?)```", text_of(page), re.DOTALL)
+    return [sample for name, sample in found if re.fullmatch(language, name)]
 
 
 def typed(home, block):

@@ -35,10 +35,11 @@ def test_the_reference_has_every_command_and_flag_and_no_other():
 
 
 def test_every_command_in_a_sample_is_one_that_headrace_takes():
-    samples = "".join(block for page in PAGES for block in blocks(page, "sh|console")).replace("\\\n", "")
+    samples = "".join(block for page in PAGES for block in blocks(page, "sh|console|")).replace("\\\n", "")
     lines = re.findall(r"^\s*(?:\$ )?(?:\w+=\S+ )*headrace ((?:'[^']*'|#.*|.)*)", samples, re.MULTILINE)
     assert len(lines) > 40
-    for line in lines:
+    # One with optional parts is a synopsis.
+    for line in (line for line in lines if " [--" not in line):
         command, words = ROOT, shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
