@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from headrace.model.errors import HeadraceError
 from headrace.scheduler.dag_folder import files
 from headrace.store import dags, tables
+from tests.conftest import ON_SQLITE
 
 
 def dag_file(dag_id, *task_ids):
@@ -135,6 +136,16 @@ def test_many_files_load_while_one_hangs(home, service):
     service.start(ready=False, HEADRACE_DAG_LOAD_TIMEOUT="600")
     service.wait(lambda: len(dags.find_dags(service.db)) == 120)
     assert "Ready" not in service.output
+
+
+@ON_SQLITE
+def test_a_file_that_lacks_a_module_loads_once_that_is_installed(home, service):
+    (packages := home.scratch / "site-packages").mkdir()
+    home.write("import latecomer\nfrom airflow.sdk import DAG\ndag = DAG('d')")
+    service.start(PYTHONPATH=os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")])))
+    service.wait(lambda: errors(service), "the import error")
+    (packages / "latecomer.py").touch()
+    service.wait_for_dag("d")
 
 
 def test_an_import_error_alerts_once_and_a_refused_alert_is_sent_again(home, service):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterable
 from functools import partial
@@ -37,6 +38,8 @@ DATA_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _LOOK_AT_DATA_EVERY = 2.0
 #: Only a load can tell whether data at a URL has changed, so it counts as changed this often.
 _READ_URLS_EVERY = 30
+#: A file that lacks a module follows these as it would its data, so it loads once the module is installed.
+_PACKAGE_FOLDERS = tuple(path for path in sys.path if path.endswith("-packages"))
 
 Stamp = tuple[int, int, int] | None
 
@@ -167,6 +170,8 @@ class Folder:
         del self._loading[file]
         it = self._files[file]
         it.loaded = (it.loaded[0], time.time())
+        if result.error and result.error.message.startswith(("ModuleNotFoundError", "ImportError")):
+            result = replace(result, helpers=(*result.helpers, *_PACKAGE_FOLDERS))
         self._loaded[file] = result
         self._follow_data([path for path in result.helpers if not path.endswith(".py")])
         self._top_up()
