@@ -125,8 +125,9 @@ def test_operators_defer_on_time_triggers_and_come_back_with_their_arguments(hom
 
         class Starts(Defers):
             start_from_trigger = True
+            template_fields, target_time = ["target_time"], "{{ 2000 + 20 }}-01-01"
             start_trigger_args = StartTriggerArgs(
-                "airflow.triggers.temporal.DateTimeTrigger", "done", {"moment": THEN}, {"n": 8})
+                "airflow.triggers.temporal.DateTimeTrigger", "done", {"target_time": target_time}, {"n": 8})
 
         with DAG("d"):
             Defers(DateTimeTrigger(THEN), task_id="back")

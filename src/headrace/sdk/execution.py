@@ -170,7 +170,7 @@ def _execute(ti: TaskInstance) -> Outcome:
         else:
             _before(ti)
             if getattr(task, "start_from_trigger", False):
-                _start_from_trigger(task)
+                _start_from_trigger(task, context)
             if task._given_cache:
                 result, marks = caching.reuse_or_compute(ti, lambda: _run(ti, task.execute, context))
             else:
@@ -224,9 +224,11 @@ def _before(ti: TaskInstance) -> None:
         call_back(task.on_execute_callback, context)
 
 
-def _start_from_trigger(task: BaseOperator) -> None:
+def _start_from_trigger(task: BaseOperator, context: Mapping[str, Any]) -> None:
     if start := getattr(task, "start_trigger_args", None):
-        trigger = pkgutil.resolve_name(start.trigger_cls)(**start.trigger_kwargs or {})
+        given = start.trigger_kwargs or {}
+        rendered = {name: task.render_template(given[name], context) for name in task.template_fields if name in given}
+        trigger = pkgutil.resolve_name(start.trigger_cls)(**given | rendered)
         task.defer(trigger=trigger, method_name=start.next_method, kwargs=start.next_kwargs, timeout=start.timeout)
 
 

@@ -127,7 +127,8 @@ def _failed_imports(file: str) -> Iterator[tuple[int, str]]:
         return  # The load has said why.
     for line, statement in _airflow_imports(tree):
         try:
-            exec(statement, {})
+            # Under the file's own name, since a name of the ORM may be imported by a file that does not use it.
+            exec(compile(statement, file, "exec"), {})
         except Exception as error:
             yield line, str(error)
 
