@@ -8,6 +8,8 @@ import msgspec
 
 from headrace.model.errors import HeadraceError, nearest
 
+SQLITE_FILE = "headrace.db"
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -105,7 +107,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def database(self) -> str:
         """The database's SQLAlchemy URL."""
-        return self.database_url or f"sqlite:///{self.path('headrace.db')}"
+        return self.database_url or f"sqlite:///{self.path(SQLITE_FILE)}"
+
+    @property
+    def has_database(self) -> bool:
+        """Whether there is a database already, so that opening it would not make one in the home."""
+        return bool(self.database_url) or self.path(SQLITE_FILE).exists()
 
 
 #: The settings that bear on what a task does. Remote workers take them from the scheduler.

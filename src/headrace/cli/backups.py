@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 from headrace.model.errors import HeadraceError
+from headrace.settings import SQLITE_FILE
 
-_DATABASE = "headrace.db"
 #: What means something only to the processes that are running now.
-_PASSING = {"address", "health", "locks", "scratch", "sockets", *(_DATABASE + end for end in ("", "-wal", "-shm"))}
+_PASSING = {"address", "health", "locks", "scratch", "sockets", *(SQLITE_FILE + end for end in ("", "-wal", "-shm"))}
 
 
 def back_up(home: Path, target: Path) -> None:
@@ -27,8 +27,8 @@ def back_up(home: Path, target: Path) -> None:
         draft = Path(folder, "home")
         draft.mkdir()
         # The database comes first, so that every file which it names has been written.
-        if (home / _DATABASE).exists():
-            _copy_database(home / _DATABASE, draft / _DATABASE)
+        if (home / SQLITE_FILE).exists():
+            _copy_database(home / SQLITE_FILE, draft / SQLITE_FILE)
         _copy_files(home, draft)
         draft.chmod(0o700)
         draft.rename(target)

@@ -162,15 +162,19 @@ def _replace(path: Path, text: str) -> None:
         os.replace(draft, path)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
+    """A file that a command's output was sent to, which PowerShell writes as UTF-16."""
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise HeadraceError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise HeadraceError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    if not text.strip():
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not (text := read_text(path)).strip():
         raise HeadraceError(f"{path} is empty; export it again")
     parse = {"json": _parse_json, "yaml": _parse_yaml, "env": _parse_env}[kind_of(path) or "json"]
     entries = parse(text, str(path))

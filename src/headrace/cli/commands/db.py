@@ -73,7 +73,7 @@ def copy(
     """Copy this home's SQLite database into PostgreSQL, and check the copy. The original stays as it is."""
     settings = load_settings()
     original = replace(settings, database_url="") if health.is_shared(settings) else settings
-    if not original.database_url and not settings.path("headrace.db").exists():
+    if not original.has_database:
         raise HeadraceError(f"there is no SQLite database in {settings.home}, so there is nothing to copy")
     if not health.is_shared(replace(settings, database_url=url or settings.database_url)):
         raise HeadraceError("name a PostgreSQL database: headrace db copy postgresql://USER:PASSWORD@HOST/NAME")

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from headrace.cli.exports import read_text
 from headrace.model import schedules
 from headrace.model.commands import PastRun
 from headrace.model.errors import HeadraceError
@@ -97,12 +98,9 @@ def read_runs(path: Path) -> list[PastRun]:
 
 
 def _rows(path: Path) -> list[Any]:
+    text = read_text(path)
     try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
         lists = [json.JSONDecoder().raw_decode(text, found.start())[0] for found in _LIST_START.finditer(text)]
-    except OSError as error:
-        raise HeadraceError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise HeadraceError(f"{path} is not valid JSON ({error}); list it again with -o json") from None
     if not lists:

@@ -14,8 +14,7 @@ from headrace.store.dags import StoredDag
 
 def onlooker(settings: Settings) -> Client:
     """A client of the home's database, or of an empty one in memory if there is none yet."""
-    exists = settings.database_url or settings.path("headrace.db").exists()
-    return Client(settings if exists else replace(settings, database_url="sqlite://"))
+    return Client(settings if settings.has_database else replace(settings, database_url="sqlite://"))
 
 
 def due_runs(client: Client, spec: DagSpec, last_tick: Tick | None) -> int:
