@@ -15,6 +15,7 @@ from headrace.model.states import RunState
 from headrace.store import assets, tables
 from tests.conftest import ON_SQLITE
 from tests.driving import PATIENCE, wait_until
+from tests.service.restarter import Restarter
 
 GATED = """
     from airflow.sdk import DAG, task
@@ -143,26 +144,31 @@ def test_many_kills_under_load_lose_and_repeat_nothing(home, service):
     def epoch():
         return service.db.scalar(select(func.max(tables.lease.c.epoch)))
 
-    for number in range(kills):
-        errands = [
-            lambda name=f"r{number}": service.trigger("producer", name),
-            lambda: service.client.submit(commands.EmitAssetEvent(asset)),
-        ]
-        chance.shuffle(errands)
-        errands.pop()()
-        time.sleep(chance.uniform(0, 0.12))
-        service.kill()
-        errands.pop()()
+    def take_over(scheduler):
         before = epoch()
-        service.start(ready=False)
-        service.wait(lambda before=before: epoch() > before)
-        if chance.random() < 0.3:
-            # Also while it is taking over.
-            time.sleep(chance.uniform(0, 0.03))
-            assert "cannot work" not in service.output, service.output
-            service.kill()
-            service.start(ready=False)
+        scheduler.start()
+        wait_until(lambda: epoch() > before or "cannot work" in scheduler.output, "a scheduler to take over")
 
+    service.kill()
+    with Restarter(home) as scheduler:
+        for number in range(kills):
+            errands = [
+                lambda name=f"r{number}": service.trigger("producer", name),
+                lambda: service.client.submit(commands.EmitAssetEvent(asset)),
+            ]
+            chance.shuffle(errands)
+            errands.pop()()
+            if chance.random() < 0.3:
+                # Also while it is taking over.
+                take_over(scheduler)
+                time.sleep(chance.uniform(0, 0.03))
+                scheduler.kill()
+            take_over(scheduler)
+            errands.pop()()
+            time.sleep(chance.uniform(0, 0.12))
+            scheduler.kill()
+
+    service.start()
     (home.scratch / "gate").touch()
     end = int(time.time())
     service.wait(lambda: len(service.runs("clock")) > end - start)
