@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
+import os
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, Protocol
 
 from msgspec import DecodeError, msgpack
@@ -110,8 +110,7 @@ class Line:
                     pause = 0.05
                     await self._converse(connection)
             except (OSError, ValueError, WebSocketException, DecodeError) as error:
-                is_refused = isinstance(error, InvalidStatus) and error.response.status_code == 403
-                self._set_fault(_REFUSED if is_refused else str(error) or type(error).__name__)
+                self._set_fault(_in_words(error))
             pause = min(2 * pause, _LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
@@ -123,7 +122,8 @@ class Line:
             with suppress(OSError):
                 stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _PATIENCE * 1000)
         writer = asyncio.create_task(_write(connection, outgoing))
-        self._mailbox.post(self._opened, partial(asyncio.get_running_loop().call_soon_threadsafe, outgoing.put_nowait))
+        loop = asyncio.get_running_loop()
+        self._mailbox.post(self._opened, lambda data: loop.call_soon_threadsafe(outgoing.put_nowait, data))
         try:
             with suppress(ConnectionClosed):
                 while not self._is_closed:
@@ -146,3 +146,12 @@ async def _write(connection: ClientConnection, outgoing: asyncio.Queue[bytes | N
         while (data := await outgoing.get()) is not None:
             await connection.send(data)
     await connection.close()
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, InvalidStatus) and error.response.status_code == 403:
+        return _REFUSED
+    # The event loop says only "Connect call failed".
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return str(error) or type(error).__name__

@@ -1,5 +1,7 @@
 """Moments as floats, as datetimes and as text."""
 
+import re
+import warnings
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -59,9 +61,7 @@ def parse_moment(text: str, zone: Zone) -> float:
 
 
 def _parse_loosely(text: str) -> datetime:
-    import re
     import unicodedata
-    import warnings
 
     from dateutil import parser
 

@@ -11,7 +11,7 @@ from headrace.model.calls import FindRuns, TriggerRun
 from headrace.model.errors import HeadraceError, NotFoundError, nearest
 from headrace.model.jobs import Described
 from headrace.model.records import RunRecord, default_run_id
-from headrace.model.spec import DEFAULT_POOL, DagSpec, LoadError
+from headrace.model.spec import DagSpec, LoadError
 from headrace.model.states import ACTIVE_RUNS, RunType
 from headrace.scheduler.cluster import joining
 from headrace.scheduler.commands import triggering
@@ -88,8 +88,7 @@ class SingleRun:
 
     def unknown_pools(self, spec: DagSpec) -> list[str]:
         """The pools that the DAG names and that do not exist."""
-        known = {DEFAULT_POOL, *(pool.name for pool in pools.all_pools(self.desk.connection))}
-        return sorted({task.pool for task in spec.tasks} - known)
+        return sorted({task.pool for task in spec.tasks} - pools.known_pools(self.desk.connection).keys())
 
     def begin(self, spec: DagSpec, run_id: str | None, logical_date: float | None, conf: str) -> RunRecord:
         """Make the run, or take it up if it exists. No task starts yet."""

@@ -1,6 +1,8 @@
 """Opening the database, and bringing its schema up to date."""
 
 import os
+import sqlite3
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -267,9 +269,6 @@ def _create_sqlite_file(path: Path) -> None:
     """Make the file whole and in WAL mode, since two processes that both switch an existing file can fail."""
     if path.exists():
         return
-    import sqlite3
-    import tempfile
-
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-") as draft:
         fresh = sqlite3.connect(draft.name)
