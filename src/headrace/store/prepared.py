@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, Dialect
+from sqlalchemy import Connection, Dialect, Table, bindparam, insert
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql import ClauseElement
 
@@ -47,6 +47,19 @@ class Prepared:
                 arrange = itemgetter(*map(self._names.index, order))
             self._compiled[dialect.name] = (str(compiled), arrange)
         return self._compiled[dialect.name]
+
+
+def adding(table: Table, *names: str) -> Callable[..., int]:
+    """A function of a connection and these columns' values, which inserts a row and gives the key counted up for it."""
+    statement = insert(table).values({name: bindparam(name) for name in names}).inline()
+    # Some systems' SQLite is too old for `RETURNING`.
+    prepared = Prepared(lambda it: statement if it == "sqlite" else statement.returning(*table.primary_key), *names)
+
+    def add(connection: Connection, *values: Any) -> int:
+        cursor = prepared.run(connection, *values)
+        return int(cursor.fetchone()[0] if cursor.description else cursor.lastrowid)
+
+    return add
 
 
 def translated(connection: Connection, error: Any) -> Exception:
