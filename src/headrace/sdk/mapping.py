@@ -144,7 +144,7 @@ class OperatorPartial:
         """A copy for each combination of the items of `inputs`."""
         if loading.checking:
             _check_names(self.operator_class, inputs, "expand")
-            for name in inputs.keys() & (OPTIONS - _MAPPABLE_OPTIONS - _named_by(self.operator_class)):
+            for name in inputs.keys() & (OPTIONS - _MAPPABLE_OPTIONS - _named_by(self.operator_class.__mro__)):
                 raise TypeError(f'"{name}" cannot be mapped, since scheduling needs it first; pass it to partial()')
             for name in inputs.keys() & self.kwargs.keys() - {"params"}:
                 raise TypeError(f'"{name}" is given to both partial() and expand()')
@@ -156,14 +156,14 @@ class OperatorPartial:
 
 
 @cache
-def _named_by(operator_class: type) -> set[str]:
-    inits = [cls.__dict__["__init__"] for cls in operator_class.__mro__[:-1] if "__init__" in cls.__dict__]
+def _named_by(classes: tuple[type, ...]) -> set[str]:
+    inits = [cls.__dict__["__init__"] for cls in classes[:-1] if "__init__" in cls.__dict__]
     return {name for init in inits for name in signature_of(init).keywords} - {"task_id"}
 
 
 def _check_names(operator_class: type[BaseOperator], given: Mapping[str, Any], method: str) -> None:
     old = {name for cls in operator_class.__mro__ for name in loading.old_arguments.get(cls, ())}
-    known = _named_by(operator_class) | OPTIONS | old
+    known = _named_by(operator_class.__mro__) | OPTIONS | old
     for name in given.keys() - known:
         raise TypeError(f'{operator_class.__name__}.{method}() takes no argument "{name}"{nearest(name, known)}')
 
