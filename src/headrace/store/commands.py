@@ -9,13 +9,13 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 from headrace.model.calls import Answer
 from headrace.model.commands import Command
 from headrace.store import audit
-from headrace.store.database import add_row
-from headrace.store.prepared import Prepared
+from headrace.store.prepared import Prepared, adding
 from headrace.store.rows import as_json, without_nul
 from headrace.store.tables import command
 
 _COMMAND = json.Decoder(Command)
 _IS_IT = command.c.id == bindparam("number")
+_POST = adding(command, "owner", "body", "at", "username")
 _PENDING = Prepared(
     lambda _: (
         select(*command.c["id", "body"])
@@ -33,7 +33,7 @@ _GET_ANSWER = Prepared(lambda _: select(command.c.answer).where(_IS_IT, command.
 
 def post(connection: Connection, owner: str, body: Command, now: float, username: str | None = None) -> int:
     """Store a command for an owner, and give its id."""
-    return add_row(connection, command, owner=owner, body=as_json(body), at=now, username=without_nul(username))
+    return _POST(connection, owner, as_json(body), now, without_nul(username))
 
 
 def pending(connection: Connection, owner: str) -> list[tuple[int, Command]]:

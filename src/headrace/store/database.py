@@ -190,13 +190,6 @@ def upgrade(connection: Connection) -> None:
     command.upgrade(config, "head")
 
 
-def add_row(connection: Connection, table: Table, **values: object) -> int:
-    """Insert a row, and give the key that was counted up for it. Some systems' SQLite is too old for `RETURNING`."""
-    key = connection.execute(table.insert(), values).inserted_primary_key
-    assert key is not None
-    return int(key[0])
-
-
 def upsert(dialect: str, table: Table, keep: tuple[str, ...] = ()) -> Insert:
     """An insert that, where the key exists, updates every column but those in `keep`."""
     if dialect == "sqlite":

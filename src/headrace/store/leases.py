@@ -7,7 +7,9 @@ from sqlalchemy import Connection, delete, select
 
 from headrace.model.errors import HeadraceError
 from headrace.store import tables
-from headrace.store.database import add_row
+from headrace.store.prepared import adding
+
+_ADD = adding(tables.lease, "owner", "taken_at")
 
 
 class LeaseLostError(HeadraceError):
@@ -27,7 +29,7 @@ class Lease(NamedTuple):
     def take(cls, connection: Connection, owner: str, now: float) -> "Lease":
         """Take over. From this commit on, the previous holder can commit nothing."""
         connection.execute(delete(tables.lease).where(tables.lease.c.owner == owner))
-        return cls(owner, add_row(connection, tables.lease, owner=owner, taken_at=now))
+        return cls(owner, _ADD(connection, owner, now))
 
     def give_up(self, connection: Connection) -> None:
         """Delete its row, unless another has taken over. Its epoch is still never given out again."""
