@@ -1,3 +1,4 @@
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +14,8 @@ from tests.service.serving import Service
 
 @pytest.fixture(scope="session")
 def dbt(missing):
-    program = Path(sys.prefix, "dbt", "bin", "dbt")
+    """That of `.ci/dbt`, or to try another version, the one that `DBT_EXECUTABLE` names."""
+    program = Path(os.environ.get("DBT_EXECUTABLE", f"{sys.prefix}/dbt/bin/dbt"))
     if not program.exists():
         missing("dbt is not installed; run .ci/dbt")
     return Dbt(program)

@@ -116,7 +116,7 @@ def dbt_processes(home):
 
 def _is_dbt(process):
     try:
-        return "runner.build" in " ".join(process.cmdline())
+        return "runner.start" in " ".join(process.cmdline())
     except psutil.Error:
         return False
 

@@ -33,7 +33,7 @@ models:
     staging: {+materialized: view, +tags: [nightly]}
 """,
     "seeds/people.csv": "\ufeffid,name,age\r\n1,Ada,36\r\n2,李雷,9\r\n3,,50\r\n",
-    "models/staging/stg_people.sql": "select *, '{{ var('day', '') }}' as seen from {{ ref('people') }}",
+    "models/staging/stg_people.sql": "select *, '{{ var('year', '') }} {{ env_var('DAY', '') }}' as seen from {{ ref('people') }}",
     "models/staging/stg_events.sql": "select id from {{ source('raw', 'events') }}",
     "models/staging/adults.sql": "{{ config(materialized='ephemeral') }} select * from {{ ref('stg_people') }} where age > 17",
     "models/marts/summary.sql": "{{ config(tags=['money'], meta={'owner': 'ada'}) }} select count(*) as adults from {{ ref('adults') }}",
@@ -53,6 +53,8 @@ models:
     "models/marts/retired.sql": "{{ config(enabled=false) }} select 1 as id",
     "models/bad/broken.sql": "select no_such_column as id from {{ ref('stg_people') }}",
     "models/bad/after_broken.sql": "select * from {{ ref('broken') }}",
+    "models/bad/optional.sql": "{{ config(on_error='continue') }} select no_such_column as id",
+    "models/bad/despite.sql": "-- depends_on: {{ ref('optional') }}\nselect 1 as id",
     "models/bad/doubled.sql": "select 1 as id from {{ ref('people') }}",
     "models/bad/hidden.sql": "{{ config(materialized='ephemeral') }} select * from {{ ref('doubled') }}",
     "models/bad/after_doubled.sql": "select * from {{ ref('hidden') }}",
@@ -103,6 +105,7 @@ unit_tests:
 exposures:
   - {name: board, type: dashboard, owner: {name: Ada}, depends_on: ["ref('summary')"]}
 """,
+    "packages.yml": "packages: [{local: dbt_packages/extra}]",
     "dbt_packages/extra/dbt_project.yml": "name: extra",
     "dbt_packages/extra/models/staging/greeting.sql": "select 5 as id",
 }

@@ -8,6 +8,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.dbt.driving import write_project
+
 HEAD = "from headrace import DAG, task\nfrom headrace.kits.dbt import DbtTaskGroup, dbt_dags\n"
 
 
@@ -64,6 +66,27 @@ dbt_dags("model", manifest="manifest.json", select="only_west clients 订单", p
     assert edges(dags["m_only_west"]) == {"west": {"test.only_west.copies"}, "test.only_west.copies": {"only_west"}, "only_west": set()}  # fmt: skip
 
 
+def test_the_end_waits_for_every_node_and_a_model_that_may_fail_blocks_nothing(home, manifest):
+    manifest["metadata"]["dbt_version"] = "1.12.0"
+    (home.dags / "manifest.json").write_text(json.dumps(manifest))
+    found = home.inspect(f"""{HEAD}
+with DAG("here"):
+    DbtTaskGroup(prefix_group_id=False, manifest="manifest.json", select="optional+ only_west+ east")
+with DAG("pods"):
+    DbtTaskGroup(prefix_group_id=False, manifest="manifest.json", select="optional+", pod={{"image": "x"}})
+""")
+    here, pods = ({name: set(task["downstream"]) for name, task in dag["tasks"].items()} for dag in found["dags"])
+    # `both_sides` ends as soon as anything else before it fails, while `only_west` may have yet to run.
+    assert here["only_west"] == {"both_sides", "dbt-end"}
+    assert pods == {
+        "dbt-start": {"optional", "despite"},
+        "optional": {"dbt-after.optional", "dbt-done"},
+        "dbt-after.optional": {"despite"},
+        "despite": {"dbt-done"},
+        "dbt-done": set(),
+    }
+
+
 def test_what_cannot_make_a_dag_is_refused_with_its_cause(home, manifest):
     def variant(**metadata):
         return manifest | {"metadata": manifest["metadata"] | metadata}
@@ -94,6 +117,8 @@ def test_what_cannot_make_a_dag_is_refused_with_its_cause(home, manifest):
         f'{good}, select="sumary"': "select='sumary' and exclude='' leave dbt nothing to build",
         f'{good}, overrides={{"tag:hevy": {{}}}}': '"tag:hevy", which matches nothing',
         f'{good}, flags=["--select=x"]': "choose nodes with select=",
+        f'{good}, flags=["--fail-fast"]': "give the DAG fail_fast=True",
+        'manifest="http://me:hunter2@127.0.0.1/manifest.json"': "the manifest's URL has a password in it",
         f"{good}, threads=0": "threads must be a whole number from 1",
         f'{good})["sumary"]; (': 'has no task "sumary"; did you mean "summary"?',
         "": "needs project_dir=, or manifest=",
@@ -116,11 +141,17 @@ def test_without_a_manifest_an_edit_of_the_project_reloads_the_dag(home, service
     home.write(
         f'{HEAD}import os\nwith DAG("d"):\n    DbtTaskGroup(project_dir="{gated}", dbt_executable=os.environ["DBT"])'
     )
+    # As `dbt deps` installs a local package. This one has a link back.
+    package = write_project(home.scratch / "package", {"dbt_project.yml": "name: extra", "models/one.sql": "select 1"})
+    (gated / "packages.yml").write_text("packages: [{local: ../package}]")
+    (gated / "dbt_packages").mkdir()
+    (gated / "dbt_packages/extra").symlink_to(package)
+    (package / "user").symlink_to(gated)
     service.start()
     assert "dbt.base" in tasks()
     (gated / "models/added.sql").write_text("select * from {{ ref('absent') }}")
     service.wait(lambda: "depends on a node named 'absent'" in service.output, "dbt's error")
-    (gated / "models/added.sql").write_text("select 1 as id")
+    (package / "models/absent.sql").write_text("select 1 as id")
     service.wait(lambda: "dbt.added" in tasks(), "the new model")
 
 
@@ -129,23 +160,32 @@ def test_a_manifest_at_a_url_is_read_again_when_it_changes_and_not_for_each_task
         def log_message(self, *_):
             requests.append(self.command)
 
-    requests = []
+        def send_head(self):
+            return self.send_error(503) if is_down or not self.path.endswith("?sig=hush") else super().send_head()
+
+    requests, is_down = [], False
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=home.scratch)) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/manifest.json"
         file = home.write(f"""{HEAD}
 with DAG("d"):
     skip = task.short_circuit(task_id="skip")(lambda: False)()
-    task(task_id="one")(lambda: 1)() >> task(task_id="two")(lambda: 1)() >> skip >> DbtTaskGroup(manifest="{url}")
+    task(task_id="one")(lambda: 1)() >> task(task_id="two")(lambda: 1)() >> skip >> DbtTaskGroup(manifest="{url}?sig=hush")
 """)
         assert f"the dbt manifest {url} does not exist" in home.inspect(file)["errors"][0]["message"]
+        is_down = True
+        message = home.inspect(file)["errors"][0]["message"]
+        assert f"the dbt manifest {url} cannot be read" in message and "503" in message and "hush" not in message
         (home.scratch / "manifest.json").write_text(json.dumps(manifest))
+        for is_down, asked in [(False, ["HEAD", "GET"]), (False, ["HEAD"]), (True, None)]:
+            requests.clear()
+            assert "dbt.订单" in home.inspect(file)["dags"][0]["tasks"]
+            assert is_down or requests == asked
+        is_down = False
         requests.clear()
-        assert "dbt.订单" in home.inspect(file)["dags"][0]["tasks"]
-        of_one_load = len(requests)
         del manifest["nodes"]["model.tangle.订单"]
         (home.scratch / "manifest.json").write_text(json.dumps(manifest))
         run = home.run(file)
         server.shutdown()
     assert (run.state, run.states["dbt.summary"], "dbt.订单" in run.states) == ("success", "skipped", False)
-    assert len(requests) == 2 * of_one_load
+    assert requests == ["HEAD", "GET"]

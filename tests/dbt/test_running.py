@@ -3,10 +3,11 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from headrace.store import assets
-from tests.dbt.driving import dbt_processes, gated_dag
+from tests.dbt.driving import dbt_processes, gated_dag, write_project
 from tests.driving import PATIENCE
 
 ROOT = Path(__file__).parents[2]
@@ -80,6 +81,31 @@ def test_a_dag_made_for_a_tag_checks_freshness_and_refreshes_in_full(home, tangl
     assert states == ["failed", "upstream_failed", "success", "success"]
     assert "its newest row was loaded at 2020-01-01" in home.log("dbt.source.raw.events")
     assert [row[0] for row in dbt.tables(path)["visits"]["rows"]] == [1, 2, 3]
+
+
+def test_a_dbt_that_cannot_be_driven_is_refused_by_its_version(home, gated):
+    """Each is an environment with no more of dbt than its name and version."""
+    versions = {"old": "1.7.20", "new": "1.13.0b1", "none": None}
+    for name, version in versions.items():
+        record = {"dbt_core-1.dist-info/METADATA": f"Name: dbt-core\nVersion: {version}\n"} if version else {}
+        (write_project(home.scratch / name, {"dbt": f"#!{sys.executable}\n"} | record) / "dbt").chmod(0o755)
+    run = home.run(f"""
+        from headrace import DAG
+        from headrace.kits.dbt import DbtTaskGroup
+
+        with DAG("d"):
+            for name in {list(versions)}:
+                folder = f"{home.scratch}/{{name}}"
+                DbtTaskGroup(
+                    name, project_dir="{gated}", manifest="{home.scratch}/manifest.json", dbt_executable=f"{{folder}}/dbt",
+                    env={{"PYTHONPATH": folder}},
+                )
+    """)
+    assert set(run.states.values()) == {"failed", "upstream_failed"}
+    for name, version in versions.items():
+        found = f"dbt Core {version}" if version else "no dbt Core"
+        assert f"has {found}, and Headrace drives dbt Core 1.10 to 1.12" in home.log(f"{name}.dbt-start")
+    assert not dbt_processes(home)
 
 
 def test_the_manuals_dags_load(home, tangle, dbt):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -47,23 +48,31 @@ def test_two_days_give_the_tables_and_the_results_of_dbt_build(home, dbt, tangle
         with DAG("d"):
             DbtTaskGroup(
                 project_dir={str(tangle)!r}, manifest={str(tangle / "target/manifest.json")!r}, dbt_executable=os.environ["DBT"],
-                vars={{"day": "{{{{ ds }}}}"}}, target={target!r}, flags={BATCHES}, idle_timeout=600,
+                vars={{"year": "{{{{ ds[:4] }}}}"}}, env={{"DAY": "{{{{ ds }}}}"}},
+                target={target!r}, flags={BATCHES}, idle_timeout=600,
             ) >> task(task_id="after")(lambda: 1)()
     """)
     labels = {
         step.node: f"dbt.{step.label}" for step in plan(read_manifest(tangle), Wanted((), (), "eager", False, ()))
     }
     own = {"dbt.dbt-start": "success", "dbt.dbt-end": "success", "dbt.dbt-done": "upstream_failed", "after": "upstream_failed"}  # fmt: skip
+    # The vars are the same on both days, so that dbt parses only a part of the project again.
+    options = [
+        f"--target={target}",
+        "--vars={year: '2024'}",
+        f"--target-path={tmp_path}/target",
+        f"--log-path={tmp_path}",
+    ]
     for day in ("2024-03-01", "2024-03-02"):
-        places = [f"--target-path={tmp_path}/target", f"--log-path={tmp_path}"]
-        dbt.run(
-            tangle, "build", f"--target={target}", f"--vars={{day: '{day}'}}", *BATCHES, *places, status=1, **their_env
-        )
+        with ThreadPoolExecutor() as beside:
+            plain = beside.submit(dbt.run, tangle, "build", *options, *BATCHES, status=1, DAY=day, **their_env)
+            run = home.run(file, "--logical-date", day, "--run-id", day, **our_env)
+        plain.result()
         results = json.loads((tmp_path / "target" / "run_results.json").read_text())["results"]
         results = [each for each in results if not each["unique_id"].startswith(("operation.", "exposure."))]
-        run = home.run(file, "--logical-date", day, "--run-id", day, **our_env)
         assert run.state == "failed"
-        assert run.states == {labels[each["unique_id"]]: STATES[each["status"]] for each in results} | own
+        states = {name: state for name, state in run.states.items() if "dbt-after" not in name}
+        assert states == {labels[each["unique_id"]]: STATES[each["status"]] for each in results} | own
         assert {each["status"] for each in results} == STATES.keys()
         for each in results:
             if value := run.values[labels[each["unique_id"]]]:

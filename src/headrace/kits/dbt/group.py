@@ -8,7 +8,7 @@ from headrace.kits.dbt.operators import DbtEndOperator, DbtNodeOperator, DbtStar
 from headrace.kits.dbt.origins import Origin, Parsed, Remote
 from headrace.kits.dbt.pods import DbtPodOperator
 from headrace.kits.dbt.project import Project, Settings
-from headrace.kits.dbt.steps import DONE, END, START, Step, Wanted
+from headrace.kits.dbt.steps import AFTER, DONE, END, START, Step, Wanted
 from headrace.model.errors import HeadraceError, nearest
 from headrace.sdk import BaseOperator, EmptyOperator, TaskGroup, TriggerRule, runtime, templates
 from headrace.sdk.wiring import add_edge
@@ -64,6 +64,8 @@ class DbtTaskGroup(TaskGroup):
             raise HeadraceError("threads must be a whole number from 1, and idle_timeout a number of seconds above 0")
         if isinstance(flags, str) or any(str(flag).startswith(_CHOOSING) for flag in flags):
             raise HeadraceError("flags must be a list of dbt's options; choose nodes with select= and exclude=")
+        if any(flag in ("-x", "--fail-fast") for flag in flags):
+            raise HeadraceError("dbt's --fail-fast cannot stop tasks; give the DAG fail_fast=True")
         if (conn_id and profiles_dir) or (profile and not conn_id):
             raise HeadraceError("give either profiles_dir=, or conn_id= with any further fields in profile=")
         if pod is not None and manifest is None:
@@ -112,32 +114,52 @@ class DbtTaskGroup(TaskGroup):
         prefix = self.child_id("")
         if dag_id != self.dag.dag_id or not (task_id and prefix and task_id.startswith(prefix)):
             return False
-        return task_id.removeprefix(prefix) not in (START, END, DONE, *(step.label for step in self.steps))
+        label = task_id.removeprefix(prefix).removeprefix(AFTER)
+        return label not in (START, END, DONE, *(step.label for step in self.steps))
 
     def _build(self, pod: Mapping[str, Any] | None, overrides: list[Mapping[str, Any]]) -> None:
-        start = DbtStartOperator(task_id=START, task_group=self) if pod is None else None
-        operator = DbtNodeOperator if pod is None else DbtPodOperator
-        tasks: list[DbtNodeOperator] = []
+        start: BaseOperator | None = None
+        if pod is None:
+            start = DbtStartOperator(task_id=START, task_group=self)
+        elif not all(step.blocks for step in self.steps):
+            # Such a step passes on no failure, from before the group or to what follows it.
+            start = EmptyOperator(task_id=START, task_group=self)
+        # For each step, what those that wait for it follow.
+        exits: list[BaseOperator] = []
+        dispensable: list[BaseOperator] = []
         for step in self.steps:
-            options: dict[str, Any] = {} if pod is None else {"pod": pod}
-            for place in step.overrides:
-                own = overrides[place]
-                options |= {**own, "pod": {**options["pod"], **own.get("pod", {})}} if pod is not None else own
-            task = operator(step=step, task_group=self, **options)
+            task = self._task(step, pod, overrides)
             for place in step.after:
-                add_edge(tasks[place], task)
-            if start and not step.after:
+                add_edge(exits[place], task)
+            if start and not any(self.steps[place].blocks for place in step.after):
                 add_edge(start, task)
-            tasks.append(task)
-        if start:
-            end = DbtEndOperator(task_id=END, task_group=self, trigger_rule=TriggerRule.ALL_DONE_MIN_ONE_SUCCESS)
-            # The end comes whatever has failed, so it cannot speak for the group.
-            done = EmptyOperator(task_id=DONE, task_group=self, trigger_rule=TriggerRule.ALL_SUCCESS)
-            for task in [task for task in tasks if not task.downstream_task_ids]:
-                add_edge(task, end)
-                add_edge(task, done)
-            add_edge(start, end)
-            add_edge(end, done)
+            if not step.blocks:
+                dispensable.append(task)
+                task = self._joining([task], EmptyOperator, AFTER + step.label, TriggerRule.NONE_SKIPPED)
+            exits.append(task)
+        if start is None:
+            return
+        last = [*dispensable, *(task for task in exits if not task.downstream_task_ids)]
+        if pod is None:
+            # A task ends as soon as any before it has failed, so it stands for another only if it follows that alone.
+            stood_for = {name for task in exits if len(names := task.upstream_task_ids) == 1 for name in names}
+            before = [start, *(task for task in exits if task.task_id not in stood_for)]
+            last.append(self._joining(before, DbtEndOperator, END, TriggerRule.ALL_DONE_MIN_ONE_SUCCESS))
+        # The end comes whatever has failed, so it cannot speak for the group.
+        self._joining(last, EmptyOperator, DONE, TriggerRule.ALL_SUCCESS)
+
+    def _joining(self, before: list[BaseOperator], kind: type[BaseOperator], label: str, rule: str) -> BaseOperator:
+        made = kind(task_id=label, task_group=self, trigger_rule=rule)
+        for task in before:
+            add_edge(task, made)
+        return made
+
+    def _task(self, step: Step, pod: Mapping[str, Any] | None, overrides: list[Mapping[str, Any]]) -> BaseOperator:
+        options: dict[str, Any] = {} if pod is None else {"pod": pod}
+        for place in step.overrides:
+            own = overrides[place]
+            options |= {**own, "pod": {**options["pod"], **own.get("pod", {})}} if pod is not None else own
+        return (DbtNodeOperator if pod is None else DbtPodOperator)(step=step, task_group=self, **options)
 
 
 def words(selectors: Selectors) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from headrace.kits.dbt.project import Project, digest_of
 from headrace.model.environment import SHARED_PROCESS
@@ -17,7 +17,7 @@ from headrace.model.errors import HeadraceError
 from headrace.sdk import runtime
 
 #: Imports `runner` from this package's folder, which is then taken off dbt's path.
-_LAUNCH = "import sys; sys.path[0] = sys.argv[1]; import runner; del sys.path[0]; import runner.build as it; it.main()"
+_LAUNCH = "import sys; sys.path[0] = sys.argv[1]; import runner; del sys.path[0]; import runner.start as it; it.main()"
 #: Gives the orders for a new dbt process, and its environment.
 Orders = Callable[[], tuple[dict[str, Any], dict[str, str]]]
 
@@ -34,18 +34,17 @@ class Line:
         place = (os.getuid(), os.readlink("/proc/self/ns/pid"), runtime.current.settings.home)
         self._address = f"\0headrace-dbt-{digest_of(*place, *identity)}"
         self._stream: socket.socket | None = None
-        self._unread = b""
+        self._answers: BinaryIO | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._stream:
-            with self._stream, suppress(OSError):
+        if self._stream and self._answers:
+            with self._stream, self._answers, suppress(OSError):
                 self._stream.shutdown(socket.SHUT_WR)
-                while self._stream.recv(65536):
-                    pass
-        self._stream, self._unread = None, b""
+                self._answers.read()
+        self._stream = self._answers = None
 
     def connect(self) -> bool:
         """Join the process, if there is one."""
@@ -55,7 +54,7 @@ class Line:
         except ConnectionRefusedError:
             stream.close()
             return False
-        self._stream = stream
+        self._stream, self._answers = stream, stream.makefile("rb")
         _, user, _ = struct.unpack("3i", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         if user != os.getuid():
             raise HeadraceError(f"a process of the user {user} holds the socket of this run's dbt; end that process")
@@ -108,7 +107,7 @@ class Line:
         assert self._stream is not None
         try:
             self._stream.sendall(json.dumps(request).encode() + b"\n")
-            while "log" in (message := self._receive(self._stream)):
+            while "log" in (message := self._receive()):
                 sys.stdout.write(message["log"])
         except ConnectionError:
             raise _Closed from None
@@ -116,11 +115,9 @@ class Line:
             raise HeadraceError(message["error"])
         return message
 
-    def _receive(self, stream: socket.socket) -> dict[str, Any]:
-        while b"\n" not in self._unread:
-            if not (data := stream.recv(1 << 20)):
-                raise _Closed
-            self._unread += data
-        text, _, self._unread = self._unread.partition(b"\n")
+    def _receive(self) -> dict[str, Any]:
+        assert self._answers is not None
+        if not (text := self._answers.readline()).endswith(b"\n"):
+            raise _Closed
         message: dict[str, Any] = json.loads(text)
         return message

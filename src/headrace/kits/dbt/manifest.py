@@ -1,6 +1,7 @@
 """The parts of dbt's `manifest.json` that make a DAG. The rest of the file is skipped without being built."""
 
 import codecs
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -37,6 +38,7 @@ class _Freshness(Struct):
 class _Switches(Struct):
     enabled: bool = True
     materialized: str | None = None
+    on_error: Any = None
 
 
 class Node(Struct):
@@ -119,6 +121,10 @@ class Manifest:
         self.default_selector = next((name for name, each in file.selectors.items() if each.default), None)
         self.nodes: dict[str, Node] = {}
         self.ephemeral: set[str] = set()
+        #: The models whose failure blocks nothing.
+        self.dispensable: set[str] = set()
+        # An older dbt keeps that config, and ignores it.
+        heeds_on_error = [*map(int, re.findall(r"\d+", file.metadata.dbt_version))] >= [1, 12]
         decode = msgspec.json.Decoder(_Switches).decode
         built = (file.nodes, file.unit_tests, file.functions)
         for part in (file.sources, *built, file.exposures, file.metrics, file.semantic_models, file.saved_queries):
@@ -128,6 +134,8 @@ class Manifest:
                     self.nodes[key] = node
                     if switches.materialized == "ephemeral":
                         self.ephemeral.add(key)
+                    if heeds_on_error and switches.on_error == "continue" and node.resource_type == "model":
+                        self.dispensable.add(key)
         self.parents = {
             key: [each for each in dict.fromkeys(node.depends_on.nodes) if each in self.nodes]
             for key, node in self.nodes.items()
@@ -170,5 +178,5 @@ def _check_version(metadata: _Metadata, name: str) -> None:
     if version != SCHEMA:
         raise HeadraceError(
             f"{name} is a manifest of version {version}, from dbt {metadata.dbt_version}, and Headrace reads "
-            f"{SCHEMA}; make it with dbt 1.10 or 1.11"
+            f"{SCHEMA}; make it with dbt Core 1.10 to 1.12"
         )

@@ -15,7 +15,7 @@ from headrace.sdk.exceptions import AirflowException, AirflowFailException
 if TYPE_CHECKING:
     from headrace.kits.dbt.group import DbtTaskGroup
 
-PASSING = ("success", "pass", "warn")
+PASSING = ("success", "pass", "warn", "no-op", "reused")
 _WRITES = ("model", "seed", "snapshot")
 #: For the nodes that judge data, what dbt's statuses mean. Any other says that the node could not be run.
 _OF_TESTS: dict[str, Any] = {"pass": "passed", "warn": "warned", "fail": "failed"}
@@ -158,19 +158,20 @@ class DbtNodeOperator(_DbtOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         """See the class."""
         if self.trigger_rule == TriggerRule.ALL_SUCCESS:
-            states = self._states(context, self._before)
+            states = self._states(context, [step for step in self._before if step.blocks])
             if unmet := [name for name, state in states.items() if state != TaskState.SUCCESS]:
                 cause = self._outdated("it does not wait for that")
                 raise AirflowException(f"{_some(unmet, ', ')} must succeed first. Either it was cleared, or {cause}")
         result = self._run(context)
         if sql := result.get("compiled_code"):
             self.log.info("Its SQL:\n%s", sql.strip())
-        rows = (result.get("adapter_response") or {}).get("rows_affected")
+        # Adapters say that they have no count with -1, as a number or as text.
+        rows = str((result.get("adapter_response") or {}).get("rows_affected"))
         facts = {
             "status": result["status"],
             "seconds": result.get("execution_time"),
             "relation": result.get("relation_name"),
-            "rows": rows if self.step.kind in _WRITES and rows != -1 else None,
+            "rows": int(rows) if self.step.kind in _WRITES and rows.isdecimal() else None,
             "failures": result.get("failures"),
             "max_loaded_at": result.get("max_loaded_at"),
             "age": result.get("age"),

@@ -2,17 +2,20 @@
 
 import fcntl
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from headrace.durable import whole_file
 from headrace.kits.dbt.project import Project, Settings, cache_folder, digest_of, prepare_folder, write_whole
+from headrace.kits.places import place
 from headrace.model.errors import HeadraceError
 from headrace.sdk import ObjectStoragePath, loading, runtime
 from headrace.sdk.assets import normal_uri
@@ -24,8 +27,10 @@ T = TypeVar("T")
 #: For how many seconds an attempt trusts this machine's copy of a manifest without asking whether there is a newer.
 _TRUSTED_FOR = 60
 #: Raise it when what is cached changes its shape or meaning.
-_FORMAT = 1
-_PROJECT_ENDINGS = (".sql", ".yml", ".yaml", ".csv", ".py", ".md", ".jinja")
+_FORMAT = 2
+_PROJECT_ENDINGS = (
+    ".sql", ".yml", ".yaml", ".csv", ".py", ".js", ".md", ".jinja", ".jinja2", ".j2", ".env", ".dbtignore",
+)  # fmt: skip
 
 
 class Origin:
@@ -58,9 +63,13 @@ class Origin:
         write_whole(path, stamp + msgspec.msgpack.encode(answer))
         return answer
 
-    def _unreadable(self, error: OSError) -> HeadraceError:
-        cause = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
-        return HeadraceError(f"the dbt manifest {self.name} {cause}; put there the file that `dbt parse` writes")
+    def _unreadable(self, error: BaseException) -> HeadraceError:
+        if isinstance(error, FileNotFoundError):
+            cause = "does not exist; put there the file that `dbt parse` writes"
+        else:
+            # The query of a URL may be its signature.
+            cause = re.sub(r"\?[^\s'\"]+", "", f"cannot be read: {type(error).__name__}: {error}")
+        return HeadraceError(f"the dbt manifest {self.name} {cause}")
 
 
 @lru_cache(1)
@@ -88,9 +97,16 @@ class _Copied(Origin):
             fcntl.flock(lock, fcntl.LOCK_EX)
             version, note = self._version().encode(), Path(self._note)
             if not note.exists() or note.read_bytes() != version:
-                write_whole(self.file, self._fetch())
+                self._keep(self._fetch())
             write_whole(self._note, version)
         self._is_checked = True
+
+    def _keep(self, manifest: bytes) -> None:
+        """A copy that is the same is left alone, so that the answers that were worked out from it still hold."""
+        file = Path(self.file)
+        if not file.exists() or file.read_bytes() != manifest:
+            with whole_file(file) as draft:
+                draft.write(manifest)
 
     def _version(self) -> str:
         raise NotImplementedError
@@ -103,28 +119,39 @@ class Remote(_Copied):
     """A manifest at a URL."""
 
     def __init__(self, url: object, conn_id: str | None) -> None:
+        place(url, "manifest's URL")
         super().__init__(normal_uri(str(url)).partition("?")[0], str(url), conn_id)
-        self._url, self._conn_id = url, conn_id
-
-    @cached_property
-    def _path(self) -> ObjectStoragePath:
-        return ObjectStoragePath(self._url, conn_id=self._conn_id)
+        self._path = ObjectStoragePath(url, conn_id=conn_id)
 
     def update(self, at_once: bool = False) -> None:
         runtime.reload_on_change(self.name)
         try:
             super().update(at_once)
-        except OSError as error:
-            raise self._unreadable(error) from None
+        except HeadraceError:
+            raise
+        # Each store's library has errors of its own.
+        except Exception as error:
+            cause = self._cause(error)
+            if at_once or isinstance(cause, FileNotFoundError) or not os.path.exists(self._note):
+                raise self._unreadable(cause) from None
+            # An outage breaks neither the DAG nor the runs that have begun. A run's start still insists.
+            runtime.task_log.warning("Using this machine's copy, since %s", self._unreadable(cause))
+            os.utime(self._note)
+            self._is_checked = True
+
+    def _cause(self, error: Exception) -> BaseException:
+        """fsspec reports every failure over HTTP as a missing file."""
+        hidden = error.__cause__ if isinstance(error, FileNotFoundError) and self.name.startswith("http") else None
+        return hidden if hidden and getattr(hidden, "status", None) != 404 else error
 
     def _version(self) -> str:
-        facts = {name.lower(): value for name, value in self._path.fs.info(self._path.path).items()}
-        marks = [facts.get(name) for name in ("etag", "generation", "lastmodified", "last_modified", "mtime")]
+        facts = {re.sub("[-_]", "", name.lower()): value for name, value in self._path.fs.info(self._path.path).items()}
+        marks = [facts.get(name) for name in ("etag", "generation", "lastmodified", "mtime")]
         # A store that does not say when a file has changed is read every time.
         return digest_of(marks, facts["size"]) if any(marks) else str(time.time_ns())
 
     def _fetch(self) -> bytes:
-        data: bytes = self._path.read_bytes()
+        data: bytes = self._path.fs.cat_file(self._path.path)
         return data
 
 
@@ -138,10 +165,16 @@ class Parsed(_Copied):
     def _version(self) -> str:
         files: list[str] = []
         folders: list[str] = []
-        for folder, inner, names in os.walk(self._project.folder or ""):
-            inner[:] = [name for name in inner if _may_hold_code(folder, name, is_top=not folders)]
+        seen: set[str] = set()
+        # `dbt deps` installs a local package as a link, which may lead to a folder above the project.
+        for folder, inner, names in os.walk(self._project.folder or "", followlinks=True):
+            seen.add(os.path.realpath(folder))
+            kept = [name for name in sorted(inner) if _may_hold_code(folder, name, "dbt_project.yml" in names)]
+            inner[:] = [name for name in kept if os.path.realpath(f"{folder}/{name}") not in seen]
             files += [f"{folder}/{name}" for name in names if name.endswith(_PROJECT_ENDINGS)]
             folders.append(folder)
+        if self._project.profiles_dir:
+            files.append(f"{self._project.profiles_dir}/profiles.yml")
         # The top folder changes whenever a DuckDB file in it is opened.
         runtime.reload_on_change(f"{self._project.folder}/dbt_project.yml", *files, *folders[1:])
         stats = [(path, os.stat(path)) for path in (self._project.program(), *sorted(files)) if os.path.exists(path)]
@@ -163,4 +196,5 @@ class Parsed(_Copied):
 
 def _may_hold_code(folder: str, name: str, is_top: bool) -> bool:
     is_output = name == "__pycache__" or (is_top and name in ("target", "logs"))
-    return not (is_output or name.startswith(".") or os.path.exists(f"{folder}/{name}/pyvenv.cfg"))
+    is_other_link = os.path.islink(f"{folder}/{name}") and not os.path.exists(f"{folder}/{name}/dbt_project.yml")
+    return not (is_output or is_other_link or name.startswith(".") or os.path.exists(f"{folder}/{name}/pyvenv.cfg"))

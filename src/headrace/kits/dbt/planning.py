@@ -1,11 +1,11 @@
-"""The tasks of a selection, each after all that it follows in `dbt build`."""
+"""The tasks of a selection, and their names."""
 
 import hashlib
 import re
-from collections import Counter, defaultdict
-from functools import lru_cache
+from collections import Counter
 
-from headrace.kits.dbt.manifest import Manifest, Node, reach
+from headrace.kits.dbt.manifest import Manifest, Node
+from headrace.kits.dbt.ordering import ordered
 from headrace.kits.dbt.selection import choose
 from headrace.kits.dbt.steps import DONE, END, START, Step, Wanted
 from headrace.model.errors import HeadraceError
@@ -23,7 +23,6 @@ def plan(manifest: Manifest, wanted: Wanted) -> list[Step]:
             f"select={' '.join(wanted.select)!r} and exclude={' '.join(wanted.exclude)!r} leave dbt nothing to build; "
             "try them with `dbt ls`"
         )
-    waits = _waits(manifest, tasks)
     if wanted.source_freshness:
         read = {parent for key in tasks | (chosen & manifest.ephemeral) for parent in manifest.parents[key]}
         excluded = choose(manifest, wanted.exclude, (), "empty") if wanted.exclude else set()
@@ -31,15 +30,10 @@ def plan(manifest: Manifest, wanted: Wanted) -> list[Step]:
     overridden = [_overridden(manifest, text) for text in wanted.overrides]
     labels = _labels([nodes[key] for key in tasks])
     steps: list[Step] = []
-    # For each node, the steps that must have ended before it can be read: itself, or else those behind it.
-    behind: dict[str, set[int]] = {}
-    for key in _in_order(waits, reach(waits, tasks)):
-        after = behind[key] = set().union(*[behind[each] for each in waits[key]])
-        if key in tasks:
-            node, behind[key] = nodes[key], {len(steps)}
-            overrides = tuple(place for place, keys in enumerate(overridden) if key in keys)
-            parents = tuple(node.depends_on.nodes)
-            steps.append(Step(key, labels[key], tuple(sorted(after)), parents, node.digest, _selector(node), overrides))
+    for key, after in ordered(manifest, tasks):
+        node, overrides = nodes[key], tuple(place for place, keys in enumerate(overridden) if key in keys)
+        parents, blocks = tuple(node.depends_on.nodes), key not in manifest.dispensable
+        steps.append(Step(key, labels[key], after, parents, node.digest, _selector(node), overrides, blocks))
     return steps
 
 
@@ -65,69 +59,6 @@ def _is_built(manifest: Manifest, key: str, chosen: set[str]) -> bool:
     if node.resource_type in ("model", "snapshot", "test"):
         return key not in manifest.ephemeral and bool(node.raw_code and not node.raw_code.isspace())
     return node.resource_type in ("seed", "function")
-
-
-def _waits(manifest: Manifest, tasks: set[str]) -> dict[str, list[str]]:
-    """What each node follows: what it reads, the tests of that, and for a model its unit tests."""
-    nodes = manifest.nodes
-    waits = {key: list(parents) for key, parents in manifest.parents.items()}
-    lineage = _lineage_of(manifest)
-    for key in tasks:
-        if nodes[key].resource_type == "test":
-            for blocked in lineage.first_after(manifest.parents[key]):
-                waits[blocked].append(key)
-    unit_tests = defaultdict(list)
-    for key in tasks:
-        if nodes[key].resource_type == "unit_test":
-            unit_tests[manifest.parents[key][0]].append(key)
-    for model, tests in unit_tests.items():
-        waits |= dict.fromkeys(tests, waits[model]) | {model: tests}
-    return waits
-
-
-class _Lineage:
-    """The descendants of each node that is not a test, as bits in the order of building."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        self._order = _in_order(manifest.parents, {key for key, node in manifest.nodes.items() if not node.is_test})
-        self._below = dict.fromkeys(self._order, 0)
-        for place, key in reversed(list(enumerate(self._order))):
-            for parent in manifest.parents[key]:
-                self._below[parent] |= self._below[key] | 1 << place
-
-    def first_after(self, keys: list[str]) -> list[str]:
-        """The earliest nodes that descend from all of `keys`. A test of those nodes blocks these."""
-        left, found = -1 if keys else 0, []
-        for key in keys:
-            left &= self._below[key]
-        while left:
-            first = left & -left
-            found.append(key := self._order[first.bit_length() - 1])
-            left &= ~(first | self._below[key])
-        return found
-
-
-#: A file that makes many groups plans them all from one manifest.
-_lineage_of = lru_cache(1)(_Lineage)
-
-
-def _in_order(waits: dict[str, list[str]], keys: set[str]) -> list[str]:
-    """`keys`, each after what it waits for, in an order that does not depend on the manifest's."""
-    unmet, freed = {}, defaultdict(list)
-    for key in sorted(keys):
-        unmet[key] = len(waits[key])
-        for each in waits[key]:
-            freed[each].append(key)
-    order = [key for key, count in unmet.items() if not count]
-    for key in order:
-        for each in freed[key]:
-            unmet[each] -= 1
-            if not unmet[each]:
-                order.append(each)
-    if len(order) < len(keys):
-        caught = ", ".join([key for key, count in unmet.items() if count][:10])
-        raise HeadraceError(f"the dbt project has a cycle among {caught}; `dbt compile` shows it")
-    return order
 
 
 def _overridden(manifest: Manifest, text: str) -> set[str]:

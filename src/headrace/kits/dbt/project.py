@@ -43,7 +43,7 @@ def prepare_folder(folder: str) -> None:
 
 
 def write_whole(path: str, data: bytes) -> None:
-    """Write a file that others may be reading."""
+    """Write a file that others may be reading. It is not synced, so it must be one that is checked or made anew."""
     draft = Path(f"{path}.{os.getpid()}")
     draft.write_bytes(data)
     draft.replace(path)

@@ -1,8 +1,10 @@
 """dbt's node selection, worked out from the manifest alone. What needs more than that is refused."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -35,13 +37,15 @@ def choose(manifest: Manifest, select: Sequence[str], exclude: Sequence[str], in
             f'the project\'s selectors.yml makes "{manifest.default_selector}" the default selector, and Headrace does '
             'not read YAML selectors; say the same with select= and exclude=, or pass select="*" for everything'
         )
-    chooser = _Chooser(manifest, indirect)
+    chooser = _chooser(manifest, indirect)
     return (chooser.union(select) if select else set(manifest.nodes)) - chooser.union(exclude)
 
 
 class _Chooser:
     def __init__(self, manifest: Manifest, indirect: str) -> None:
         self._manifest, self._indirect = manifest, indirect
+        self._sources = {key for key in manifest.nodes if key.startswith("source.")}
+        self._term = lru_cache(16)(self._find)
 
     def union(self, texts: Sequence[str]) -> set[str]:
         parts = [self._join(set.intersection, map(self._term, text.split(","))) for text in texts]
@@ -56,10 +60,10 @@ class _Chooser:
             chosen |= self._within(tests, chosen)
         return _Found(chosen, touched | chosen)
 
-    def _within(self, tests: Iterable[str], available: set[str]) -> set[str]:
-        return {key for key in tests if available.issuperset(self._manifest.parents[key])}
+    def _within(self, tests: Iterable[str], available: set[str], also: Container[str] = ()) -> set[str]:
+        return {key for key in tests if all(each in available or each in also for each in self._manifest.parents[key])}
 
-    def _term(self, text: str) -> _Found:
+    def _find(self, text: str) -> _Found:
         manifest = self._manifest
         found = _relatives(manifest, text)
         if self._indirect == "empty":
@@ -67,27 +71,50 @@ class _Chooser:
         tests = {child for key in found for child in manifest.children[key] if manifest.nodes[child].is_test}
         if self._indirect == "eager":
             return _Found(found | tests, found | tests)
-        available = found
         if self._indirect == "buildable":
-            available = reach(manifest.parents, found) | {key for key in manifest.nodes if key.startswith("source.")}
-        return _Found(found | self._within(tests, available), found | tests)
+            return _Found(found | self._within(tests, reach(manifest.parents, found), self._sources), found | tests)
+        return _Found(found | self._within(tests, found), found | tests)
+
+
+#: A file that makes a group for each model asks much the same of one manifest for each.
+_chooser = lru_cache(2)(_Chooser)
 
 
 def _relatives(manifest: Manifest, text: str) -> set[str]:
     term = _TERM.fullmatch(text)
     assert term is not None
+    method = term["method"] or _implied_method(term["value"])
     try:
         if term["at"] and term["down"] is not None:
             raise ValueError("it has both @ before it and + after it")
-        matches = _matcher(manifest, term["method"] or _implied_method(term["value"]), term["value"])
+        matches = _matcher(manifest, method, term["value"])
     except ValueError as error:
         raise HeadraceError(f'the dbt selector "{text}" cannot be used: {error}') from None
-    named = {key for key, node in manifest.nodes.items() if matches(node)}
+    named = {key for key in _candidates(manifest, method, term["value"]) if matches(manifest.nodes[key])}
     found = reach(manifest.parents, reach(manifest.children, named)) if term["at"] else set(named)
     for edges, depth in ((manifest.parents, term["up"]), (manifest.children, term["down"])):
         if depth is not None:
             found |= reach(edges, named, int(depth) if depth else None)
     return found
+
+
+def _candidates(manifest: Manifest, method: str, value: str) -> Iterable[str]:
+    """Nodes among which are all that a term names. A plain name is looked up by its rarest word."""
+    if method not in ("fqn", "file") or _WILDCARD.search(value):
+        return manifest.nodes
+    index = _by_word(manifest)
+    return [*min((index.get(word, []) for word in value.split(".")), key=len), *index.get(None, [])]
+
+
+@lru_cache(1)
+def _by_word(manifest: Manifest) -> dict[str | None, list[str]]:
+    """The nodes with each word in their place or their file's name. Under None are the versions, which have others."""
+    index: dict[str | None, list[str]] = defaultdict(list)
+    for key, node in manifest.nodes.items():
+        words = ".".join([*node.fqn, node.original_file_path.rpartition("/")[2]]).split(".")
+        for word in set(words) if node.version is None else [None]:
+            index[word].append(key)
+    return index
 
 
 def _implied_method(value: str) -> str:

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 #: The tasks that a group has besides its steps.
 START, END, DONE = "dbt-start", "dbt-end", "dbt-done"
+#: Before the label of a step that does not block, it names the task that succeeds once that step has ended.
+AFTER = "dbt-after."
 
 
 class Wanted(Struct, frozen=True):
@@ -31,6 +33,8 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     selector: str
     #: The places of the `Wanted.overrides` that select it.
     overrides: tuple[int, ...]
+    #: Whether its failure blocks those that wait for it. If not, they also wait for all that it waits for.
+    blocks: bool
 
     @property
     def kind(self) -> str:

@@ -6,9 +6,7 @@ import atexit
 import contextvars
 import hashlib
 import io
-import json
 import os
-import socket
 import sys
 import threading
 import time
@@ -30,7 +28,6 @@ from dbt_common.exceptions import DbtRuntimeError, env_secrets, scrub_secrets
 from .desk import Caller, Desk
 from .relations import refresh_relations
 
-_OLDEST = (1, 10)
 #: What `dbt build` selects and does nothing for.
 _IDLE = ("exposure", "saved_query")
 _desk: Desk
@@ -114,6 +111,7 @@ class _Build(dbt.task.build.BuildTask):  # type: ignore[misc]
 
     def _has_changed(self) -> bool:
         files = [file.path.full_path for file in self.manifest.files.values()]
+        files += filter(os.path.exists, ("vars.yml", ".env", ".dbtignore"))
         try:
             return any(_started_at < os.stat(path).st_ctime <= time.time() for path in ("dbt_project.yml", *files))
         except FileNotFoundError:
@@ -133,7 +131,7 @@ class _Build(dbt.task.build.BuildTask):  # type: ignore[misc]
                 runner.set_pool(self._pool)
             result = self._results[key] = self.call_runner(runner)
             # What a failed node did to dbt's cache is not rolled back with its transaction.
-            self._knows_relations &= result.status != "error"
+            self._knows_relations &= result.status not in ("error", "partial success")
             answer = _summary(result)
         except Exception as error:
             answer = {"error": _scrubbed(f"dbt could not run {key}: {error}")}
@@ -180,16 +178,11 @@ def _exit(fault: str | None) -> NoReturn:
     os._exit(0)
 
 
-def main() -> None:
-    """Serve on the inherited socket, with the orders that come on standard input."""
+def build(desk: Desk, arguments: list[str]) -> NoReturn:
+    """Run dbt with these arguments, for the tasks that call at `desk`."""
     global _desk
-    if not _OLDEST <= tuple(map(int, __version__.split(".")[:2])) < (2, 0):
-        sys.exit(f"This is dbt {__version__}, and Headrace drives dbt Core 1.10 and later; upgrade it, or use pod=")
-    orders = json.load(sys.stdin)
-    listener = socket.socket(fileno=int(sys.argv[2]))
-    listener.set_inheritable(False)
-    _desk = Desk(listener, orders["idle_timeout"])
+    _desk = desk
     sys.stdout = sys.stderr = _Output()
-    sys.argv[:] = ["dbt", *orders["arguments"]]
+    sys.argv[:] = ["dbt", *arguments]
     dbt.task.build.BuildTask = _Build
-    _exit(_fault(dbtRunner(callbacks=[_hold_back]).invoke(orders["arguments"])))
+    _exit(_fault(dbtRunner(callbacks=[_hold_back]).invoke(arguments)))

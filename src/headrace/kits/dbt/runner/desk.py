@@ -80,6 +80,12 @@ class Desk:
                 self._change.wait(_GIVES_WAY_AFTER / 2)
             self._is_closing = True
 
+    def refuse(self, reason: str) -> None:
+        """Open no build. The task that started this process has called, and is told why."""
+        with self._change:
+            self._change.wait_for(lambda: self._waiting, self._idle_timeout)
+        self.close(reason)
+
     def close(self, fault: str | None) -> None:
         """Answer those that wait. They know that the process has ended when their lines close."""
         with self._change:
