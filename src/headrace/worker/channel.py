@@ -68,7 +68,7 @@ class Channel:
         self._lock, self._user = threading.Lock(), None
 
     def _exchange(self, message: FromChild, has_reply: bool) -> Any:
-        unsent = _framed(message)
+        unsent = framed(message)
         with self._lock:
             self._user = threading.get_ident()
             fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
@@ -85,12 +85,12 @@ class Channel:
         return reply
 
 
-def _framed(message: FromChild) -> bytearray:
-    """Only reading checks types, and a message that the supervisor cannot read would end it and all its jobs."""
-    framed = bytearray()
+def framed(message: FromChild) -> bytearray:
+    """A message's bytes. Only reading checks types, and one that the supervisor cannot read would end all its jobs."""
+    data = bytearray()
     try:
-        frame(message, framed)
-        unframe(framed[:], FROM_CHILD)
+        frame(message, data)
+        unframe(data[:], FROM_CHILD)
     except (ValidationError, TypeError, OverflowError, UnicodeEncodeError) as error:
         raise HeadraceError(f"Headrace cannot use a value that it was given: {error}") from None
-    return framed
+    return data

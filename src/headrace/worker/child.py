@@ -21,10 +21,10 @@ from headrace.compat import hook
 from headrace.model import jobs
 from headrace.model.errors import HeadraceError
 from headrace.model.outcomes import Failed, Report
-from headrace.sdk import DAG, execution, loading, plugins, runtime
+from headrace.sdk import DAG, execution, plugins, runtime
 from headrace.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from headrace.settings import Settings
-from headrace.worker import attempt, errands, loader, processes, rehearsal, sharing, warm
+from headrace.worker import attempt, errands, huge_pages, loader, processes, rehearsal, sharing, warm
 from headrace.worker.channel import Channel
 from headrace.worker.messages import Done, HostTriggers, Preload, Serving, ShareLoad, Work, failure_of
 from headrace.worker.signals import STOP, TIME_OUT
@@ -51,16 +51,16 @@ def prepare(settings: Settings) -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s] %(levelname)s - %(message)s", stream=sys.stdout)
-    loading.checking = False
     plugins.listening_files(settings.home)
     rehearsal.rehearse(settings)
     _environment.update(os.environ)
-    sys.path += [str(settings.dags_path), str(settings.path("plugins"))]
+    sys.path += [loader.dags_folder(settings), str(settings.path("plugins"))]
     # Handlers are inherited, which spares each job the cost of setting them.
     for number in _ERRORS:
         signal.signal(number, _on_signal)
     os.register_at_fork(after_in_child=_after_fork)
     gc.collect()
+    huge_pages.gather()
     # Building a DAG makes many objects and no garbage.
     gc.set_threshold(10_000)
 
@@ -114,6 +114,7 @@ def _obey(channel: Channel, order: Work | ShareLoad | Preload | HostTriggers) ->
             _preloaded.update(loader.heavy_modules())
             _environment.clear()
             _environment.update(os.environ)
+            huge_pages.gather()
             _become_warm(channel)
         case HostTriggers(file):
             from headrace.worker import trigger_host

@@ -43,21 +43,23 @@ def describe(channel: Channel, job: Describe) -> Described:
     try:
         with watching_for_old_paths():
             loaded = loader.load(channel, job.file, None, keep_code=False)
-        folder = f"{channel.settings.dags_path}/"
+        folder = f"{loader.dags_folder(channel.settings)}/"
         relative = job.file.removeprefix(folder) if job.file.startswith(folder) else ""
-        specs = tuple(replace(_storable(describe_dag(dag)), relative_file=relative) for dag in loaded.dags)
+        specs = tuple(replace(spec_of(dag), relative_file=relative) for dag in loaded.dags)
     except BaseException as error:
         return Described(error=loader.load_error(job.file, error), helpers=loader.helpers(job.file))
     lines = {dag.dag_id: dag.place[1] for dag in loaded.dags if dag.place[0] == job.file}
-    for dag_id, count in Counter(spec.dag_id for spec in specs).items():
+    for dag_id, count in Counter(spec.dag_id for spec in specs).items() if len(specs) > 1 else ():
         if count > 1:
             message = f'{count} DAGs in {os.path.basename(job.file)} have the id "{dag_id}"; give each its own'
             return Described(error=LoadError(job.file, lines.get(dag_id), message))
     return Described(specs, None, decode_source(loaded.source), loader.helpers(job.file), lines)
 
 
-def _storable(spec: DagSpec) -> DagSpec:
-    """JSON has no infinity and no NaN, and one stored DAG that cannot be read back would stop every scheduler."""
+def spec_of(dag: DAG) -> DagSpec:
+    """A DAG as it is stored."""
+    spec = describe_dag(dag)
+    # JSON has no infinity and no NaN, and one stored DAG that cannot be read back would stop every scheduler.
     try:
         json.decode(json.encode(spec), type=DagSpec)
     except ValidationError as error:

@@ -6,12 +6,14 @@ import signal
 import sys
 import traceback
 import zlib
+from functools import cache
 from itertools import takewhile
 from types import CodeType, ModuleType
 
 from headrace.model.providers import package
 from headrace.model.spec import LoadError
 from headrace.sdk import DAG, execution, loading, policies, runtime
+from headrace.settings import Settings
 from headrace.worker.channel import Channel
 from headrace.worker.messages import Compiled
 
@@ -55,6 +57,12 @@ class Loaded:
         return next((dag for dag in self.dags if dag.dag_id == dag_id), None)
 
 
+@cache
+def dags_folder(settings: Settings) -> str:
+    """The DAG folder. Working it out in a fork would touch as much memory as building a DAG does."""
+    return str(settings.dags_path)
+
+
 def load(channel: Channel, file: str, compiled: Compiled | None, keep_code: bool = True) -> Loaded:
     """Execute a file as it is now, within the time limit."""
     global _last_before
@@ -72,7 +80,7 @@ def load(channel: Channel, file: str, compiled: Compiled | None, keep_code: bool
     if folder not in sys.path:
         sys.path.append(folder)
     # The name is the same in every process and on every machine, so that a class defined here can be an XCom.
-    within = file.removeprefix(str(channel.settings.dags_path))
+    within = file.removeprefix(dags_folder(channel.settings))
     module = ModuleType(f"dag_{zlib.crc32(os.fsencode(within)):08x}_{name.partition('.')[0]}")
     module.__file__ = loading.file = file
     sys.modules[module.__name__] = module

@@ -106,13 +106,13 @@ class Warm:
         self.top_up()
 
     def take(self) -> Child:
-        """A process for a job."""
-        return self._spares.popleft() if self._spares else self._fork()
+        """A process for a job: a spare, if there is one."""
+        return self._spares.popleft() if self._spares else self.fork()
 
     def top_up(self) -> None:
         """Replace the spares that have been taken."""
         while len(self._spares) < self._wanted_spares:
-            spare = self._fork()
+            spare = self.fork()
             spare.on_gone = lambda _, spare=spare: self._lose_spare(spare)  # type: ignore[misc]
             self._spares.append(spare)
 
@@ -127,7 +127,8 @@ class Warm:
         self._spares.remove(spare)
         spare.release()
 
-    def _fork(self) -> Child:
+    def fork(self) -> Child:
+        """A new process."""
         child = Child(self._reactor, self)
         self._unasked.append(child)
         self._ask()

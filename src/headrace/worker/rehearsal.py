@@ -4,23 +4,37 @@ The first use of anything in Python is slow: modules load, caches fill, bytecode
 once instead of in every fork.
 """
 
+import marshal
 import os
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar, get_args
 
 from headrace.compat import old
-from headrace.model import calls
+from headrace.model import calls, jobs
+from headrace.model.outcomes import Report
 from headrace.model.records import InstanceRecord, RunRecord, XComValue
 from headrace.model.states import RunType
 from headrace.sdk import DAG, BaseOperator, BashOperator, PythonOperator, context, execution, loading, runtime, task
 from headrace.sdk.data import outputs
 from headrace.sdk.instances import TaskInstance
 from headrace.settings import Settings
+from headrace.worker import errands
+from headrace.worker.channel import framed
+from headrace.worker.link import frame, unframe
+from headrace.worker.messages import TO_CHILD, Compiled, Done, Work
 
 T = TypeVar("T")
 #: Python specialises a function's bytecode once it has been called about this often.
 _ROUNDS = 10
 _RUN = RunRecord(1, "rehearsal", "once", "", RunType.MANUAL, 0, 0, 0, 0, 0)
+_ORDER = bytearray()
+frame(
+    Work(
+        jobs.Attempt(1, jobs.DagRef("", "", 3), _RUN, InstanceRecord(1, "first", ()), 0, None, 0, 0, 0, False),
+        Compiled(b"", marshal.dumps(compile("from airflow.sdk import DAG, task", "", "exec"))),
+    ),
+    _ORDER,
+)
 
 
 class _Stage:
@@ -42,9 +56,12 @@ def rehearse(settings: Settings) -> None:
         calls.result_decoder(kind)
     for name in [name for name in os.environ if name.startswith("AIRFLOW_CTX_")]:
         del os.environ[name]
-    for turn in range(_ROUNDS):
+    for cls in (DAG, old.DAG) * (_ROUNDS // 2):
         runtime.current = _Stage(settings)
-        _perform(_build(old.DAG if turn % 2 else DAG).tasks[:-1])
+        loading.checking = True
+        framed(Done(jobs.Described((errands.spec_of(_build(cls)),))))
+        loading.checking = False
+        _perform(_build(cls).tasks[:-1])
         limber_up(settings)
 
 
@@ -55,6 +72,7 @@ def limber_up(settings: Settings) -> None:
     is most of what a small task costs, and this pays it while the process has nothing else to do.
     """
     runtime.current = _Stage(settings)
+    marshal.loads(unframe(_ORDER[:], TO_CHILD)[0].compiled.code)
     with DAG("rehearsal") as dag:
         PythonOperator(task_id="first", python_callable=lambda: 1) >> PythonOperator(task_id="next", python_callable=id)
     _perform(dag.tasks[:1])
@@ -63,7 +81,8 @@ def limber_up(settings: Settings) -> None:
 def _perform(tasks: list[BaseOperator]) -> None:
     for each in tasks:
         ti = TaskInstance(_RUN, InstanceRecord(1, each.task_id, (0,) * len(each.enclosing_scopes)), each)
-        execution.occasion_of(ti, execution.execute(ti))
+        execution.occasion_of(ti, outcome := execution.execute(ti))
+        framed(Done(Report(outcome, 0.0, 0.0)))
     for name in context.context_to_airflow_vars(ti.context, in_env_var_format=True):
         os.environ.pop(name, None)
     context.running.clear()

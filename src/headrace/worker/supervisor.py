@@ -218,7 +218,8 @@ class Supervisor:
         if job.id not in self._jobs:
             return
         file = job.file if isinstance(job, jobs.Describe) else job.dag.file if job.dag else None
-        child = parent.take()
+        # A spare has made ready to run a task, which would be wasted on a load.
+        child = parent.fork() if isinstance(job, jobs.Describe) else parent.take()
         if parent.origin:
             child.log.hide(parent.origin.log.secrets)
             child.log.kept = parent.origin.log.kept

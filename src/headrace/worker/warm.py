@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from headrace import leftovers
 from headrace.settings import Settings
-from headrace.worker import processes
+from headrace.worker import huge_pages, processes
 
 REQUEST = struct.Struct("q")
 REPORT = struct.Struct("qii")
@@ -24,6 +24,7 @@ RETIRE = -1
 #: A job's process exits with this code after it has given its result, and that is not reported.
 DONE = 213
 _PAIR = struct.Struct("ii")
+_IMPORTS_TAKE_MB = 10
 
 #: What warm processes hold open, to show that they live, and jobs must not.
 held: list[int] = []
@@ -38,10 +39,16 @@ def start(settings: Settings, to_owner: socket.socket, inherited: list[int]) -> 
     ours.close()
     to_owner.close()
     held.extend(inherited)
+    serve(theirs, prepare(settings), settings.home)
+
+
+def prepare(settings: Settings) -> Callable[[int, int], NoReturn]:
+    """Make this process warm. Gives what each of its forks is to run."""
+    huge_pages.reserve(_IMPORTS_TAKE_MB)
     from headrace.worker import child
 
     child.prepare(settings)
-    serve(theirs, child.main, settings.home)
+    return child.main
 
 
 def serve(control: socket.socket, main: Callable[[int, int], NoReturn], home: str) -> NoReturn:
