@@ -163,6 +163,23 @@ def test_a_graph_of_two_thousand_tasks_is_drawn_whole(web, page):
         == 2000
     )
 
+    # dagre is not asked twice for one shape, nor at all for a chain whose every task also leads to the last.
+    laid_out = """async (length) => {
+        const { layOut } = await import("/static/layout.js");
+        const [original, places] = [dagre, []];
+        let calls = 0;
+        window.dagre = { ...original, layout: (graph) => (calls++, original.layout(graph)) };
+        for (const _ of [1, 2]) {
+            const boxes = Array.from({ length }, (_, id) => ({ id, width: 100, height: 60 }));
+            const edges = boxes.slice(1).flatMap((it, at) => [it, boxes.at(-1)].map((to) => ({ from: boxes[at], to })));
+            layOut(boxes, [], edges.slice(0, -1));
+            places.push(boxes.at(-1).x);
+        }
+        window.dagre = original;
+        return [calls, places[0] > 0 && places[0] === places[1]];
+    }"""
+    assert [page.evaluate(laid_out, length) for length in (10, 150)] == [[1, True], [0, True]]
+
 
 def test_a_log_of_a_gigabyte_opens_at_its_end_and_can_be_searched(web, page):
     run = web.finished("verbose")
