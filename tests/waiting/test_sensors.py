@@ -139,6 +139,32 @@ def test_operators_defer_on_time_triggers_and_come_back_with_their_arguments(hom
     assert run.values == {"back": [2020, 7], "ended": None, "late": None, "starts": [2020, 8]}
 
 
+def test_a_deferrable_subclass_has_the_last_word_whether_or_not_it_had_to_wait(home):
+    run = home.run(
+        """
+        from airflow.providers.standard.operators.empty import EmptyOperator
+        from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+        from airflow.providers.standard.sensors.time_delta import WaitSensor
+        from airflow.sdk import DAG
+
+        def extended(base):
+            return type("Own", (base,), {"execute_complete": lambda self, context, event: self.task_id})
+
+        with DAG("other"):
+            EmptyOperator(task_id="t")
+        with DAG("d"):
+            extended(WaitSensor)(task_id="waited", time_to_wait=0.005, deferrable=True)
+            extended(WaitSensor)(task_id="at_once", time_to_wait=0, deferrable=True)
+            extended(WaitSensor)(task_id="plain", time_to_wait=0)
+            extended(TriggerDagRunOperator)(
+                task_id="run", trigger_dag_id="other", wait_for_completion=True, deferrable=True)
+    """,
+        "--dag",
+        "d",
+    )
+    assert run.values == {"waited": "waited", "at_once": "at_once", "plain": None, "run": "run"}
+
+
 def test_a_sensor_runs_in_a_unit_test_with_an_empty_context():
     sensor = DateTimeSensor(task_id="t", target_time="2020-01-01")
     assert sensor.execute({}) is None

@@ -166,8 +166,8 @@ class ProcessFreeSensor(BaseSensorOperator):
         super().__init__(**kwargs)
         self.deferrable = deferrable
 
-    def execute_complete(self, context: "Context", event: Any = None) -> None:
-        """For subclasses that defer by themselves."""
+    def execute_complete(self, context: "Context", event: Any = None) -> Any:
+        """For subclasses. It is called once a deferrable sensor is done, and with no event."""
 
     def _pause(self, context: "Context", pause: Pause, began: float, pokes: int) -> None:
         if not self.reschedule and can_give_up_process(self, context, "execute", "poke"):
@@ -178,6 +178,13 @@ class ProcessFreeSensor(BaseSensorOperator):
     def _carry_on(self, context: "Context", began: float, pokes: int, kept: dict[str, Any], event: Any) -> Any:
         vars(self).update(kept)
         return self._poke_on(context, began, pokes)
+
+    def _poke_on(self, context: "Context", began: float, pokes: int) -> Any:
+        result = super()._poke_on(context, began, pokes)
+        # A subclass's own `execute` that is still running may yet defer to `execute_complete` by itself.
+        is_end = self.deferrable and (pokes or is_built_in(self, "execute"))
+        is_extended = is_end and not is_built_in(self, "execute_complete")
+        return self.execute_complete(context, event=None) if is_extended else result
 
 
 def poke_mode_only(cls: type[Sensor]) -> type[Sensor]:

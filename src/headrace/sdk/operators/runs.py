@@ -132,7 +132,7 @@ class TriggerDagRunOperator(BaseOperator):
         self.allowed_states = checked_states(allowed_states or [RunState.SUCCESS], RunState)
         self.failed_states = checked_states([RunState.FAILED] if failed_states is None else failed_states, RunState)
 
-    def execute(self, context: "Context") -> None:
+    def execute(self, context: "Context") -> Any:
         """Start the run, and wait for it if that is asked."""
         run = self._trigger(context)
         self.log.info('Triggered run "%s" of DAG "%s". %s', run.run_id, run.dag_id, self.note or "")
@@ -141,10 +141,9 @@ class TriggerDagRunOperator(BaseOperator):
             if run.logical_date is not None and ti.task.dag.meaning.always_dated:
                 ti.xcom_push("trigger_execution_date_iso", iso(run.logical_date))
                 ti.xcom_push("trigger_logical_date_iso", iso(run.logical_date))
-        if _is_true(self.wait_for_completion):
-            self.await_run(context, run.dag_id, run.run_id)
+        return self.await_run(context, run.dag_id, run.run_id) if _is_true(self.wait_for_completion) else None
 
-    def await_run(self, context: "Context", dag_id: str, run_id: str, event: Any = None) -> None:
+    def await_run(self, context: "Context", dag_id: str, run_id: str, event: Any = None) -> Any:
         """Return once the run is in an allowed state, and raise once it is in a failed one."""
         while (run := _find(dag_id, run_id)) and run.state not in (*self.allowed_states, *self.failed_states):
             if can_give_up_process(self, context, "execute"):
@@ -156,6 +155,10 @@ class TriggerDagRunOperator(BaseOperator):
         if run.state in self.failed_states:
             why = f" ({run.reason})" if run.reason else ""
             raise AirflowException(f'run "{run_id}" of DAG "{dag_id}" is in the state {run.state}{why}')
+        return self.execute_complete(context, event=None) if self.deferrable else None
+
+    def execute_complete(self, context: "Context", event: Any = None) -> Any:
+        """For subclasses. It is called once a deferrable wait for the run has succeeded, and with no event."""
 
     def _trigger(self, context: "Context") -> RunRecord:
         dag_id, run_id = self.trigger_dag_id, str(self.trigger_run_id) if self.trigger_run_id else None
