@@ -72,8 +72,9 @@ def remember_address(settings: Settings, listener: socket.socket) -> None:
 
     # A home that is refused stays untouched.
     Database(settings.database).close()
-    settings.path().mkdir(mode=0o700, parents=True, exist_ok=True)
+    # On PostgreSQL a server may have no home that it can write.
     with suppress(OSError):
+        settings.path().mkdir(mode=0o700, parents=True, exist_ok=True)
         settings.path(_ADDRESS).write_text(address_of(*listener.getsockname()[:2]))
 
 
