@@ -70,7 +70,7 @@ def test_tasks_get_the_pods_that_they_ask_for_or_the_reason_why_not(tmp_path, po
         def task(task_id):
             return cluster.service.instances("troubles", "run")[task_id]
 
-        reasons = {"evicted": "EvictionByEvictionAPI", "refused": "quantities must match", "broken": "kill_grace"}
+        reasons = {"evicted": "EvictionByEvictionAPI", "refused": "quantities must match", "broken": "KILL_GRACE"}
         for task_id, words in reasons.items():
             wait_until(lambda: task(task_id).state == "failed", f"{task_id} to fail")  # noqa: B023
             assert words in task(task_id).reason
