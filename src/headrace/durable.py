@@ -16,10 +16,23 @@ def sync_folder(folder: "str | os.PathLike[str]") -> None:
         os.close(descriptor)
 
 
+def sync_tree(top: Path) -> None:
+    """Make a folder durable, with all that is in it. Links are not followed."""
+    for parent, _, names in os.walk(top):
+        for path in [Path(parent, name) for name in names]:
+            if path.is_file() and not path.is_symlink():
+                _sync_file(path)
+        sync_folder(parent)
+
+
+def _sync_file(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 def put_in_place(draft: Path, final: Path, *, overwrite: bool = True) -> None:
     """Give a finished file its name, durably. Without `overwrite`, a name that is taken raises FileExistsError."""
-    with draft.open("rb") as file:
-        os.fsync(file.fileno())
+    _sync_file(draft)
     (os.replace if overwrite else os.link)(draft, final)
     sync_folder(final.parent)
 

@@ -30,10 +30,13 @@ def test_a_stored_home_opens_whole_and_its_run_is_finished(home, version):
             "加载 2024-02-29, try 1"
             in home.command("tasks", "logs", "daily", "load", "2024-03-01", "--try-number=1").stdout
         )
-        checks = web.cli("checks", "daily")
-        assert [(each["check"], each["status"], each["value"]) for each in checks] == [("rows", "passed", 3)] * 2
         (pool,) = web.cli("pools", "get", "warehouse")
-        assert (pool["slots"], pool["description"], pool["rate"]) == (2, "Loads", "100/s")
+        assert (pool["slots"], pool["description"]) == (2, "Loads")
+        # The first version had neither checks nor rates.
+        if version != "0.1.0":
+            checks = web.cli("checks", "daily")
+            assert [(each["check"], each["status"], each["value"]) for each in checks] == [("rows", "passed", 3)] * 2
+            assert pool["rate"] == "100/s"
         before = web.instances("flight", "halfway")
         assert before.pop("wait").state == "deferred" and before.pop("finish").state is None
 

@@ -50,7 +50,6 @@ def test_many_can_be_the_first_to_open_a_database(home):
     ("change", "refusal"),
     [
         ("UPDATE alembic_version SET version_num = '9999'", "made by a newer Headrace"),
-        ("UPDATE alembic_version SET version_num = '0001'", "from before 0.1.0"),
         ("UPDATE alembic_version SET version_num = '5f2621c13b39'", "another program's, such as Airflow's"),
         ("DROP TABLE alembic_version", "another program's table"),
     ],

@@ -7,6 +7,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from headrace.durable import sync_folder, sync_tree
 from headrace.model.errors import HeadraceError
 from headrace.settings import SQLITE_FILE
 
@@ -31,7 +32,9 @@ def back_up(home: Path, target: Path) -> None:
             _copy_database(home / SQLITE_FILE, draft / SQLITE_FILE)
         _copy_files(home, draft)
         draft.chmod(0o700)
+        sync_tree(draft)
         draft.rename(target)
+    sync_folder(target.parent)
 
 
 def _copy_database(original: Path, copy: Path) -> None:

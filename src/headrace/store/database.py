@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 #: How long a writer waits for another, in seconds. Too low fails under a long clean-up.
 _BUSY_TIMEOUT = 60
 _SQLITE = "sqlite:///"
-#: The revision that stood for several different schemas before the first release.
-_UNRELEASED = "0001"
 #: On PostgreSQL, the channel that hears of every transaction but an owner's plain commits.
 CHANGES = "headrace_changes"
 #: Writers take turns, as SQLite makes them, so what one has read stays true. One that freezes soon loses its turn.
@@ -145,11 +143,6 @@ class Database:
         revision: str = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
         if not (revision.isdigit() and len(revision) == len(tables.REVISION)):
             raise HeadraceError(f"the database {self.name} is another program's, such as Airflow's; make a new one")
-        if revision == _UNRELEASED:
-            raise HeadraceError(
-                f"the database {self.name} was made by a Headrace from before 0.1.0, and cannot be upgraded; "
-                "export its Variables and Connections with that version, and import them into a new one"
-            )
         if revision > tables.REVISION:
             raise HeadraceError(f"the database {self.name} was made by a newer Headrace; upgrade Headrace")
         return revision

@@ -22,7 +22,7 @@ from headrace.store.prepared import Prepared
 from headrace.store.rows import as_json
 
 if TYPE_CHECKING:
-    from cryptography.fernet import Fernet
+    from cryptography.fernet import MultiFernet
 
 _SHORTEST_KEY = 32
 _VARIABLE = tables.variable.columns.keys()
@@ -156,10 +156,14 @@ class Vault:
         return key
 
     @cached_property
-    def _fernet(self) -> "Fernet":
-        from cryptography.fernet import Fernet
+    def _fernet(self) -> "MultiFernet":
+        from cryptography.fernet import Fernet, MultiFernet
 
-        return Fernet(urlsafe_b64encode(self._derived_key("vault")))
+        keys = [Fernet(urlsafe_b64encode(self._derived_key("vault")))]
+        # Version 0.1.0 made a key of Fernet's own form, and sealed with that very key.
+        with suppress(ValueError):
+            keys.append(Fernet(self._key))
+        return MultiFernet(keys)
 
     def _make_key(self) -> None:
         self._key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -42,8 +42,8 @@ def inspect(settings: Settings, path: Path, runs: int, examine: bool = False) ->
             from headrace.scheduler.desk import Desk
             from headrace.store import Database
 
-            exists = settings.database_url or settings.path("headrace.db").exists()
-            database = stack.enter_context(closing(Database(settings.database if exists else "sqlite://")))
+            url = settings.database if settings.has_database else "sqlite://"
+            database = stack.enter_context(closing(Database(url)))
             return stack.enter_context(closing(Desk(database, settings.home, settings.secret_key)))
 
         def collect(described: dict[str, jobs.Described]) -> None:
