@@ -5,6 +5,7 @@ import random
 
 from headrace.kits.dbt.manifest import Manifest
 from headrace.kits.dbt.planning import plan
+from headrace.kits.dbt.selection import choose
 from headrace.kits.dbt.steps import Wanted
 
 
@@ -13,10 +14,21 @@ def node(kind, name, parents, tags=(), **config):
     return fields | {"unique_id": f"{kind}.p.{name}", "tags": tags, "config": config, "depends_on": {"nodes": parents}}
 
 
-def plan_of_chosen(nodes):
-    metadata = {"dbt_schema_version": "dbt/manifest/v12.json", "dbt_version": "1.12.0"}
+def manifest_of(nodes, release="1.12.0"):
+    metadata = {"dbt_schema_version": "dbt/manifest/v12.json", "dbt_version": release}
     text = json.dumps({"metadata": metadata, "nodes": {each["unique_id"]: each for each in nodes}})
-    return plan(Manifest(text.encode(), "made up"), Wanted(("tag:chosen",), (), "empty", False, ()))
+    return Manifest(text.encode(), "made up")
+
+
+def plan_of_chosen(nodes):
+    return plan(manifest_of(nodes), Wanted(("tag:chosen",), (), "empty", False, ()))
+
+
+def test_a_pattern_finds_a_name_in_a_folder_only_in_the_releases_of_dbt_where_it_does():
+    nodes = [node("model", "stg_a", []) | {"fqn": ["p", "staging", "stg_a"]}]
+    releases = ["1.10.23", "1.11.15", "1.11.16", "1.12.0", "1.12.8"]
+    finding = [each for each in releases if choose(manifest_of(nodes, each), ["stg_*"], [], "eager")]
+    assert finding == ["1.11.16", "1.12.8"]
 
 
 def test_a_task_waits_for_its_ancestors_and_their_tests_and_is_blocked_by_all_that_may_not_fail():

@@ -118,13 +118,15 @@ class Manifest:
     def __init__(self, data: bytes, name: str) -> None:
         file = _decode(data.removeprefix(codecs.BOM_UTF8), name)
         self.project = file.metadata.project_name
+        #: That of the dbt that made it.
+        self.release = tuple(map(int, re.findall(r"\d+", file.metadata.dbt_version)[:3]))
         self.default_selector = next((name for name, each in file.selectors.items() if each.default), None)
         self.nodes: dict[str, Node] = {}
         self.ephemeral: set[str] = set()
         #: The models whose failure blocks nothing.
         self.dispensable: set[str] = set()
         # An older dbt keeps that config, and ignores it.
-        heeds_on_error = [*map(int, re.findall(r"\d+", file.metadata.dbt_version))] >= [1, 12]
+        heeds_on_error = self.release >= (1, 12)
         decode = msgspec.json.Decoder(_Switches).decode
         built = (file.nodes, file.unit_tests, file.functions)
         for part in (file.sources, *built, file.exposures, file.metrics, file.semantic_models, file.saved_queries):

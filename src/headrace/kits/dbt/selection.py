@@ -127,7 +127,9 @@ def _matcher(manifest: Manifest, method: str, value: str) -> Matcher:
 
     match method.split("."):
         case ["fqn"]:
-            return lambda node: node.resource_type != "source" and _has_name(node, value)
+            # In these releases a pattern without a dot also matches a name alone, in any folder.
+            at_any_depth = (1, 11, 16) <= manifest.release < (1, 12) or manifest.release >= (1, 12, 6)
+            return lambda node: node.resource_type != "source" and _has_name(node, value, at_any_depth)
         case ["tag"]:
             return lambda node: any(map(like, _tags(node)))
         case ["path"]:
@@ -195,7 +197,7 @@ def _named(kind: str, value: str, *fields: str) -> Matcher:
     return lambda node: node.resource_type == kind and all(fnmatchcase(getattr(node, of), like) for of, like in pairs)
 
 
-def _has_name(node: Node, value: str) -> bool:
+def _has_name(node: Node, value: str, at_any_depth: bool) -> bool:
     """A name selects a node by itself, or as the start of the node's dotted place, with or without the package."""
     wanted = value.split(".")
     is_versioned = node.resource_type == "model" and node.version is not None
@@ -203,7 +205,7 @@ def _has_name(node: Node, value: str) -> bool:
     if name == value or (is_versioned and "_".join(node.fqn[-2:]) == "_".join(wanted[-2:])):
         return True
     is_pattern = _WILDCARD.search(value) is not None
-    if is_pattern and len(wanted) == 1 and fnmatchcase(name, value):
+    if is_pattern and at_any_depth and len(wanted) == 1 and fnmatchcase(name, value):
         return True
     for place in (".".join(node.fqn), ".".join(node.fqn[1:])):
         if fnmatchcase(place, value) if is_pattern else f"{place}.".startswith(f"{value}."):
