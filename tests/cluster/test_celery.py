@@ -280,7 +280,7 @@ def test_one_home_on_sqlite_needs_only_a_broker(home, start_broker, request, tmp
         ({"BROKER_URL": "pigeon://:hush@loft"}, "cannot use the setting broker_url"),
         ({"BROKER_URL": "redis://a", "API_URL": "headrace:8080"}, "must start with http"),
         ({"BROKER_URL": "redis://a", "STORAGE_URL": "attic://box"}, "storage_url"),
-        ({"EXECUTOR": "dask"}, "executor"),
+        ({"EXECUTOR": "dask"}, "HEADRACE_EXECUTOR"),
     ],
 )
 def test_a_wrong_setting_is_named_before_anything_starts(home, settings, cause):
