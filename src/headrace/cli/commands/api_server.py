@@ -15,16 +15,20 @@ from headrace.settings import load_settings
 def command(
     port: Port = None,
     host: Host = None,
-    inherited: Annotated[int | None, typer.Option("--inherited-socket", hidden=True)] = None,
+    beside: Annotated[tuple[int, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the pages and the REST API, without a scheduler."""
     settings = load_settings(port=port, host=host)
-    if inherited is None:
+    if beside is None:
         listener = listen(settings)
     else:
         from headrace.worker.processes import die_with_parent
 
+        scheduler, inherited = beside
         die_with_parent()
+        # Linux tells only of a death that is still to come.
+        if os.getppid() != scheduler:
+            return
         # Where cores are short, tasks come before browsing.
         os.nice(5)
         listener = socket.socket(fileno=inherited)

@@ -1,6 +1,7 @@
 """The API server's socket, and the child process that serves it beside a scheduler."""
 
 import logging
+import os
 import socket
 import subprocess
 import sys
@@ -48,7 +49,7 @@ class _Server:
         self._thread.join()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        argv = [sys.executable, "-P", "-m", "headrace", "api-server", "--inherited-socket", str(self._socket)]
+        argv = [sys.executable, "-P", "-m", "headrace", "api-server", "--beside", str(os.getpid()), str(self._socket)]
         # Its own group keeps Ctrl-C from it, so the pages stay up while the scheduler drains.
         return subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=[self._socket], process_group=0)
 
