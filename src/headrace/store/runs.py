@@ -105,7 +105,10 @@ def find_instances(connection: Connection, run_key: int, task_ids: Sequence[str]
     """A run's task instances, in order of task and index."""
     if task_ids is None:
         return _in_order(_INSTANCES.run(connection, run_key).fetchall())
-    return _in_order(row for task_id in set(task_ids) for row in _OF_TASK.run(connection, run_key, task_id).fetchall())
+    if len(task_ids) == 1:
+        return _in_order(_OF_TASK.run(connection, run_key, task_ids[0]).fetchall())
+    query = select(tables.instance).filter_by(run=run_key).where(among(tables.instance.c.task_id, task_ids))
+    return _in_order(connection.execute(query))
 
 
 def noted_instances(
