@@ -24,7 +24,7 @@ from headrace.model.outcomes import Failed, Report
 from headrace.sdk import DAG, execution, plugins, runtime
 from headrace.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from headrace.settings import Settings
-from headrace.worker import attempt, errands, huge_pages, loader, processes, rehearsal, sharing, warm
+from headrace.worker import attempt, errands, loader, processes, rehearsal, sharing, warm
 from headrace.worker.channel import Channel
 from headrace.worker.messages import Done, HostTriggers, Preload, Serving, ShareLoad, Work, failure_of
 from headrace.worker.signals import STOP, TIME_OUT
@@ -60,7 +60,6 @@ def prepare(settings: Settings) -> None:
         signal.signal(number, _on_signal)
     os.register_at_fork(after_in_child=_after_fork)
     gc.collect()
-    huge_pages.gather()
     # Building a DAG makes many objects and no garbage.
     gc.set_threshold(10_000)
 
@@ -114,7 +113,6 @@ def _obey(channel: Channel, order: Work | ShareLoad | Preload | HostTriggers) ->
             _preloaded.update(loader.heavy_modules())
             _environment.clear()
             _environment.update(os.environ)
-            huge_pages.gather()
             _become_warm(channel)
         case HostTriggers(file):
             from headrace.worker import trigger_host

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from headrace import leftovers
 from headrace.settings import Settings
-from headrace.worker import huge_pages, processes
+from headrace.worker import processes
 
 REQUEST = struct.Struct("q")
 REPORT = struct.Struct("qii")
@@ -24,7 +24,6 @@ RETIRE = -1
 #: A job's process exits with this code after it has given its result, and that is not reported.
 DONE = 213
 _PAIR = struct.Struct("ii")
-_IMPORTS_TAKE_MB = 10
 
 #: What warm processes hold open, to show that they live, and jobs must not.
 held: list[int] = []
@@ -44,7 +43,6 @@ def start(settings: Settings, to_owner: socket.socket, inherited: list[int]) -> 
 
 def prepare(settings: Settings) -> Callable[[int, int], NoReturn]:
     """Make this process warm. Gives what each of its forks is to run."""
-    huge_pages.reserve(_IMPORTS_TAKE_MB)
     from headrace.worker import child
 
     child.prepare(settings)
