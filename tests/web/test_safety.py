@@ -4,6 +4,7 @@ import http.client
 import re
 import socket
 import stat
+import textwrap
 
 import pytest
 
@@ -229,3 +230,30 @@ def test_ids_logs_docs_and_notes_stay_text(web, op):
         {"task": "extract", "try": "../1"},
     ):
         assert op.get("/dags/sales/log/download", params={"run": run, **query}).status_code in (400, 404)
+
+
+def test_no_request_reaches_a_tracer_that_the_environment_has_set_up(home):
+    (home.scratch / "sitecustomize.py").write_text(
+        textwrap.dedent("""
+            import os
+            from opentelemetry import trace
+
+            class Tracer(trace.NoOpTracer):
+                def start_span(self, name, *args, **kwargs):
+                    with open(os.environ["SCRATCH"] + "/spans", "a") as file:
+                        print(name, file=file)
+                    return trace.INVALID_SPAN
+
+            class Provider(trace.TracerProvider):
+                def get_tracer(self, *args, **kwargs):
+                    return Tracer()
+
+            trace.set_tracer_provider(Provider())
+            trace.get_tracer("agent").start_span("set up")
+        """)
+    )
+    home.env["PYTHONPATH"] = str(home.scratch)
+    web = Web(home)
+    with web.client:
+        assert web.start("api-server").caller().get("/login?link=secret").status_code == 401
+    assert set(home.lines("spans")) == {"set up"}

@@ -19,8 +19,16 @@ from headrace.web.site import Site
 
 def application(site: Site) -> FastAPI:
     """Every route, behind the guard."""
-    # FastAPI's own documentation pages load from a CDN.
-    app = FastAPI(title="Headrace", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app = FastAPI(
+        title="Headrace",
+        version=__version__,
+        # FastAPI's own documentation pages load from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # It would give any OpenTelemetry agent in the process each request's address, sign-in links included.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.state.site = site
     pages.add_to(app)
     api.add_to(app)
