@@ -15,18 +15,17 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture(scope="module")
 def chromium():
-    if not (path := shutil.which("chromium")):
-        yield None
-        return
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
-        yield browser
+    with sync_playwright() as playwright:
+        yield playwright.chromium
 
 
 @pytest.fixture
 def page(chromium, web, missing):
-    if chromium is None:
+    if not (path := shutil.which("chromium")):
         missing("Chromium is not installed; run .ci/browser")
-    with chromium.new_context(base_url=web.url) as context:
+    # A browser that will not close is killed, whereas closing only a context can wait for ever.
+    with chromium.launch(executable_path=path) as browser:
+        context = browser.new_context(base_url=web.url)
         context.set_default_timeout(PATIENCE * 1000)
         context.add_cookies([{"name": "headrace_session", "value": web.secret("Op", "session"), "url": web.url}])
         made, faults = context.new_page(), []
@@ -127,6 +126,7 @@ def test_a_clear_previews_other_dags_and_does_only_what_was_seen(web, page, op):
     assert op.submit(page.url.removeprefix(web.url), seen=stale).status_code == 400
     assert web.instances("sales", run)["load"].try_number == 1
     button(page, "Clear 2 task instances").click()
+    page.wait_for_url(lambda url: "/repair" not in url)
     web.wait(lambda: web.instances("audit", "waiter")["wait"].try_number == 2)
 
 
