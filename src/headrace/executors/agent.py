@@ -79,6 +79,8 @@ class Agent:
         self._environments: dict[str, WorkerEnvironment] = {}
         #: The calls that await an answer, by the id that the leader knows them by.
         self._calls: dict[int, tuple[WorkerEnvironment, jobs.Asked]] = {}
+        #: Those that may now be empty. They stay for a moment, since a run's next task would only make them again.
+        self._log_folders: set[Path] = set()
         self._is_stopping = False
         self._beat_at = self._heard_at = 0.0
         self._lock = Lock(settings.home)
@@ -99,7 +101,7 @@ class Agent:
         due = 0.0
         try:
             while self._attempts or not self._is_stopping:
-                self._reactor.wait(due - _now() if self._attempts else _IDLE_LIFE)
+                self._reactor.wait(due - _now() if self._attempts or self._log_folders else _IDLE_LIFE)
                 for environment in list(self._environments.values()):
                     while environment.executor and (message := environment.executor.next_message()):
                         self._on_worker_message(environment, message)
@@ -341,13 +343,10 @@ class Agent:
         environment, upload = active.environment, active.log
 
         def leave() -> None:
-            # The try's next attempt, or another of its run, may have begun here already.
-            in_use = {each.log.path for each in self._attempts.values() if each.log}
-            if upload and upload.path not in in_use:
+            # The try's next attempt may have begun here already.
+            if upload and upload.path not in self._logs_in_use():
                 upload.path.unlink(missing_ok=True)
-                if not any(path.parent == upload.path.parent for path in in_use):
-                    with suppress(OSError):
-                        upload.path.parent.rmdir()
+                self._log_folders.add(upload.path.parent)
             active.done.set_result(active.report)
 
         if environment and upload:
@@ -355,6 +354,15 @@ class Agent:
             environment.file_transfer.keep_log(upload, environment.storage_backend(active.token), leave)
         else:
             leave()
+
+    def _logs_in_use(self) -> set[Path]:
+        return {each.log.path for each in self._attempts.values() if each.log}
+
+    def _remove_log_folders(self) -> None:
+        for folder in self._log_folders.difference(path.parent for path in self._logs_in_use()):
+            with suppress(OSError):
+                folder.rmdir()
+        self._log_folders.clear()
 
     def _give_up(self, active: _ActiveAttempt, reason: str) -> None:
         del self._attempts[active.attempt]
@@ -408,6 +416,7 @@ class Agent:
             if (active.job is None or (active.report and self._is_stopping)) and self._has_expired(active):
                 self._give_up(active, self._fault)
         self._heartbeat()
+        self._remove_log_folders()
         newest = {each.source: each for each in sorted(self._environments.values(), key=lambda each: each.used_at)}
         for environment in list(self._environments.values()):
             environment.file_transfer.tidy(active.log for active in self._attempts_in(environment) if active.log)

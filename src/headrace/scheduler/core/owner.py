@@ -18,7 +18,7 @@ from headrace.model.access import Caller
 from headrace.model.errors import HeadraceError
 from headrace.model.outcomes import Failed, Interrupted, Postponed, Report
 from headrace.model.records import InstanceRecord, Placement, RunRecord
-from headrace.model.spec import LOCAL, DagSpec
+from headrace.model.spec import CELERY, LOCAL, DagSpec
 from headrace.model.states import ACTIVE_RUNS, TaskState
 from headrace.scheduler.cleanup.unused_xcom_files import delete_unused_files
 from headrace.scheduler.commands import backfill, trigger_run
@@ -180,6 +180,14 @@ class Owner(Writer):
         if not (self.remote and self.remote.dump_stack(attempt)):
             self.executor.send(jobs.DumpStack(attempt))
             self.executor.flush()
+
+    def _dispatch_early(self, orders: list[effects.Effect]) -> bool:
+        """A Celery message can travel during the commit. It starts nothing: the worker's claim is committed first."""
+        if not (self.remote and all(type(it) is effects.StartAttempt and it.executor == CELERY for it in orders)):
+            return False
+        for order in orders:
+            self._carry_out(order)
+        return True
 
     def _dispatch(self, orders: list[effects.Effect]) -> None:
         for order in orders:

@@ -263,6 +263,8 @@ class Writer:
         while self._changes or self._effects or self._after_commit:
             batch, orders, actions, sources = self._changes, self._effects, self._after_commit, self._sources
             self._changes, self._effects, self._after_commit, self._sources = [], [], [], []
+            if self._dispatch_early(orders):
+                orders = []
             try:
                 self.cleared_xcoms.remember(batch)
                 queued = self._committer.commit(batch) if batch else {}
@@ -309,6 +311,10 @@ class Writer:
     def _queue_events(self, queued: dict[str, list[AssetEvent]]) -> None:
         for dag_id, waiting in queued.items():
             self.handle(events.AssetEventsQueued(dag_id, tuple(waiting)))
+
+    def _dispatch_early(self, orders: list[effects.Effect]) -> bool:
+        """Carry out effects that do no harm if their changes are never committed, and say whether these were such."""
+        return False
 
     def _dispatch(self, orders: list[effects.Effect]) -> None:
         """Carry out effects whose changes are committed."""

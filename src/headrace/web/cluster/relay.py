@@ -105,12 +105,15 @@ class Relay:
         self._workers[number] = connection
         try:
             async for batch in connection.batches(_FROM_WORKER):
-                others = []
+                others, ended = [], {message.id for message in batch if isinstance(message, jobs.Ended)}
                 for message in batch:
                     if not isinstance(message, cluster_messages.LogChunk):
                         others.append(message)
                     elif name := connection.logs.get(message.attempt):
-                        connection.send(self._store(name, message))
+                        stored = self._store(name, message)
+                        # The piece that comes with a result is the last, so no other waits for its receipt.
+                        if message.attempt not in ended:
+                            connection.send(stored)
                 if not self._leader:
                     await self._renew_without_leader(connection, others)
                 elif others:
