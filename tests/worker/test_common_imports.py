@@ -38,7 +38,7 @@ def test_a_library_that_several_files_import_is_imported_once_for_the_rest(worke
 
 
 def test_each_file_is_described_as_a_new_interpreter_would(worker):
-    worker.write("tools.py", "import os\nif not os.environ.get('LEAN'):\n    import big")
+    worker.write("tools.py", "import big")
     worker.write("vendored/big.py", "MODE = 'vendored'")
     shared = "import tools\nimport big\nSEEN = big.PID == os.getpid()"
     assert [describe(worker, name, shared) for name in ("a.py", "b.py")] == ["True", "False"]
@@ -51,13 +51,44 @@ def test_each_file_is_described_as_a_new_interpreter_would(worker):
             ("os.environ['MODE'] = 'fast'\nimport big\nSEEN = big.MODE, big.PID == os.getpid()", "('fast', False)"),
             ("import big\nos.environ['MODE'] = 'fast'\nSEEN = big.MODE", "None"),
             (f"sys.path.insert(0, {vendored!r})\nimport big\nSEEN = big.MODE", "'vendored'"),
-            ("os.environ['LEAN'] = '1'\nimport tools\nSEEN = 'big' in sys.modules", "False"),
+            ("os.environ['MODE'] = 'fast'\nimport tools, part0\nSEEN = tools.big.MODE", "'fast'"),
             ("import big\n1 / 0", "ZeroDivisionError: division by zero"),
         ]
     ):
         assert describe(worker, f"file{number}.py", top) == expected, top
     install(worker, "big", "MODE = 'upgraded'")
     assert describe(worker, "last.py", "import big\nSEEN = big.MODE") == "'upgraded'"
+
+
+def test_files_with_different_libraries_import_each_once_and_see_only_their_own_variables(worker):
+    log, parts = worker.folder / "imports", ", ".join(f"piece{number}" for number in range(400))
+    for number in range(400):
+        install(worker, f"piece{number}", "")
+    note = f"with open({str(log)!r}, 'a') as file:\n    file.write('x')"
+    install(worker, "other", f"import os, {parts}\nos.environ.setdefault('OWN', 'set by other')\n{note}")
+    seen = "\nSEEN = os.environ.get('OWN')"
+    files = [
+        *[("import other", "'set by other'")] * 2,
+        *[("import big", "None")] * 3,
+        ("import big, other", "'set by other'"),
+        ("import big\nassert 'OWN' not in os.environ\nimport other", "'set by other'"),
+    ]
+    for number, (top, expected) in enumerate(files):
+        assert describe(worker, f"file{number}.py", top + seen) == expected, top
+    # Once by the first file, and once for all the others.
+    assert len(log.read_text()) == 2
+    assert describe(worker, "own.py", f"import big\nos.environ['OWN'] = 'mine'\nimport other{seen}") == "'mine'"
+
+
+def test_libraries_that_cannot_be_held_together_are_still_preloaded_for_their_own_files(worker):
+    parts = ", ".join(f"piece{number}" for number in range(400))
+    for number in range(400):
+        install(worker, f"piece{number}", "")
+    install(worker, "rival", f"import sys, {parts}\nassert 'big' not in sys.modules")
+    for number, library in enumerate(["big"] * 2 + ["rival"] * 3):
+        assert describe(worker, f"file{number}.py", f"import {library}\nSEEN = 1") == "1"
+    assert worker.cost("file4.py").preloaded == ("rival",)
+    assert describe(worker, "both.py", "import rival, big\nSEEN = 1") == "1"
 
 
 @pytest.mark.parametrize(

@@ -152,10 +152,8 @@ class Stale(Struct, frozen=True, tag="Stale"):
     """What its fork server holds is out of date, so it has not carried out its order."""
 
     what: Literal["libraries", "variables", "load", "imports"]
-    #: For "imports", which only a description gives: the modules that its `Hints` asked about, or else the libraries
-    #: that it was given and did not import.
+    #: For "imports", which only a description gives: the modules that its `Hints` asked about.
     modules: tuple[str, ...] = ()
-    unused: tuple[Import, ...] = ()
 
 
 class HostTriggers(Struct, frozen=True, tag="HostTriggers"):

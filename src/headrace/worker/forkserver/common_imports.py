@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from headrace.worker.messages import Import, LedTo
+from headrace.worker.messages import Import, LedTo, Refused
 
-#: A library is added to a fork server once other files have imported this many of its modules, counted for each.
+#: Libraries are added to a fork server once other files have imported this many of their modules, counted for each.
 _REPAYING_MODULES = 400
 
 
@@ -12,46 +12,38 @@ class CommonImports:
     """A library is expected of a file that imports a module which led another file to it."""
 
     def __init__(self) -> None:
-        #: By the module that a file imports. A library has False once it has been expected in vain.
-        self._led_to: dict[str, dict[str, bool]] = {}
+        #: The libraries that could not be held with the others. A file's own fork server may still hold one.
+        self.refused: dict[str, Refused] = {}
+        #: The names of libraries, by the module that a file imports.
+        self._led_to: dict[str, dict[str, None]] = {}
         #: Each library as it was last imported, and its number of modules when it was first.
         self._latest: dict[str, Import] = {}
         self._sizes: dict[str, int] = {}
-        #: For each set of libraries, the files that have needed it.
-        self._needed_by: dict[frozenset[Import], set[str]] = {}
+        #: The same for each file, since files may set different variables first.
+        self._latest_of: dict[tuple[str, str], Import] = {}
+        self._needed_by: dict[Import, set[str]] = {}
 
     @property
     def modules(self) -> tuple[str, ...]:
         """Those that lead to a large library."""
-        return tuple(module for module, found in self._led_to.items() if any(found.values()))
+        return tuple(self._led_to)
 
-    def learn(self, file: str, held: Iterable[Import], found: Collection[LedTo]) -> None:
-        """A file has been described by a process that held some libraries, and has imported these itself."""
+    def learn(self, file: str, found: Iterable[LedTo]) -> None:
+        """A file has been described, and has imported these itself."""
         for each in found:
-            self._led_to.setdefault(each.module, {}).setdefault(each.library.name, True)
+            self._led_to.setdefault(each.module, {})[each.library.name] = None
             self._sizes.setdefault(each.library.name, each.size)
-            self._latest[each.library.name] = each.library
-        self._shared_part(file, {*held, *(each.library for each in found)})
-
-    def forget(self, modules: Iterable[str], libraries: Collection[Import]) -> None:
-        """A file imports these modules, and did not import these libraries."""
-        for known in (self._led_to.get(module, {}) for module in modules):
-            known |= dict.fromkeys(known.keys() & {each.name for each in libraries}, False)
+            self._latest[each.library.name] = self._latest_of[file, each.library.name] = each.library
+            self._needed_by.setdefault(each.library, set()).add(file)
 
     def expected(self, file: str, modules: Iterable[str]) -> list[Import]:
-        """The libraries to hold for a file that imports these modules, in the file's order."""
-        known = (pair for module in modules for pair in self._led_to.get(module, {}).items())
-        found = [self._latest[name] for name, is_expected in known if is_expected]
-        shared = self._shared_part(file, set(found))
-        return [each for each in dict.fromkeys(found) if each in shared]
+        """The libraries of a file that imports these modules, in the file's order."""
+        names = dict.fromkeys(name for module in modules for name in self._led_to.get(module, ()))
+        return [self._latest_of.get((file, name), self._latest[name]) for name in names]
 
-    def _shared_part(self, file: str, libraries: set[Import]) -> frozenset[Import]:
-        """As many of the largest as enough other files need for a fork server to repay itself."""
-        largest = sorted(libraries, key=lambda each: (-self._sizes.get(each.name, 0), each.name))
-        shared: frozenset[Import] = frozenset()
-        for count, last in enumerate(largest, 1):
-            files = self._needed_by.setdefault(some := frozenset(largest[:count]), set())
-            files.add(file)
-            if (len(files) - 1) * self._sizes.get(last.name, 0) >= _REPAYING_MODULES:
-                shared = some
-        return shared
+    def repays(self, file: str, missing: Collection[Import]) -> bool:
+        """Whether enough other files need these libraries to make a fork server for them."""
+        for each in missing:
+            self._needed_by.setdefault(each, set()).add(file)
+        imported = sum((len(self._needed_by[each]) - 1) * self._sizes.get(each.name, 1) for each in missing)
+        return imported >= _REPAYING_MODULES

@@ -6,7 +6,7 @@ import random
 import sys
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from importlib import import_module
@@ -18,6 +18,7 @@ from headrace.sdk.core import loading
 from headrace.system import host
 from headrace.worker import inputs, process_tree
 from headrace.worker.forkserver import reuse
+from headrace.worker.forkserver.profiles import package_of
 from headrace.worker.inputs import Input
 from headrace.worker.messages import Environment, Import, Refused
 from headrace.worker.runner.client import TaskClient
@@ -49,14 +50,14 @@ _NUMPY_UNSEEDED = 0x80000000
 def preload(state: ProcessState, client: TaskClient, imports: Sequence[Import]) -> Refused | None:
     """Make the imports. After a refusal this process must exit, since an import cannot be undone."""
     state.library_inputs += (*installation(state), inputs.until(_next_hour()))
-    watch = _Watch(state, client)
+    watch, state.library_variables = _Watch(state, client), state.library_variables or {}
     for each in imports:
         if each.name not in sys.modules and (reason := watch.attempt(each)):
             return Refused(each.name, reason, tuple(_dependencies(state, each)))
-    state.libraries = tuple(imports)
+        for name, _ in state.imports.changes():
+            state.library_variables.setdefault(name, package_of(each.name))
     state.library_inputs += tuple(watch.files.values())
     state.needed_variables |= {pair for each in imports for pair in each.environment}
-    state.library_variables = {name for name, _ in state.imports.changes()}
     _skip_needless_finalizers()
     host.use_huge_pages()
     return None
@@ -79,7 +80,7 @@ def fit_environment(state: ProcessState, expected: tuple[bytes, ...]) -> bool:
     if state.library_variables is None:
         return True
     changes = state.imports.changes()
-    others = {name for name, _ in changes} - state.library_variables
+    others = {name for name, _ in changes} - state.library_variables.keys()
     return state.needed_variables.issubset(changes) and others.issubset(expected)
 
 
@@ -102,18 +103,19 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
+def set_variables(pairs: Iterable[tuple[bytes, bytes | None]]) -> None:
+    """Set environment variables, and delete those whose value is None."""
+    for name, value in pairs:
+        os.environb.pop(name, None) if value is None else os.environb.update({name: value})
+
+
 @contextmanager
 def _variables_set(environment: Environment) -> Iterator[None]:
     """Those that have the value already were set by a library, and stay."""
-
-    def apply(pairs: Environment) -> None:
-        for name, value in pairs:
-            os.environb.pop(name, None) if value is None else os.environb.update({name: value})
-
     before = tuple((name, os.environb.get(name)) for name, value in environment if os.environb.get(name) != value)
-    apply(environment)
+    set_variables(environment)
     yield
-    apply(before)
+    set_variables(before)
 
 
 class _Watch:
@@ -157,12 +159,13 @@ class _Watch:
             self._note_read(os.readlink(f"/proc/self/fd/{descriptor}"))
         if (numpy := sys.modules.get("numpy.random")) and numpy.get_state()[1][0] != _NUMPY_UNSEEDED:
             return "its import seeds or uses NumPy's random numbers"
-        modules = [
-            sys.modules[name]
+        installed = [
+            name
             for name, file in files.items()
             if file and _package(name) not in sys.stdlib_module_names and not loading.is_own_file(file)
         ]
-        return self._reason or self._kept_value(modules, began)
+        self._state.preloaded |= dict.fromkeys(installed, wanted)
+        return self._reason or self._kept_value([sys.modules[name] for name in installed], began)
 
     @contextmanager
     def _watching(self) -> Iterator[None]:

@@ -54,7 +54,7 @@ class FileProfile:
 
     def start_cost(self, held: Iterable[Import], kept: Trace | None) -> StartCost:
         """Its last job's start, given what that job's fork server had done for it."""
-        packages = {_package(each.name) for each in held} - sys.stdlib_module_names - {"headrace"}
+        packages = {package_of(each.name) for each in held} - sys.stdlib_module_names - {"headrace"}
         return StartCost(
             self.load_seconds,
             "none" if kept is None else "all" if kept.keeps_all else "part",
@@ -112,6 +112,7 @@ def allowed(wanted: Iterable[Import], refused: dict[str, Refused], reasons: dict
             yield from allowed((Import(it.name, each.environment) for it in found.dependencies), refused, reasons)
 
 
-def _package(module: str) -> str:
+def package_of(module: str) -> str:
+    """The package that a module is installed with. In a namespace such as `google.cloud` that has several parts."""
     parts = module.split(".")
     return ".".join(parts[: {"airflow": 3, "google": 3, "azure": 2}.get(parts[0], 1)])

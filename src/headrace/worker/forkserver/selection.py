@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -63,8 +63,10 @@ class CannotFork(Exception):
 class _Entry:
     """A fork server that is being made, or that has been, or that could not be."""
 
-    def __init__(self, libraries: tuple[Import, ...] = (), sent_at: float = 0.0, life: float = _IDLE_LIFE) -> None:
-        self.libraries, self.sent_at, self.life = libraries, sent_at, life
+    def __init__(self, libraries: tuple[Import, ...] = (), sent_at: float = 0.0, for_tasks: bool = True) -> None:
+        self.libraries, self.sent_at, self.for_tasks = libraries, sent_at, for_tasks
+        #: Whether it gathers the libraries of many files, for their descriptions.
+        self.is_common = False
         self.began = time.monotonic()
         #: When it is dropped, unless it is used again.
         self.kept_until = 0.0
@@ -88,6 +90,15 @@ class _Entry:
     def expires(self) -> float:
         """When it is too old to be a shared load."""
         return float("inf") if self.made_at is None else self.made_at + max(_FRESH_FOR, self.making)
+
+    @property
+    def inherited_memory(self) -> int:
+        """Its own bytes and its ancestors'."""
+        return self.memory + (self.parent.inherited_memory if self.parent else 0)
+
+    def when_made(self, action: Callable[[], object]) -> None:
+        """Do something once its making has ended, well or not."""
+        self.waiting.append(action) if self.made_at is None else action()
 
     def drop(self) -> None:
         """Retire it, now or once it has been made and has served those that wait for it."""
@@ -145,7 +156,7 @@ class ForkServers:
         """A file has been described by a fork of this server. What was learnt from other code is forgotten."""
         held = entry.libraries if (entry := self._living.get(server)) else ()
         if imported := measured.imported:
-            self._common.learn(file, held, imported.large)
+            self._common.learn(file, imported.large)
             # A held library counts as one module, however large it is.
             measured = replace(
                 measured, imported=replace(imported, modules=imported.modules + FEWEST_MODULES * len(held))
@@ -226,11 +237,8 @@ class ForkServers:
         if not (libraries := self.profile(file).libraries if file and self._memory_limit else ()):
             then(self._use(None))
             return
-        entry = self._libraries.get(frozenset(libraries)) or self._preload(libraries)
-        if entry.made_at is None:
-            entry.waiting.append(lambda: then(self._use(entry)))
-        else:
-            then(self._use(entry))
+        entry = self._entry_with(libraries)
+        entry.when_made(lambda: then(self._use(entry)))
 
     def for_description(
         self, job: Describe, earlier: Sequence[Stale], then: Callable[[ForkServer, Hints], object]
@@ -238,27 +246,44 @@ class ForkServers:
         """Call `then` with the server and the hints for a description, whose `earlier` processes have given up.
 
         The first is a fork of the root, and only says which known modules the file imports, if any. The second holds
-        the large libraries that these lead to. If that was wrong, the third is a fork of the root again. For a file
+        the large libraries that these lead to. If those did not fit, the third is a fork of the root again. For a file
         that is about to run, the second holds the libraries that the file begins with, as its tasks will need them.
         """
-        libraries: tuple[Import, ...] = ()
-        if len(earlier) == 1:
-            named = earlier[0].modules
-            expected = map(Import, named) if job.is_about_to_run else self._common.expected(job.file, named)
-            libraries = tuple(allowed(expected, self._refused, {}))
-        elif earlier:
-            self._common.forget(earlier[0].modules, earlier[1].unused)
-        if not libraries:
-            may_share = self._memory_limit and not (earlier or job.examine)
-            asking = Hints(common=self._common.modules, asks_for_libraries=job.is_about_to_run)
-            then(self._root, asking if may_share else Hints())
+
+        def use(entry: _Entry | None) -> None:
+            then(self._use(entry, for_tasks=False), Hints())
+
+        if not earlier and self._memory_limit and not job.examine:
+            then(self._root, Hints(common=self._common.modules, asks_for_libraries=job.is_about_to_run))
+        elif len(earlier) != 1:
+            use(None)
+        elif not job.is_about_to_run:
+            self._with_common(job.file, self._common.expected(job.file, earlier[0].modules), use)
+        elif libraries := tuple(allowed(map(Import, earlier[0].modules), self._refused, {})):
+            entry = self._entry_with(libraries, for_tasks=False)
+            entry.when_made(partial(use, entry))
+        else:
+            use(None)
+
+    def _with_common(self, file: str, expected: list[Import], use: Callable[[_Entry | None], object]) -> None:
+        """Find the smallest common fork server that holds the most of these, after adding the rest if that pays.
+
+        Each is a fork of the one before with more libraries, so a library is imported once for all files.
+        """
+        wanted = list(allowed(expected, self._refused | self._common.refused, {}))
+        configured = _configured(wanted)
+        entries = [it for it in self._libraries.values() if it.is_common and _configured(it.libraries) == configured]
+        ready = sorted((it for it in entries if it.server), key=lambda it: len(it.libraries))
+        best = max([None, *ready], key=lambda it: len(set(wanted).intersection(it.libraries)) if it else 0)
+        missing = [each for each in wanted if not best or each not in best.libraries]
+        if not self._common.repays(file, missing) or any(it.made_at and not it.server for it in entries):
+            use(best)
             return
-        entry = self._libraries.get(frozenset(libraries)) or self._preload(libraries, _DESCRIBING_LIFE)
-
-        def use() -> None:
-            then(self._use(entry, _DESCRIBING_LIFE), Hints())
-
-        entry.waiting.append(use) if entry.made_at is None else use()
+        if not (coming := next((it for it in entries if it.made_at is None), None)):
+            held = ready[-1].libraries if ready else ()
+            coming = self._entry_with(tuple(dict.fromkeys((*held, *missing))), for_tasks=False)
+            coming.is_common = True
+        coming.when_made(partial(self._with_common, file, expected, use))
 
     def when_ready(self, file: str, then: Then) -> None:
         """As `for_file`, after making every fork server that many jobs of this file would lead to."""
@@ -294,10 +319,8 @@ class ForkServers:
 
         if shared is None or job.ready_at > shared.sent_at:
             self.for_file(file, then)
-        elif shared.made_at is None:
-            shared.waiting.append(use_shared)
         else:
-            use_shared()
+            shared.when_made(use_shared)
 
     def tidy(self) -> float | None:
         """Replace spares, retire the fork servers that are too old or idle, and say when to do this next."""
@@ -311,10 +334,10 @@ class ForkServers:
             self._retire_idle(now)
         return min([self._next_idle_check, *(entry.expires for entry in self._shared.values())])
 
-    def _use(self, entry: _Entry | None, life: float = _IDLE_LIFE) -> ForkServer:
-        """An entry's server, or the root if it has none. It is then kept for at least `life` seconds."""
-        server = entry.server if entry and entry.server else self._root
-        if life == _IDLE_LIFE:
+    def _use(self, entry: _Entry | None, for_tasks: bool = True) -> ForkServer:
+        """An entry's server, or the root if it has none. Its idle time starts again."""
+        server, life = entry.server if entry and entry.server else self._root, _life(for_tasks)
+        if for_tasks:
             # Descriptions take no spares.
             self._used.add(server)
         while entry and entry.server:
@@ -365,6 +388,7 @@ class ForkServers:
         if now - entry.began >= _SHORT_LIFE * entry.making:
             self._libraries.pop(frozenset(entry.libraries), None)
             self._refused.clear()
+            self._common.refused.clear()
         else:
             entry.kept_until = now + 2 * _SHORT_LIFE * entry.making
             self._next_idle_check = now
@@ -402,12 +426,13 @@ class ForkServers:
         self.for_file(file, make)
         return entry
 
-    def _preload(self, libraries: tuple[Import, ...], life: float = _IDLE_LIFE) -> _Entry:
-        """Begin a fork server with these libraries. Its parent is the largest that holds no other library."""
-        wanted = frozenset(libraries)
+    def _entry_with(self, libraries: tuple[Import, ...], for_tasks: bool = True) -> _Entry:
+        """Find or begin a fork server with these libraries. Its parent is the largest that holds no other library."""
+        if entry := self._libraries.get(wanted := frozenset(libraries)):
+            return entry
         within = [each for held, each in self._libraries.items() if each.server and held < wanted]
-        parent = self._use(max(within, key=lambda each: each.memory, default=None), life)
-        entry = self._libraries[wanted] = _Entry(libraries, life=life)
+        parent = self._use(max(within, key=lambda each: each.inherited_memory, default=None), for_tasks)
+        entry = self._libraries[wanted] = _Entry(libraries, for_tasks=for_tasks)
         self._make(entry, parent, Preload(libraries), None)
         return entry
 
@@ -443,17 +468,19 @@ class ForkServers:
 
     def _made(self, entry: _Entry, file: str | None, child: Child, ending: Any) -> None:
         entry.made_at = time.monotonic()
-        entry.kept_until = entry.made_at + entry.life
+        entry.kept_until = entry.made_at + _life(entry.for_tasks)
         is_shared, was_dropped = bool(entry.sent_at), entry.is_dropped
         if isinstance(ending, Serving):
             entry.memory = 0 if is_shared else process_tree.own_memory(child.pid) + _SPARES_MEMORY
             entry.server = ForkServer(self._reactor, child.link.detach(), _SPARES * (not is_shared), child, self._ended)
             self._living[entry.server] = entry
-            if entry.life == _IDLE_LIFE:
+            if entry.for_tasks:
                 entry.server.top_up()
         elif isinstance(ending, Refused | Stale) and file is None:
             self._libraries.pop(frozenset(entry.libraries), None)
-            if isinstance(ending, Refused):
+            if isinstance(ending, Refused) and entry.is_common:
+                self._common.refused[ending.name] = ending
+            elif isinstance(ending, Refused):
                 self._refuse(ending)
         elif file and self._loads.get(file) is entry:
             del self._loads[file]
@@ -475,3 +502,12 @@ class ForkServers:
         for profile in self._profiles.values():
             if profile.libraries:
                 profile.choose_libraries(self._refused)
+
+
+def _life(for_tasks: bool) -> float:
+    return _IDLE_LIFE if for_tasks else _DESCRIBING_LIFE
+
+
+def _configured(libraries: Iterable[Import]) -> set[Import]:
+    """Those that are imported after the user's code has set variables."""
+    return {each for each in libraries if each.environment}

@@ -99,7 +99,7 @@ def _describe(state: ProcessState, client: TaskClient, job: jobs.Describe, hints
     state.yaml.known, began = {}, time.perf_counter()
     kept_load.check(state, client)
     load = partial(system_jobs.describe, client, job)
-    described = preloaded_description.describe(state, load) if state.libraries else load()
+    described = preloaded_description.describe(state, load) if state.preloaded else load()
     state.load_seconds = time.perf_counter() - began
     return described
 

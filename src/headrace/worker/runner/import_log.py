@@ -17,7 +17,7 @@ TASK_VARIABLES = "AIRFLOW_CTX_"
 #: Stands for the module of an import that no statement of the DAG file led to, such as a plugin's.
 EVERY_FILE = ""
 #: A library of this many modules, at about 1 ms each, is worth sharing between the descriptions of files.
-_LARGE = 50
+_LARGE = 10
 _SETTERS = {"putenv", "load_dotenv"}
 _MAPPING_SETTERS = {"update", "setdefault", "pop"}
 
@@ -40,7 +40,8 @@ class ImportLog:
         #: Where installed libraries are. The user's folders are not on the path yet.
         self.roots = tuple(os.path.join(each, "") for each in sys.path if each)
         self.entries: list[Entry] = []
-        self._original = self._after_load = _variables().copy()
+        #: The root fork server's environment.
+        self.original = self._after_load = _variables().copy()
         self._made_by_load: int | None = None
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
@@ -66,9 +67,9 @@ class ImportLog:
     def changes(self, variables: dict[bytes, bytes] | None = None) -> Environment:
         """How the environment differs from the root fork server's."""
         now = _variables() if variables is None else variables
-        if now == self._original:
+        if now == self.original:
             return ()
-        names = sorted({name for name, _ in now.items() ^ self._original.items()})
+        names = sorted({name for name, _ in now.items() ^ self.original.items()})
         return tuple((name, now.get(name)) for name in names if not name.startswith(TASK_VARIABLES.encode()))
 
     def end_load(self) -> None:

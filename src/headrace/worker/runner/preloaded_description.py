@@ -1,20 +1,25 @@
-"""Lets a file be described by a process that holds large libraries, if the file turns out to import them all."""
+"""Lets a file be described by a process that holds large libraries, its own and other files'."""
 
 import ast
 import builtins
 import importlib._bootstrap
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from headrace.model.jobs import Described
-from headrace.worker.forkserver import reuse
-from headrace.worker.messages import Import, Stale
+from headrace.sdk.core import loading
+from headrace.worker.forkserver import libraries, reuse
+from headrace.worker.forkserver.profiles import package_of
+from headrace.worker.messages import Stale
 from headrace.worker.runner import kept_load, loader
 from headrace.worker.runner.import_log import EVERY_FILE
 from headrace.worker.runner.state import ProcessState
+
+_IN_A_LIBRARYS_IMPORT = re.compile(r"-packages/.*, in <module>$", re.MULTILINE)
 
 
 def ask_for_libraries(file: str, known: tuple[str, ...]) -> None:
@@ -76,19 +81,29 @@ def _is_installed(state: ProcessState, module: str) -> bool:
 
 
 def describe(state: ProcessState, load: Callable[[], Described]) -> Described:
-    """Load the file, and raise unless a new process would have imported each held library just as it was."""
-    pending, path = {each.name: each for each in state.libraries}, sys.path[:]
-    own_variables = state.library_variables or set()
-    misfits: list[Import] = []
+    """Load the file, and raise unless a new process would have imported each held library that it uses as it was."""
+    path, packages, asked = sys.path[:], set[str](), set[str]()
+    misfits: list[str] = []
+    # The file sees the variables that a library sets only once it has imported that library.
+    hidden, setters = set(state.imports.changes()), state.library_variables or {}
+    libraries.set_variables((name, state.imports.original.get(name)) for name, _ in hidden)
 
     def asked_for(*modules: str) -> None:
-        for each in filter(None, (pending.pop(name, None) for name in _with_parents(modules))):
-            state.imports.add(each.name, each.environment)
-            if any(name not in own_variables for name, _ in set(state.imports.changes()) ^ set(each.environment)):
-                misfits.append(each)
+        for name in _with_parents(modules):
+            if name in asked or not (held := state.preloaded.get(name)):
+                continue
+            is_first = (package := package_of(name)) not in packages
+            if (is_first or name == held.name) and not hidden >= set(state.imports.changes()) ^ set(held.environment):
+                misfits.append(name)
+            state.imports.add(name, held.environment)
+            libraries.set_variables(pair for pair in hidden if is_first and setters.get(pair[0]) == package)
+            asked.add(name)
+            packages.add(package)
 
     def statement(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> None:
-        if pending and not level:
+        # What a library's function imports has mostly come with the library. Only a module's top level has `locals`.
+        is_direct = not globals or locals is globals or loading.is_users_file(str(globals.get("__file__")))
+        if is_direct and not level:
             asked_for(name, *(f"{name}.{each}" for each in fromlist or ()))
 
     # Import finders are not asked for a module that has been imported.
@@ -97,10 +112,10 @@ def describe(state: ProcessState, load: Callable[[], Described]) -> Described:
         reuse.observed(importlib._bootstrap, "_gcd_import", lambda name, *_: asked_for(name), None),
     ):
         described = load()
-    # A load that failed may not have come to its imports.
-    unused = () if described.error else tuple(pending.values())
-    if unused or misfits or _shadows_a_module(path):
-        raise kept_load.OutOfDate(Stale("imports", unused=unused))
+    # A library may fail to import only because another was there first.
+    is_conflict = described.error and _IN_A_LIBRARYS_IMPORT.search(described.error.traceback)
+    if misfits or is_conflict or _shadows_a_module(path):
+        raise kept_load.OutOfDate(Stale("imports"))
     return described
 
 

@@ -23,12 +23,13 @@ class ProcessState:
     held: list[int]
     imports: ImportLog = field(default_factory=ImportLog)
     yaml: YamlCache = field(default_factory=YamlCache)
-    libraries: tuple[Import, ...] = ()
+    #: For each preloaded module of an installed package, the import that led to it.
+    preloaded: dict[str, Import] = field(default_factory=dict)
     #: What the preloaded libraries were built from, and the variables that the user's code had set for them.
     library_inputs: tuple[Input, ...] = ()
     needed_variables: set[tuple[bytes, bytes | None]] = field(default_factory=set)
-    #: The variables that the libraries set themselves. None if no library is preloaded.
-    library_variables: set[bytes] | None = None
+    #: The variables that the libraries set themselves, each with its package. None if no library is preloaded.
+    library_variables: dict[bytes, str] | None = None
     #: The libraries' random number generators, which each fork seeds again.
     generators: list[Random] = field(default_factory=list)
     #: The files that the libraries have left open for reading, which each fork opens again.
