@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
+from headrace.worker.forkserver import huge_pages
 from tests.support.home import command_line, wait_until
 from tests.worker.test_processes import source
 
@@ -119,13 +121,34 @@ def test_a_reply_goes_to_the_call_that_asked_for_it(home):
 def test_huge_pages_change_no_data_and_leave_unused_memory_unused():
     code = """if True:
         import mmap, os, psutil
-        from headrace.system import host
+        from headrace.worker.forkserver import huge_pages
 
         full = os.urandom(1 << 20) * 16
         sparse = mmap.mmap(-1, 256 << 20, mmap.MAP_PRIVATE)
         sparse[:: 1 << 20] = b"x" * 256
         before, digest = psutil.Process().memory_info().rss, hash(memoryview(full)[1:])
-        host.use_huge_pages()
+        huge_pages.collapse(own_share=0)
         print(hash(memoryview(full)[1:]) == digest, psutil.Process().memory_info().rss - before < 64 << 20)
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True True\n"
+
+
+def test_objects_that_are_made_after_a_reservation_lie_in_it_and_malloc_goes_on():
+    code = """if True:
+        from headrace.worker.forkserver import huge_pages
+
+        huge_pages.reserve(8 << 20)
+        import mmap
+        # As native libraries would, these come between the arenas that Python maps from now on.
+        pieces = [([bytes(200) for _ in range(2500)], mmap.mmap(-1, 1 << 20)) for _ in range(10)]
+        small = [each for objects, _ in pieces for each in objects]
+        large = [bytes([number % 256]) * 10_000 for number in range(1000)]
+        huge_pages.collapse(own_share=0)
+        large += [bytes([number % 256]) * 10_000 for number in range(1000, 2000)]
+        print(all(each == bytes([number % 256]) * 10_000 for number, each in enumerate(large)))
+        ranges = [[int(each, 16) for each in line.split()[0].split("-")] for line in open("/proc/self/maps")]
+        print(max(sum(low <= id(each) < high for each in small) for low, high in ranges) > len(small) / 2)
+    """
+    if not huge_pages.ARE_AVAILABLE:
+        pytest.skip("this system has no transparent huge pages")
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\nTrue\n"

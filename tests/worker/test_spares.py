@@ -11,7 +11,7 @@ ON_LINUX = pytest.mark.skipif(not host.IS_LINUX, reason="only Linux tells which 
 PAGES = """
 import ctypes, mmap, os
 from array import array
-from headrace.worker.forkserver import prefault
+from headrace.worker.forkserver import page_map, prefault
 from headrace.worker.messages import Pages
 
 memory = mmap.mmap(-1, 64 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
@@ -28,7 +28,7 @@ def touch(*addresses, is_interrupted=bool):
 
 if os.fork():
     os._exit(os.wait()[1])
-mappings = prefault.mappings()
+mappings = page_map.mappings()
 """
 
 

@@ -7,11 +7,13 @@ the change as the missing time would have been.
 
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-
-from croniter import CroniterError, croniter
+from typing import TYPE_CHECKING
 
 from headrace.model.dates import Zone, zone_info
 from headrace.model.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from croniter import croniter
 
 PRESETS = {
     "@hourly": "0 * * * *",
@@ -30,7 +32,7 @@ def check(expression: str) -> None:
     """Raise if the expression is malformed or never fires."""
     try:
         after(expression, "UTC", 0)
-    except (CroniterError, ValueError) as error:
+    except ValueError as error:
         raise HeadraceError(
             f'"{expression}" is not a usable cron expression ({error}); '
             'give minute, hour, day, month and weekday, as in "19 2 * * *", or a preset such as "@daily"'
@@ -48,7 +50,10 @@ def before(expression: str, zone: Zone, moment: float) -> float:
 
 
 @lru_cache(maxsize=4096)
-def _parsed(expression: str) -> tuple[croniter, bool]:
+def _parsed(expression: str) -> tuple["croniter", bool]:
+    # Its import starts a process, which most commands can do without.
+    from croniter import croniter
+
     parsed = croniter(PRESETS.get(expression, expression))
     hours = parsed.expanded[1]
     return parsed, "*" in hours or len(hours) == 24

@@ -6,21 +6,27 @@ The settings come as JSON on standard input: they hold passwords, and anyone can
 
 import gc
 import os
-import socket
 import sys
 
-import msgspec
+from headrace.worker.forkserver import huge_pages
 
-from headrace.model.environment import RUN_AS
-from headrace.model.masking import add_secret_names
-from headrace.settings import Settings
-from headrace.system import host
-from headrace.system.credentials import publish_withheld
+#: About the bytes that the small objects take which the supervisor and the root fork server both need.
+_SHARED_OBJECTS = 4 << 20
 
 
 def main() -> None:
     """Fork the root fork server while this one is still small, then supervise."""
     gc.disable()
+    huge_pages.reserve(_SHARED_OBJECTS)
+    import socket
+
+    import msgspec
+
+    from headrace.model.environment import RUN_AS
+    from headrace.model.masking import add_secret_names
+    from headrace.settings import Settings
+    from headrace.system import host
+    from headrace.system.credentials import publish_withheld
     from headrace.worker.forkserver import root
 
     settings = msgspec.json.decode(sys.stdin.buffer.read(), type=Settings)

@@ -1,6 +1,7 @@
 """The messages between the supervisor and a job's process."""
 
-from typing import Literal
+from struct import calcsize
+from typing import ClassVar, Literal
 
 from msgspec import Struct, msgpack
 
@@ -76,13 +77,16 @@ class Measurements(Struct, frozen=True, array_like=True):
 class Pages(Struct, frozen=True, tag="Pages"):
     """Packed addresses that an attempt has used, for a spare to fault in. With none, the spare is to list its own."""
 
+    #: The type code of an address.
+    ADDRESS: ClassVar[str] = "L"
+
     written: bytes = b""
     read: bytes = b""
 
     @property
     def are_whole(self) -> bool:
         """Whether both can be unpacked. They come from one task's process, and must not break another's."""
-        return not (len(self.written) % 8 or len(self.read) % 8)
+        return not any(len(each) % calcsize(self.ADDRESS) for each in (self.written, self.read))
 
 
 class Work(Struct, frozen=True, tag="Work"):
@@ -98,6 +102,8 @@ class ShareLoad(Struct, frozen=True, tag="ShareLoad"):
     file: str
     dag_id: str
     hints: Hints
+    #: Whether it will have enough forks to repay a copy of its memory in huge pages.
+    is_wide: bool = False
 
 
 class Preload(Struct, frozen=True, tag="Preload"):

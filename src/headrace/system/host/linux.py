@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import resource
 import select
 import signal
@@ -27,12 +26,8 @@ Poller = select.epoll
 #: The options of `Popen` for a process group of its own, whose orphans can still be found.
 OWN_GROUP: dict[str, Any] = {"start_new_session": True}
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_MADV_COLLAPSE = 25
 #: The fields of `/proc/PID/stat`, counted from after the command's name.
 _STATE, _PARENT, _THREADS = 0, 1, 17
-_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
-#: In `smaps`: the addresses of a private mapping of no file, and how much of it this process has written.
-_HEAP_MAPPING = re.compile(rb"^(\w+)-(\w+) rw-p 0+ 00:00 0 .*?^Private_Dirty: +(\d+)", re.MULTILINE | re.DOTALL)
 
 
 @cache
@@ -70,24 +65,6 @@ def die_with_parent(wanted: bool = True) -> None:
 
 #: The same, for a process that may have threads.
 watch_parent = die_with_parent
-
-
-def use_huge_pages() -> None:
-    """Move this process's heap to huge pages, which makes it cheaper to fork. Before Linux 6.1 this does nothing."""
-    import ctypes
-
-    madvise = ctypes.CDLL(None).madvise
-    madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
-    with suppress(OSError):
-        if "[never]" in (_HUGE_PAGES / "enabled").read_text():
-            return
-        size = int((_HUGE_PAGES / "hpage_pmd_size").read_text())
-        for start, end, kilobytes in _HEAP_MAPPING.findall(Path("/proc/self/smaps").read_bytes()):
-            low, high = int(start, 16), int(end, 16)
-            # A huge page is a whole new copy, so a mapping that is mostly unused or shared stays as it is.
-            if int(kilobytes) * 1024 > 0.75 * (high - low):
-                for page in range(-(-low // size), high // size):
-                    madvise(page * size, size, _MADV_COLLAPSE)
 
 
 def process_ids() -> set[int]:

@@ -125,10 +125,6 @@ def watch_parent() -> None:
     threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
-def use_huge_pages() -> None:
-    """Only Linux has a call for that."""
-
-
 def process_ids() -> set[int]:
     return set(psutil.pids())
 

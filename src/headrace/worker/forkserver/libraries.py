@@ -17,7 +17,7 @@ from typing import Any
 from headrace.sdk.core import loading
 from headrace.system import host
 from headrace.worker import inputs, process_tree
-from headrace.worker.forkserver import reuse
+from headrace.worker.forkserver import huge_pages, reuse
 from headrace.worker.forkserver.profiles import package_of
 from headrace.worker.inputs import Input
 from headrace.worker.messages import Environment, Import, Refused
@@ -59,7 +59,7 @@ def preload(state: ProcessState, client: TaskClient, imports: Sequence[Import]) 
     state.library_inputs += tuple(watch.files.values())
     state.needed_variables |= {pair for each in imports for pair in each.environment}
     _skip_needless_finalizers()
-    host.use_huge_pages()
+    huge_pages.collapse(own_share=0.5)
     return None
 
 

@@ -9,25 +9,21 @@ import os
 import re
 from array import array
 from collections.abc import Callable
-from contextlib import suppress
 
 from headrace.system import host
+from headrace.worker.forkserver import page_map
+from headrace.worker.forkserver.page_map import PAGE
 from headrace.worker.messages import Pages
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 #: The kernel maps a file's pages this many at a time.
-_FAULT_AROUND = max(1, (1 << 16) // _PAGE)
+_FAULT_AROUND = max(1, (1 << 16) // PAGE)
 #: A spare that holds more bytes than this saves its task less than it takes from others.
 _MOST_BYTES = 12 << 20
-#: A larger mapping is mostly address space that an allocator has reserved.
-_LARGEST_MAPPING = 1 << 30
 #: How many pages are touched between two looks for an order.
 _BATCH = 128
-_PRIVATE_MAPPING = re.compile(rb"^(\w+)-(\w+) r..p ", re.MULTILINE)
-#: The last byte of an entry in `/proc/self/pagemap`: a page that only this process has, and one of a file.
-_COPIED, _OF_A_FILE = re.compile(rb"\x81"), re.compile(rb"[\xa0\xa1].{0,%d}" % (_FAULT_AROUND - 1), re.DOTALL)
-#: The type code of an address.
-_ADDRESS = "L"
+#: Among `page_map.states`: a page that has been copied, and those of a file that one fault maps.
+_COPIED, _OF_A_FILE = re.compile(page_map.OWN), re.compile(rb"[\xa0\xa1].{0,%d}" % (_FAULT_AROUND - 1), re.DOTALL)
+_ADDRESS = Pages.ADDRESS
 if host.IS_LINUX:
     _copy_memory = ctypes.CDLL(None).process_vm_writev
     _copy_memory.argtypes = ctypes.c_int, *(ctypes.c_char_p, ctypes.c_ulong) * 2, ctypes.c_ulong
@@ -35,26 +31,14 @@ _scratch = array("B", bytes(_BATCH))
 _SCRATCH_VECTOR = array(_ADDRESS, _scratch.buffer_info()).tobytes()
 
 
-def mappings() -> bytes:
-    """This process's mappings. Those that a job goes on to make are of no use to the next."""
-    if host.IS_LINUX:
-        with suppress(OSError), open("/proc/self/maps", "rb") as file:
-            return file.read()
-    return b""
-
-
 def used_pages(within: bytes) -> Pages | None:
-    """The pages of these `mappings` that this process has used since it was forked, if the system tells."""
+    """The pages of these mappings that this process has used since it was forked, if the system tells."""
     written, read = array(_ADDRESS), array(_ADDRESS)
-    with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:
-        for start, end in _PRIVATE_MAPPING.findall(within):
-            if (size := int(end, 16) - (low := int(start, 16))) <= _LARGEST_MAPPING:
-                flags = os.pread(file.fileno(), size // _PAGE * 8, low // _PAGE * 8)[7::8]
-                written.extend([low + each.start() * _PAGE for each in _COPIED.finditer(flags)])
-                read.extend([low + each.start() * _PAGE for each in _OF_A_FILE.finditer(flags)])
-        most = _MOST_BYTES // _PAGE
-        return Pages(written.tobytes(), read[:most].tobytes()) if 0 < len(written) <= most else None
-    return None
+    for low, states in page_map.states(within, rb"r..p "):
+        written.extend([low + each.start() * PAGE for each in _COPIED.finditer(states)])
+        read.extend([low + each.start() * PAGE for each in _OF_A_FILE.finditer(states)])
+    most = _MOST_BYTES // PAGE
+    return Pages(written.tobytes(), read[:most].tobytes()) if 0 < len(written) <= most else None
 
 
 def touch(pages: Pages, is_interrupted: Callable[[], object]) -> None:

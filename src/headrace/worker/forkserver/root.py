@@ -2,21 +2,21 @@
 
 import os
 import socket
-import sys
 from functools import partial
 from typing import NoReturn
 
 from headrace.settings import Settings
-from headrace.system import host
-from headrace.worker.forkserver import process
+from headrace.system import process_usage
+from headrace.worker.forkserver import huge_pages, immortal, process
 
-#: In bytes: a little less than the SDK's small objects take, one of Python's arenas, and the largest object in one.
-_SDK_OBJECTS, _ARENA, _BLOCK = 10 << 20, 1 << 20, 512
+#: About the bytes that the SDK's small objects take.
+_SDK_OBJECTS = 12 << 20
 
 
 def start(settings: Settings, to_owner: socket.socket, held: list[int]) -> tuple[int, socket.socket]:
     """Fork the root fork server. Returns its id and the socket that takes its requests."""
     ours, theirs = socket.socketpair()
+    huge_pages.align_heap()
     if pid := os.fork():
         theirs.close()
         return pid, ours
@@ -27,7 +27,7 @@ def start(settings: Settings, to_owner: socket.socket, held: list[int]) -> tuple
 
 def serve(settings: Settings, control: socket.socket, held: list[int]) -> NoReturn:
     """Become the root fork server."""
-    held_arenas = _reserve_arenas()
+    huge_pages.reserve(_SDK_OBJECTS)
     # Imported after the fork, so that the supervisor starts without waiting for the SDK, and never holds it.
     from headrace.sdk.core import runtime
     from headrace.worker.runner.process import main, prepare
@@ -35,15 +35,7 @@ def serve(settings: Settings, control: socket.socket, held: list[int]) -> NoRetu
     # Otherwise the SDK would read headrace.toml, which a team's Unix user cannot.
     runtime.use_settings(settings)
     state = prepare(settings, held)
-    del held_arenas
-    host.use_huge_pages()
+    immortal.immortalize()
+    huge_pages.collapse(own_share=0)
+    state.shared_memory = process_usage.own_anonymous_memory()
     process.serve(control, partial(main, state), settings.home)
-
-
-def _reserve_arenas() -> list[bytes]:
-    """Have Python map memory for the SDK's objects now, in one piece. Gives the objects that keep it mapped.
-
-    Otherwise it comes a megabyte at a time, between native libraries, and no piece is large enough for a huge page.
-    """
-    blocks = [bytes(_BLOCK - sys.getsizeof(b"")) for _ in range(_SDK_OBJECTS // _BLOCK)]
-    return blocks[:: _ARENA // _BLOCK // 2]

@@ -37,6 +37,8 @@ Supervise = Callable[[ForkServer, ServerOrder, str | None, Callable[[Child, Any]
 _FEWEST_PEERS = 3
 #: The same for a kept load, where sharing saves each attempt only the check of the load's inputs.
 _FEWEST_PEERS_IF_KEPT = 24
+#: See `ShareLoad.is_wide`.
+_WIDE = 64
 #: How long a load may be shared, unless loading took longer.
 _FRESH_FOR = 1.0
 #: A file that takes this many seconds to describe is traced beside its first task, not after a few.
@@ -421,7 +423,8 @@ class ForkServers:
 
         def make(parent: ForkServer) -> None:
             entry.began = time.monotonic()
-            self._make(entry, parent, ShareLoad(file, job.dag.dag_id, self.hints(file, parent)), file)
+            order = ShareLoad(file, job.dag.dag_id, self.hints(file, parent), job.peers >= _WIDE)
+            self._make(entry, parent, order, file)
 
         self.for_file(file, make)
         return entry

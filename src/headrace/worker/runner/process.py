@@ -27,7 +27,7 @@ from headrace.sdk.task_runtime import failures
 from headrace.settings import Settings
 from headrace.system import host, process_usage
 from headrace.worker import process_tree
-from headrace.worker.forkserver import libraries, prefault, process, reuse, warmup
+from headrace.worker.forkserver import huge_pages, libraries, page_map, prefault, process, reuse, warmup
 from headrace.worker.messages import (
     Done,
     HostTriggers,
@@ -75,7 +75,6 @@ def prepare(settings: Settings, held: list[int]) -> ProcessState:
     gc.collect()
     # Building a DAG makes many objects and no garbage.
     gc.set_threshold(10_000)
-    state.shared_memory = process_usage.own_anonymous_memory()
     return state
 
 
@@ -115,16 +114,19 @@ def _prefault(state: ProcessState, pages: Pages, descriptor: int) -> None:
         poller.register(descriptor, select.POLLIN)
         prefault.touch(pages, partial(poller.poll, 0))
     else:
-        state.mappings = prefault.mappings()
+        state.mappings = page_map.mappings()
 
 
 def _handle_order(state: ProcessState, client: TaskClient, order: Work | ServerOrder | HostTriggers) -> None:
     match order:
         case Work():
             _work(state, client, order)
-        case ShareLoad(file, dag_id, hints):
+        case ShareLoad(file, dag_id, hints, is_wide):
             runtime.parsing = runtime.ParsingContext(dag_id)
-            _serve_if(kept_load.share(state, client, file, hints), state, client)
+            may_serve = kept_load.share(state, client, file, hints)
+            if may_serve and is_wide:
+                huge_pages.collapse(own_share=0.03)
+            _serve_if(may_serve, state, client)
         case KeepLoad():
             runtime.parsing = runtime.ParsingContext()
             _serve_if(kept_load.keep(state, client, order), state, client)
