@@ -30,7 +30,7 @@ _EMPTY_BASES = frozenset({object, ABC, Generic})
 #: What Python, dataclasses and enums put in a class, which adds nothing to the rest of it.
 _BOOKKEEPING = re.compile(
     r"__(module|dict|weakref|doc|firstlineno|static_attributes|annotations|orig_bases|parameters|dataclass_\w+)__"
-    r"|_abc_impl|_value2member_map_|_unhashable_values_\w*"
+    r"|__(annotate|annotate_func|annotations_cache|classdictcell)__|_abc_impl|_value2member_map_|_unhashable_values_\w*"
 )
 
 

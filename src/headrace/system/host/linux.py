@@ -8,7 +8,7 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -26,20 +26,21 @@ Poller = select.epoll
 #: The options of `Popen` for a process group of its own, whose orphans can still be found.
 OWN_GROUP: dict[str, Any] = {"start_new_session": True}
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_MFD_CLOEXEC = 1
 #: The fields of `/proc/PID/stat`, counted from after the command's name.
 _STATE, _PARENT, _THREADS = 0, 1, 17
 
 
 @cache
-def _prctl() -> Callable[..., int]:
+def _libc() -> Any:
     import ctypes
 
-    return ctypes.CDLL(None).prctl
+    return ctypes.CDLL(None)
 
 
 def adopt_orphans(wanted: bool = True) -> None:
     """Become the parent of any descendant whose own parent dies, so that not even a daemon escapes."""
-    _prctl()(_PR_SET_CHILD_SUBREAPER, int(wanted), 0, 0, 0)
+    _libc().prctl(_PR_SET_CHILD_SUBREAPER, int(wanted), 0, 0, 0)
 
 
 def adopt_session(leader: int) -> None:
@@ -60,7 +61,7 @@ def living_parents() -> dict[int, int]:
 
 def die_with_parent(wanted: bool = True) -> None:
     """Be killed when the parent process dies. It starts no thread, so a process that forks may ask for it."""
-    _prctl()(_PR_SET_PDEATHSIG, 9 * wanted, 0, 0, 0)
+    _libc().prctl(_PR_SET_PDEATHSIG, 9 * wanted, 0, 0, 0)
 
 
 #: The same, for a process that may have threads.
@@ -122,7 +123,9 @@ def set_file_limit(pid: int, limit: tuple[int, int]) -> None:
 
 def unnamed_file() -> int:
     """A new file that only this user can read, and that goes with its last descriptor."""
-    file = os.memfd_create("headrace")
+    # A Python that is built for old systems, such as Conda's, has no `os.memfd_create`.
+    if (file := int(_libc().memfd_create(b"headrace", _MFD_CLOEXEC))) < 0:
+        raise OSError("no file could be made in memory; too many may be open")
     os.fchmod(file, 0o600)
     return file
 

@@ -1,7 +1,7 @@
 """Puts a fork server's memory in transparent huge pages, which a fork and its exit each handle in one step.
 
-A huge page needs a whole, aligned stretch of one mapping. Python and `malloc` map their memory in smaller pieces, between
-native libraries, so `reserve` has them take it in one. Without Linux 6.1, or with huge pages off, nothing changes.
+A huge page needs a whole, aligned stretch of one mapping. Python and `malloc` map their memory in smaller pieces,
+between native libraries, so `reserve` has them take it in one. With huge pages off, nothing changes.
 """
 
 import ctypes

@@ -11,9 +11,11 @@ from types import FunctionType
 
 IS_SUPPORTED = (
     sys.implementation.name == "cpython"
-    and (3, 12) <= sys.version_info < (3, 14)
+    and (3, 12) <= sys.version_info < (3, 15)
     and (sys.maxsize, sys.byteorder, sys.abiflags) == (2**63 - 1, "little", "")
 )
+#: An object begins with its count. From 3.14 that word also has a flag.
+_IMMORTAL = 3 << 30 | 1 << 48 if sys.version_info >= (3, 14) else 2**32 - 1
 
 
 def immortalize() -> None:
@@ -25,8 +27,6 @@ def immortalize() -> None:
     gc.freeze()
     # The collector does not list code.
     objects += [each.__code__ for each in objects if type(each) is FunctionType]
-    # An object's count is its first 32 bits.
-    counts = memoryview((ctypes.c_uint32 * (1 << 56)).from_address(0)).cast("B").cast("I")
-    immortal = counts[id(None) // 4]
+    memory = memoryview((ctypes.c_uint64 * (1 << 55)).from_address(0)).cast("B").cast("Q")
     for address in map(id, objects):
-        counts[address >> 2] = immortal
+        memory[address >> 3] = _IMMORTAL

@@ -165,7 +165,7 @@ def load_error(file: str, error: BaseException) -> LoadError:
     message = str(error) if isinstance(error, LoadTimeout) else failures.reason_for(error)
     if isinstance(error, SyntaxError):
         place, message = (error.filename or file, error.lineno), f"{type(error).__name__}: {error.msg}"
-        if "codec can't decode" in message or "null bytes" in message:
+        if re.search("codec can't decode|null bytes|Non-UTF-8 code", message):
             message += "; save the file as UTF-8"
     places = [each for each in (*frames, *[place] * bool(place)) if each and is_users_file(each[0], file)]
     line = next((number for name, number in reversed(places) if name == file), None)
