@@ -43,6 +43,8 @@ _HARMLESS = frozenset(
 )
 #: How long a thread may take to name itself or to go, in seconds.
 _THREAD_WAIT = 1.0
+#: While large imports go on, this many bytes are reserved each time that they have made this many small objects.
+_RESERVATION, _OBJECTS_A_RESERVATION = 8 << 20, 70_000
 #: The first word of the state of NumPy's global generator, while its seed is the system's.
 _NUMPY_UNSEEDED = 0x80000000
 
@@ -129,6 +131,7 @@ class _Watch:
         self._reason: str | None = None
         self._drawn: list[bytes] = []
         self._temporary: list[str] = []
+        self._reserve_at = sys.getallocatedblocks() + _OBJECTS_A_RESERVATION // 4
         sys.addaudithook(self._audit)
 
     def attempt(self, wanted: Import) -> str | None:
@@ -197,7 +200,10 @@ class _Watch:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._is_on:
             return
-        if event == "socket.connect":
+        if event == "import" and (count := sys.getallocatedblocks()) >= self._reserve_at:
+            self._reserve_at = count + _OBJECTS_A_RESERVATION
+            huge_pages.reserve(_RESERVATION)
+        elif event == "socket.connect":
             self._reason = "its import opens a connection"
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self._temporary.append(arguments[0])
