@@ -220,9 +220,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return self.path(os.path.expanduser(self.plugins_folder or "plugins"))
 
     @property
-    def airflow_path(self) -> Path:
+    def airflow_folder(self) -> str:
         """What DAGs see as `AIRFLOW_HOME`. Its `config/` holds `airflow_local_settings.py`."""
-        return Path(self.airflow_home or self.home)
+        return os.path.normpath(self.airflow_home or self.home)
 
     @property
     def logs_path(self) -> Path:

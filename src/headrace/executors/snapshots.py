@@ -64,7 +64,7 @@ class Snapshot:
 
 def take(settings: Settings, root: Path, shared: bytes, last: Snapshot | None) -> Snapshot:
     """Snapshot a source's folder, `plugins/` and `config/`. Returns `last` if none of them has changed."""
-    folders = {"dags": root, "plugins": settings.plugins_path, "config": settings.airflow_path / "config"}
+    folders = {"dags": root, "plugins": settings.plugins_path, "config": Path(settings.airflow_folder, "config")}
     members = list_files(folders, settings.home)
     return last if last and last.members == members else Snapshot(settings, members, shared)
 

@@ -50,7 +50,7 @@ def is_of_provider(source: "Path | EntryPoint") -> bool:
 
 def local_settings_folder(settings: Settings) -> str | None:
     """The folder that holds `airflow_local_settings.py`: one on `PYTHONPATH`, or `config/`."""
-    config = f"{settings.airflow_home or settings.home}/config"
+    config = f"{settings.airflow_folder}/config"
     folders = (*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), config)
     return next((folder for folder in folders if os.access(f"{folder}/{LOCAL_SETTINGS}.py", os.F_OK)), None)
 

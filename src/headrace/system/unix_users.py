@@ -59,7 +59,7 @@ class UnixUser(NamedTuple):
             home=str(self.folder(own.home)),
             dags_folder=str(own.dags_path),
             plugins_folder=str(own.plugins_path),
-            airflow_home=str(own.airflow_path),
+            airflow_home=own.airflow_folder,
             airflow_options={name: value for name, value in own.airflow_options.items() if not _KEYS.search(name)},
             alert_urls=(),
             storage_url="",

@@ -21,7 +21,7 @@ from headrace.model.records import instance_name
 from headrace.settings import Settings
 from headrace.system import host, temp_files
 from headrace.system.unix_users import UnixUser
-from headrace.worker import log_layout, process_tree
+from headrace.worker import equal_parts, log_layout, process_tree
 from headrace.worker.forkserver.pool import Child, ForkServer
 from headrace.worker.forkserver.restart import Roots
 from headrace.worker.forkserver.selection import CannotFork, ForkServers
@@ -57,6 +57,7 @@ class Supervisor:
         #: Those that were given another process, and so have begun their logs already, with the reason for each.
         self._restarted: dict[int, list[Stale]] = {}
         self._triggers: dict[str, FileTriggers] = {}
+        self._last_trigger: jobs.AwaitTrigger | None = None
         self._meters = Meters()
         self._own_ids = count(-1, -1)
         #: The sessions of the processes that successful tasks left running.
@@ -226,6 +227,8 @@ class Supervisor:
     def _take(self, job: jobs.Job) -> None:
         if not isinstance(job, jobs.Describe) and job.dag and not job.dag.file.startswith("/"):
             job = replace(job, dag=replace(job.dag, file=f"{self._dags_folder}/{job.dag.file}"))
+        if isinstance(job, jobs.AwaitTrigger):
+            job = self._last_trigger = equal_parts.sharing(job, self._last_trigger)
         self._jobs[job.id] = job
         if isinstance(job, jobs.Attempt):
             self._meters.add(job.id, job.memory_limit)

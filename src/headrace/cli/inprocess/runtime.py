@@ -147,7 +147,7 @@ def install() -> DirectRuntime:
     runtime.current = installed = DirectRuntime()
     settings = installed.settings
     apply_defaults(settings)
-    sys.path += [str(settings.dags_path), str(settings.airflow_path / "config"), str(settings.plugins_path)]
+    sys.path += [str(settings.dags_path), f"{settings.airflow_folder}/config", str(settings.plugins_path)]
     return installed
 
 

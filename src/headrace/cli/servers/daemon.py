@@ -24,8 +24,8 @@ def detach(
 ) -> None:
     """Redirect the output, and with `daemon` go on in a background process. Its files default to Airflow's names."""
     if daemon:
-        settings.airflow_path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        stem = settings.airflow_path / f"airflow-{name}"
+        Path(settings.airflow_folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        stem = Path(settings.airflow_folder, f"airflow-{name}")
         pid, stdout, stderr = (
             given or stem.with_suffix(end) for given, end in ((pid, ".pid"), (stdout, ".out"), (stderr, ".err"))
         )

@@ -16,7 +16,7 @@ from headrace.sdk.core.configuration import secrets_backends
 from headrace.sdk.core.importing import import_string
 from headrace.sdk.exceptions import AirflowException, AirflowTaskTimeout
 
-AIRFLOW_HOME = str(runtime.current.settings.airflow_path)
+AIRFLOW_HOME = runtime.current.settings.airflow_folder
 DAGS_FOLDER = str(runtime.current.settings.dags_path)
 
 

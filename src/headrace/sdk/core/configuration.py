@@ -45,7 +45,7 @@ def option_value(settings: Settings, name: str) -> str | None:
     else:
         value = getattr(settings, option.setting) if option.setting else settings.airflow_options.get(name)
     if value is None:
-        return option.default_in(settings.airflow_version, str(settings.airflow_path))
+        return option.default_in(settings.airflow_version, settings.airflow_folder)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

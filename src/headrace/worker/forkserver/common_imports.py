@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from headrace.worker.forkserver.entry import Entry
 from headrace.worker.messages import Import, LedTo, Refused
 
 #: Libraries are added to a fork server once other files have imported this many of their modules, counted for each.
@@ -41,9 +42,31 @@ class CommonImports:
         names = dict.fromkeys(name for module in modules for name in self._led_to.get(module, ()))
         return [self._latest_of.get((file, name), self._latest[name]) for name in names]
 
-    def repays(self, file: str, missing: Collection[Import]) -> bool:
-        """Whether enough other files need these libraries to make a fork server for them."""
+    def choose(
+        self, file: str, wanted: list[Import], entries: Iterable[Entry]
+    ) -> tuple[Entry | None, tuple[Import, ...]]:
+        """The smallest common fork server that holds the most of these, and the libraries of one to wait for, if any.
+
+        Each is a fork of the one before with more libraries, so a library is imported once for all files.
+        """
+        common = [it for it in entries if it.is_common and _configured(it.libraries) == _configured(wanted)]
+        ready = sorted((it for it in common if it.server), key=lambda it: len(it.libraries))
+        best = max([None, *ready], key=lambda it: len(set(wanted).intersection(it.libraries)) if it else 0)
+        missing = [each for each in wanted if not best or each not in best.libraries]
+        # After one could not be made, for lack of memory or otherwise, a larger one would fare no better.
+        if not self._repays(file, missing) or any(it.made_at and not it.server for it in common):
+            return best, ()
+        if coming := next((it for it in common if it.made_at is None), None):
+            return best, coming.libraries
+        return best, tuple(dict.fromkeys((*(ready[-1].libraries if ready else ()), *missing)))
+
+    def _repays(self, file: str, missing: Collection[Import]) -> bool:
         for each in missing:
             self._needed_by.setdefault(each, set()).add(file)
         imported = sum((len(self._needed_by[each]) - 1) * self._sizes.get(each.name, 1) for each in missing)
         return imported >= _REPAYING_MODULES
+
+
+def _configured(libraries: Iterable[Import]) -> set[Import]:
+    """Those that are imported after the user's code has set variables."""
+    return {each for each in libraries if each.environment}

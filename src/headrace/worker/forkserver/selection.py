@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from headrace.model.jobs import Attempt, DagRef, Describe, Described
 from headrace.model.load_report import StartCost
 from headrace.worker import process_tree
 from headrace.worker.forkserver.common_imports import CommonImports
+from headrace.worker.forkserver.entry import Entry
 from headrace.worker.forkserver.pool import Child, ForkServer
 from headrace.worker.forkserver.profiles import FEWEST_MODULES, FileProfile, allowed
 from headrace.worker.forkserver.restart import Roots
@@ -39,8 +40,6 @@ _FEWEST_PEERS = 3
 _FEWEST_PEERS_IF_KEPT = 24
 #: See `ShareLoad.is_wide`.
 _WIDE = 64
-#: How long a load may be shared, unless loading took longer.
-_FRESH_FOR = 1.0
 #: A file that takes this many seconds to describe is traced beside its first task, not after a few.
 _SLOW_LOAD = 0.1
 _SPARES = 2
@@ -62,54 +61,6 @@ class CannotFork(Exception):
     """The root fork server keeps dying before it forks."""
 
 
-class _Entry:
-    """A fork server that is being made, or that has been, or that could not be."""
-
-    def __init__(self, libraries: tuple[Import, ...] = (), sent_at: float = 0.0, for_tasks: bool = True) -> None:
-        self.libraries, self.sent_at, self.for_tasks = libraries, sent_at, for_tasks
-        #: Whether it gathers the libraries of many files, for their descriptions.
-        self.is_common = False
-        self.began = time.monotonic()
-        #: When it is dropped, unless it is used again.
-        self.kept_until = 0.0
-        #: When its making ended, well or not.
-        self.made_at: float | None = None
-        self.server: ForkServer | None = None
-        #: The entry whose memory it shares.
-        self.parent: _Entry | None = None
-        self.memory = 0
-        #: The trace that its load was kept by, if it has one.
-        self.trace: Trace | None = None
-        self.waiting: list[Callable[[], object]] = []
-        self.is_dropped = False
-
-    @property
-    def making(self) -> float:
-        """The seconds that its making took."""
-        return (self.made_at or self.began) - self.began
-
-    @property
-    def expires(self) -> float:
-        """When it is too old to be a shared load."""
-        return float("inf") if self.made_at is None else self.made_at + max(_FRESH_FOR, self.making)
-
-    @property
-    def inherited_memory(self) -> int:
-        """Its own bytes and its ancestors'."""
-        return self.memory + (self.parent.inherited_memory if self.parent else 0)
-
-    def when_made(self, action: Callable[[], object]) -> None:
-        """Do something once its making has ended, well or not."""
-        self.waiting.append(action) if self.made_at is None else action()
-
-    def drop(self) -> None:
-        """Retire it, now or once it has been made and has served those that wait for it."""
-        self.is_dropped = True
-        if self.server:
-            self.server.retire()
-            self.server = None
-
-
 class ForkServers:
     """The root fork server, those with libraries, those with a file's load kept, and those with a fan-out's load."""
 
@@ -117,11 +68,11 @@ class ForkServers:
         self._reactor, self._supervise, self._memory_limit = reactor, supervise, memory_limit
         self._roots, self._failed_starts = roots, 0
         #: Every fork server that has not ended, retired ones included.
-        self._living: dict[ForkServer, _Entry | None] = {}
+        self._living: dict[ForkServer, Entry | None] = {}
         self._root = self._hold_root(*roots.first)
-        self._libraries: dict[frozenset[Import], _Entry] = {}
-        self._loads: dict[str, _Entry] = {}
-        self._shared: dict[int, _Entry] = {}
+        self._libraries: dict[frozenset[Import], Entry] = {}
+        self._loads: dict[str, Entry] = {}
+        self._shared: dict[int, Entry] = {}
         self._profiles: dict[str, FileProfile] = {}
         self._refused: dict[str, Refused] = {}
         self._common = CommonImports()
@@ -219,7 +170,7 @@ class ForkServers:
         profile.reported[dag.dag_id] = causes
         return self.start_cost(dag.file, server)
 
-    def _lasting_entry(self, server: ForkServer) -> _Entry | None:
+    def _lasting_entry(self, server: ForkServer) -> Entry | None:
         """A server's entry, or for a fan-out's load that of its parent."""
         entry = self._living.get(server)
         return entry.parent if entry and entry.sent_at else entry
@@ -252,7 +203,7 @@ class ForkServers:
         that is about to run, the second holds the libraries that the file begins with, as its tasks will need them.
         """
 
-        def use(entry: _Entry | None) -> None:
+        def use(entry: Entry | None) -> None:
             then(self._use(entry, for_tasks=False), Hints())
 
         if not earlier and self._memory_limit and not job.examine:
@@ -267,24 +218,15 @@ class ForkServers:
         else:
             use(None)
 
-    def _with_common(self, file: str, expected: list[Import], use: Callable[[_Entry | None], object]) -> None:
-        """Find the smallest common fork server that holds the most of these, after adding the rest if that pays.
-
-        Each is a fork of the one before with more libraries, so a library is imported once for all files.
-        """
+    def _with_common(self, file: str, expected: list[Import], use: Callable[[Entry | None], object]) -> None:
+        """Find the common fork server for these libraries, after waiting for a larger one if that pays."""
         wanted = list(allowed(expected, self._refused | self._common.refused, {}))
-        configured = _configured(wanted)
-        entries = [it for it in self._libraries.values() if it.is_common and _configured(it.libraries) == configured]
-        ready = sorted((it for it in entries if it.server), key=lambda it: len(it.libraries))
-        best = max([None, *ready], key=lambda it: len(set(wanted).intersection(it.libraries)) if it else 0)
-        missing = [each for each in wanted if not best or each not in best.libraries]
-        if not self._common.repays(file, missing) or any(it.made_at and not it.server for it in entries):
+        best, larger = self._common.choose(file, wanted, self._libraries.values())
+        if not larger:
             use(best)
             return
-        if not (coming := next((it for it in entries if it.made_at is None), None)):
-            held = ready[-1].libraries if ready else ()
-            coming = self._entry_with(tuple(dict.fromkeys((*held, *missing))), for_tasks=False)
-            coming.is_common = True
+        coming = self._entry_with(larger, for_tasks=False)
+        coming.is_common = True
         coming.when_made(partial(self._with_common, file, expected, use))
 
     def when_ready(self, file: str, then: Then) -> None:
@@ -336,7 +278,7 @@ class ForkServers:
             self._retire_idle(now)
         return min([self._next_idle_check, *(entry.expires for entry in self._shared.values())])
 
-    def _use(self, entry: _Entry | None, for_tasks: bool = True) -> ForkServer:
+    def _use(self, entry: Entry | None, for_tasks: bool = True) -> ForkServer:
         """An entry's server, or the root if it has none. Its idle time starts again."""
         server, life = entry.server if entry and entry.server else self._root, _life(for_tasks)
         if for_tasks:
@@ -346,13 +288,13 @@ class ForkServers:
             entry.kept_until, entry = max(entry.kept_until, time.monotonic() + life), entry.parent
         return server
 
-    def _drop(self, table: dict[Any, _Entry], key: Hashable) -> None:
+    def _drop(self, table: dict[Any, Entry], key: Hashable) -> None:
         if entry := table.pop(key, None):
             entry.drop()
 
-    def _kept(self) -> list[tuple[_Entry, dict[Any, _Entry], Hashable]]:
+    def _kept(self) -> list[tuple[Entry, dict[Any, Entry], Hashable]]:
         """The entries that count against the memory limit, those that are soonest dropped first."""
-        tables: tuple[dict[Any, _Entry], ...] = (self._loads, self._libraries)
+        tables: tuple[dict[Any, Entry], ...] = (self._loads, self._libraries)
         found = [(entry, table, key) for table in tables for key, entry in table.items() if entry.made_at is not None]
         return sorted(found, key=lambda each: each[0].kept_until)
 
@@ -364,7 +306,7 @@ class ForkServers:
             else:
                 self._next_idle_check = min(self._next_idle_check, entry.kept_until)
 
-    def _make_room(self, newest: _Entry) -> None:
+    def _make_room(self, newest: Entry) -> None:
         kept = [each for each in self._kept() if each[0].server]
         total = sum(entry.memory for entry, _, _ in kept)
         needed, ancestor = [], newest
@@ -382,7 +324,7 @@ class ForkServers:
                 if isinstance(key, str):
                     self.profile(key).spent, self.profile(key).threshold = 0, 2 * self.profile(key).threshold
 
-    def _replace_libraries(self, entry: _Entry, now: float) -> None:
+    def _replace_libraries(self, entry: Entry, now: float) -> None:
         if entry.parent and entry.parent.server:
             # The change may be to what it inherited.
             self._drop(self._libraries, frozenset(entry.parent.libraries))
@@ -417,9 +359,9 @@ class ForkServers:
                 if each is entry:
                     del table[key]
 
-    def _share(self, job: Attempt) -> _Entry:
+    def _share(self, job: Attempt) -> Entry:
         file = job.dag.file
-        entry = self._shared[job.run.id] = _Entry(self.profile(file).libraries, job.sent_at)
+        entry = self._shared[job.run.id] = Entry(self.profile(file).libraries, job.sent_at)
 
         def make(parent: ForkServer) -> None:
             entry.began = time.monotonic()
@@ -429,20 +371,20 @@ class ForkServers:
         self.for_file(file, make)
         return entry
 
-    def _entry_with(self, libraries: tuple[Import, ...], for_tasks: bool = True) -> _Entry:
+    def _entry_with(self, libraries: tuple[Import, ...], for_tasks: bool = True) -> Entry:
         """Find or begin a fork server with these libraries. Its parent is the largest that holds no other library."""
         if entry := self._libraries.get(wanted := frozenset(libraries)):
             return entry
         within = [each for held, each in self._libraries.items() if each.server and held < wanted]
         parent = self._use(max(within, key=lambda each: each.inherited_memory, default=None), for_tasks)
-        entry = self._libraries[wanted] = _Entry(libraries, for_tasks=for_tasks)
+        entry = self._libraries[wanted] = Entry(libraries, for_tasks=for_tasks)
         self._make(entry, parent, Preload(libraries), None)
         return entry
 
     def _keep_load_and(self, file: str | None, then: Then, parent: ForkServer) -> None:
         """Start a job, and beside it begin to keep its file's load if that will pay. No job waits for that."""
         if file and file not in self._loads and (profile := self.profile(file)).repays_tracing and self._memory_limit:
-            entry = self._loads[file] = _Entry(profile.libraries)
+            entry = self._loads[file] = Entry(profile.libraries)
             entry.parent = self._living.get(parent)
             if (entry.parent.libraries if entry.parent else ()) == profile.libraries or self._has_failed(profile):
                 order = TraceLoad(file, profile.hints())
@@ -455,7 +397,7 @@ class ForkServers:
         entry = self._libraries.get(frozenset(profile.libraries))
         return entry is not None and entry.made_at is not None and entry.server is None
 
-    def _traced(self, file: str, entry: _Entry, child: Child, trace: Any) -> None:
+    def _traced(self, file: str, entry: Entry, child: Child, trace: Any) -> None:
         profile = self.profile(file)
         if isinstance(trace, Trace):
             profile.slow_line = trace.slow_line
@@ -465,11 +407,11 @@ class ForkServers:
                 return
         self._made(entry, file, child, trace)
 
-    def _make(self, entry: _Entry, parent: ForkServer, order: ServerOrder, file: str | None) -> None:
+    def _make(self, entry: Entry, parent: ForkServer, order: ServerOrder, file: str | None) -> None:
         entry.parent = self._living.get(parent)
         self._supervise(parent, order, file, partial(self._made, entry, file))
 
-    def _made(self, entry: _Entry, file: str | None, child: Child, ending: Any) -> None:
+    def _made(self, entry: Entry, file: str | None, child: Child, ending: Any) -> None:
         entry.made_at = time.monotonic()
         entry.kept_until = entry.made_at + _life(entry.for_tasks)
         is_shared, was_dropped = bool(entry.sent_at), entry.is_dropped
@@ -509,8 +451,3 @@ class ForkServers:
 
 def _life(for_tasks: bool) -> float:
     return _IDLE_LIFE if for_tasks else _DESCRIBING_LIFE
-
-
-def _configured(libraries: Iterable[Import]) -> set[Import]:
-    """Those that are imported after the user's code has set variables."""
-    return {each for each in libraries if each.environment}

@@ -65,7 +65,7 @@ def prepare(settings: Settings, held: list[int]) -> ProcessState:
     warmup.warm_up(settings)
     state = ProcessState(settings, held)
     sys.meta_path[:0] = [state.imports, state.yaml]
-    sys.path += [loader.dags_folder(settings), str(settings.airflow_path / "config"), str(settings.plugins_path)]
+    sys.path += [loader.dags_folder(settings), f"{settings.airflow_folder}/config", str(settings.plugins_path)]
     # Handlers are inherited, which spares each job the cost of setting them.
     for number in _ERRORS:
         signal.signal(number, partial(_on_signal, state))

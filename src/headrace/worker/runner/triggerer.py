@@ -26,6 +26,7 @@ from headrace.sdk.task_runtime.asset_state import AssetStateStore
 from headrace.sdk.task_runtime.task_instance import TaskInstance
 from headrace.sdk.triggers import BaseEventTrigger, WatcherEvent
 from headrace.system import host
+from headrace.worker import equal_parts
 from headrace.worker.logs import attempt_marker
 from headrace.worker.messages import TO_CHILD, Began, Printed, Work
 from headrace.worker.runner import loader
@@ -74,6 +75,7 @@ class _Host(TaskClient):
         super().__init__(client.settings, client.descriptor)
         self._replies: SimpleQueue[jobs.Reply] = SimpleQueue()
         self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._last_job: jobs.AwaitTrigger | None = None
         self._load_file = cache(partial(loader.load, self, file, None))
         self.loop = asyncio.new_event_loop()
         self.output = _Output(self)
@@ -95,7 +97,8 @@ class _Host(TaskClient):
 
     def _handle_order(self, order: Work | jobs.Stop) -> None:
         if isinstance(order, Work) and isinstance(order.job, jobs.AwaitTrigger):
-            self._tasks[order.job.id] = self.loop.create_task(self._host(order.job))
+            job = self._last_job = equal_parts.sharing(order.job, self._last_job)
+            self._tasks[job.id] = self.loop.create_task(self._host(job))
         elif isinstance(order, jobs.Stop) and (task := self._tasks.get(order.id)):
             # Once the loop has turned, the task has begun, and so reports its own end.
             self.loop.call_soon(task.cancel, order)
