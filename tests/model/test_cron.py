@@ -1,5 +1,6 @@
 """Cron over clock changes, against a scan of every minute."""
 
+import itertools
 from datetime import UTC, datetime, timedelta
 from random import Random
 from zoneinfo import ZoneInfo
@@ -66,3 +67,17 @@ def test_the_next_firing_can_be_asked_for_at_every_minute_of_a_day_when_clocks_c
 def test_a_malformed_expression_is_refused_with_an_example(expression):
     with pytest.raises(HeadraceError, match=r"is not a usable cron expression .* as in"):
         cron.check(expression)
+
+
+def test_checking_refuses_just_the_expressions_that_never_fire():
+    def passes(function, *arguments):
+        try:
+            function(*arguments)
+        except (HeadraceError, ValueError):
+            return False
+        return True
+
+    days = ("* * *", "* * 0", "* * 6", "* * 8", "0 * *", "1 * *", "9 * *", "30 2 *")
+    for fields in itertools.product(("*", "0", "05", "59", "60"), ("*", "0", "09", "23", "24"), days):
+        expression = " ".join(fields)
+        assert passes(cron.check, expression) == passes(cron.after, expression, "UTC", 0), expression

@@ -80,6 +80,26 @@ def test_files_with_different_libraries_import_each_once_and_see_only_their_own_
     assert describe(worker, "own.py", f"import big\nos.environ['OWN'] = 'mine'\nimport other{seen}") == "'mine'"
 
 
+@pytest.mark.parametrize(
+    "effect",
+    [
+        "def patch():\n    import airflow.sdk\n    airflow.sdk.DAG.company = 'acme'\npatch()",
+        "import importlib\nwith importlib.import_module('airflow.sdk').DAG('made by acme'):\n    pass",
+    ],
+)
+def test_a_package_that_changes_or_defines_dags_is_shared_only_by_the_files_that_import_it(worker, effect):
+    install(worker, "acme", f"import big\n{effect}")
+    worker.write("tools.py", "import os\nif not os.environ.get('LEAN'):\n    import acme")
+    seen = "\nSEEN = 'acme' in sys.modules, big.PID == os.getpid()"
+    for name in ("a.py", "b.py"):
+        describe(worker, name, f"import tools, big{seen}")
+    found = []
+    for number, top in enumerate(["import big"] * 2 + ["os.environ['LEAN'] = '1'\nimport tools, big"]):
+        worker.write(name := f"file{number}.py", f"import os, sys\n{top}{seen}{DAG}")
+        found += [dag.description for dag in worker.do(partial(jobs.Describe, file=str(worker.dags / name))).dags]
+    assert [each[:6] for each in found] == ["(False"] * 3
+
+
 def test_libraries_that_cannot_be_held_together_are_still_preloaded_for_their_own_files(worker):
     parts = ", ".join(f"piece{number}" for number in range(400))
     for number in range(400):

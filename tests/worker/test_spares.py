@@ -56,7 +56,7 @@ print(copied(mappings), memory[:] == original)
 
 def test_the_warm_up_runs_its_tasks_and_leaves_nothing_behind(tmp_path):
     code = f"""
-import os
+import os, sys
 from headrace.settings import Settings
 from headrace.sdk.core import loading, runtime
 from headrace.sdk.task_runtime import context
@@ -68,6 +68,7 @@ dispatch.result_of = lambda *arguments: results.append(result_of(*arguments)) or
 before = dict(os.environ), reuse.open_files()
 process.prepare(Settings(home={str(tmp_path)!r}), [])
 assert (dict(os.environ), reuse.open_files()) == before
+assert 'croniter' in sys.modules
 assert not (loading.registered or context.running or any(runtime.parsing))
 print(sorted({{type(each.outcome).__name__ for each in results}}))
 """

@@ -5,6 +5,7 @@ missing one. Any other fires once for each time that it names: in the later pass
 the change as the missing time would have been.
 """
 
+import re
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -26,10 +27,14 @@ PRESETS = {
     "@annually": "0 0 1 1 *",
 }
 _DAY = 86400
+#: The usual expressions, which surely fire. Asking croniter would take a tenth of a file's load.
+_SIMPLE = re.compile(r"(\*|[0-5]?[0-9]) (\*|[01]?[0-9]|2[0-3]) (\* \* [*0-6]|[1-9] \* \*)")
 
 
 def check(expression: str) -> None:
     """Raise if the expression is malformed or never fires."""
+    if _SIMPLE.fullmatch(PRESETS.get(expression, expression)):
+        return
     try:
         after(expression, "UTC", 0)
     except ValueError as error:

@@ -172,6 +172,8 @@ class Serving(Struct, frozen=True, tag="Serving"):
     """This is now a fork server, and its socket takes requests to fork."""
 
     measured: Measurements = Measurements()
+    #: Its libraries that use Airflow and are not providers. They may change DAGs, or define some.
+    extensions: tuple[str, ...] = ()
 
 
 class Asking(Struct, frozen=True, tag="Asking"):

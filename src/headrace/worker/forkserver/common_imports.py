@@ -15,6 +15,8 @@ class CommonImports:
     def __init__(self) -> None:
         #: The libraries that could not be held with the others. A file's own fork server may still hold one.
         self.refused: dict[str, Refused] = {}
+        #: See `Serving.extensions`.
+        self.extensions: set[str] = set()
         #: The names of libraries, by the module that a file imports.
         self._led_to: dict[str, dict[str, None]] = {}
         #: Each library as it was last imported, and its number of modules when it was first.
@@ -49,7 +51,8 @@ class CommonImports:
 
         Each is a fork of the one before with more libraries, so a library is imported once for all files.
         """
-        common = [it for it in entries if it.is_common and _configured(it.libraries) == _configured(wanted)]
+        own = self._own(wanted)
+        common = [it for it in entries if it.is_common and self._own(it.libraries) == own]
         ready = sorted((it for it in common if it.server), key=lambda it: len(it.libraries))
         best = max([None, *ready], key=lambda it: len(set(wanted).intersection(it.libraries)) if it else 0)
         missing = [each for each in wanted if not best or each not in best.libraries]
@@ -66,7 +69,6 @@ class CommonImports:
         imported = sum((len(self._needed_by[each]) - 1) * self._sizes.get(each.name, 1) for each in missing)
         return imported >= _REPAYING_MODULES
 
-
-def _configured(libraries: Iterable[Import]) -> set[Import]:
-    """Those that are imported after the user's code has set variables."""
-    return {each for each in libraries if each.environment}
+    def _own(self, libraries: Iterable[Import]) -> set[Import]:
+        """Those that only files which import them in the same way may share."""
+        return {each for each in libraries if each.environment or each.name in self.extensions}

@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import re
 import sys
 import time
 import weakref
@@ -11,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from importlib import import_module
 from itertools import takewhile
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from headrace.sdk.core import loading
@@ -45,6 +46,7 @@ _HARMLESS = frozenset(
 _THREAD_WAIT = 1.0
 #: While large imports go on, this many bytes are reserved each time that they have made this many small objects.
 _RESERVATION, _OBJECTS_A_RESERVATION = 8 << 20, 70_000
+_AIRFLOW_MODULE = re.compile(r"(?:airflow|headrace)(?![^ .])")
 #: The first word of the state of NumPy's global generator, while its seed is the system's.
 _NUMPY_UNSEEDED = 0x80000000
 
@@ -127,7 +129,7 @@ class _Watch:
         self._state, self._client = state, client
         #: The files outside the installation that imports have read.
         self.files: dict[bytes, Input] = {}
-        self._is_on = False
+        self._is_on = self._uses_airflow = False
         self._reason: str | None = None
         self._drawn: list[bytes] = []
         self._temporary: list[str] = []
@@ -138,6 +140,7 @@ class _Watch:
         """Import a module, and say why forks must not share it, if they must not."""
         last, descriptors, began = next(reversed(sys.modules)), reuse.open_files(), time.time()
         self._state.imports.entries.clear()
+        self._uses_airflow, dags = False, len(loading.registered)
         gc.freeze()
         try:
             with _variables_set(wanted.environment), self._watching():
@@ -167,6 +170,8 @@ class _Watch:
             for name, file in files.items()
             if file and _package(name) not in sys.stdlib_module_names and not loading.is_own_file(file)
         ]
+        if self._uses_airflow or len(loading.registered) > dags:
+            self._state.extensions += (wanted.name,)
         self._state.preloaded |= dict.fromkeys(installed, wanted)
         return self._reason or self._kept_value([sys.modules[name] for name in installed], began)
 
@@ -203,6 +208,9 @@ class _Watch:
         if event == "import" and (count := sys.getallocatedblocks()) >= self._reserve_at:
             self._reserve_at = count + _OBJECTS_A_RESERVATION
             huge_pages.reserve(_RESERVATION)
+        elif event == "exec" and isinstance(code := arguments[0], CodeType) and not self._uses_airflow:
+            is_provider = "/airflow/providers/" in code.co_filename or loading.is_own_file(code.co_filename)
+            self._uses_airflow = not is_provider and _imports_airflow(code)
         elif event == "socket.connect":
             self._reason = "its import opens a connection"
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
@@ -243,6 +251,14 @@ class _Watch:
                 if any(is_generator or each in text.replace("-", "") for each in tokens):
                     return f"its import keeps a random value in {place}"
         return None
+
+
+def _imports_airflow(code: CodeType) -> bool:
+    """Whether a module's code, or that of a function in it, names one of Airflow's or Headrace's modules."""
+    parts = [code]
+    for part in parts:
+        parts += [each for each in part.co_consts if type(each) is CodeType]
+    return bool(_AIRFLOW_MODULE.search(" ".join(name for part in parts for name in part.co_names)))
 
 
 def _lasting_threads() -> set[str]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from functools import partial
 from typing import NoReturn
 
@@ -10,7 +11,7 @@ from headrace.system import process_usage
 from headrace.worker.forkserver import huge_pages, immortal, process
 
 #: About the bytes that the SDK's small objects take.
-_SDK_OBJECTS = 12 << 20
+_SDK_OBJECTS = (10 if sys.version_info < (3, 12) else 12) << 20
 
 
 def start(settings: Settings, to_owner: socket.socket, held: list[int]) -> tuple[int, socket.socket]:

@@ -416,6 +416,7 @@ class ForkServers:
         entry.kept_until = entry.made_at + _life(entry.for_tasks)
         is_shared, was_dropped = bool(entry.sent_at), entry.is_dropped
         if isinstance(ending, Serving):
+            self._common.extensions.update(ending.extensions)
             entry.memory = 0 if is_shared else process_tree.own_memory(child.pid) + _SPARES_MEMORY
             entry.server = ForkServer(self._reactor, child.link.detach(), _SPARES * (not is_shared), child, self._ended)
             self._living[entry.server] = entry

@@ -33,6 +33,8 @@ from headrace.worker.transport import CHUNK, frame, send_packet
 T = TypeVar("T")
 #: Python specialises a function's bytecode once it has been called about this often.
 _ROUNDS = 10
+#: Jinja's compiler is slow, and calls each of its functions many times in one round.
+_JINJA_ROUNDS = 3
 _RUN = RunRecord(1, "warm_up", "once", "", RunType.MANUAL, 0, 0, 0, 0, 0)
 
 
@@ -63,8 +65,7 @@ def warm_up(settings: Settings) -> None:
             host.read_packet(supervisor.fileno(), CHUNK)
             loading.checking = False
             state.load = loader.Loaded([dag := _build(cls)], b"")
-            # Jinja's compiler is slow, and calls each of its functions many times in one round.
-            for each in [each for each in dag.tasks if number < 3 or each.task_id != "compiled"]:
+            for each in [each for each in dag.tasks if number < _JINJA_ROUNDS or each.task_id != "compiled"]:
                 _attempt(state, client, supervisor.fileno(), each)
     for name in [name for name in os.environ if name.startswith(TASK_VARIABLES)]:
         del os.environ[name]
@@ -112,7 +113,10 @@ def _build(cls: type[DAG]) -> DAG:
         raise AirflowSkipException
 
     defaults = {"retries": 1, "retry_delay": timedelta(1)}
-    with cls("warm_up", schedule="@daily", start_date=datetime(2000, 1, 1, tzinfo=UTC), default_args=defaults) as dag:
+    # Checking this schedule imports croniter.
+    with cls(
+        "warm_up", schedule="*/5 * * * *", start_date=datetime(2000, 1, 1, tzinfo=UTC), default_args=defaults
+    ) as dag:
         take(take.expand(value=give()).operator.task_id)
         templates = ["{{ ds }} {{ ti.task_id }}", "{{ macros.ds_add(ds, 1) | upper }}"]
         compiled = PythonOperator(task_id="compiled", python_callable=lambda *texts: texts, op_args=templates)

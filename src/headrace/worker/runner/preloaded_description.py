@@ -114,6 +114,7 @@ def describe(state: ProcessState, load: Callable[[], Described]) -> Described:
         described = load()
     # A library may fail to import only because another was there first.
     is_conflict = described.error and _IN_A_LIBRARYS_IMPORT.search(described.error.traceback)
+    misfits += [] if described.error else [name for name in state.extensions if name not in asked]
     if misfits or is_conflict or _shadows_a_module(path):
         raise kept_load.OutOfDate(Stale("imports"))
     return described

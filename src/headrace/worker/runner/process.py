@@ -162,7 +162,7 @@ def _serve_if(may_serve: bool, state: ProcessState, client: TaskClient) -> NoRet
     sys.stdout.flush()
     warmup.cache_type_checks()
     gc.disable()
-    client.send(Serving(kept_load.measurements(state)))
+    client.send(Serving(kept_load.measurements(state), state.extensions))
     state.client, state.mappings = None, b""
     state.shared_memory = process_usage.own_anonymous_memory()
     process.serve(socket.socket(fileno=client.descriptor), partial(main, state), state.settings.home)

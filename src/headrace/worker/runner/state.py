@@ -25,6 +25,8 @@ class ProcessState:
     yaml: YamlCache = field(default_factory=YamlCache)
     #: For each preloaded module of an installed package, the import that led to it.
     preloaded: dict[str, Import] = field(default_factory=dict)
+    #: See `Serving.extensions`.
+    extensions: tuple[str, ...] = ()
     #: What the preloaded libraries were built from, and the variables that the user's code had set for them.
     library_inputs: tuple[Input, ...] = ()
     needed_variables: set[tuple[bytes, bytes | None]] = field(default_factory=set)
