@@ -84,7 +84,7 @@ def test_files_with_different_libraries_import_each_once_and_see_only_their_own_
     "effect",
     [
         "def patch():\n    import airflow.sdk\n    airflow.sdk.DAG.company = 'acme'\npatch()",
-        "import importlib\nwith importlib.import_module('airflow.sdk').DAG('made by acme'):\n    pass",
+        "import importlib\nwith importlib.import_module('airflow.sdk').DAG('of_acme'):\n    pass",
     ],
 )
 def test_a_package_that_changes_or_defines_dags_is_shared_only_by_the_files_that_import_it(worker, effect):
@@ -93,6 +93,7 @@ def test_a_package_that_changes_or_defines_dags_is_shared_only_by_the_files_that
     seen = "\nSEEN = 'acme' in sys.modules, big.PID == os.getpid()"
     for name in ("a.py", "b.py"):
         describe(worker, name, f"import tools, big{seen}")
+    assert worker.cost("b.py").preloaded[0] == "acme"
     found = []
     for number, top in enumerate(["import big"] * 2 + ["os.environ['LEAN'] = '1'\nimport tools, big"]):
         worker.write(name := f"file{number}.py", f"import os, sys\n{top}{seen}{DAG}")
