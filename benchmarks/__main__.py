@@ -41,7 +41,8 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("--systems", nargs="+", choices=SYSTEMS, default=_CLASSES, help="in the order given")
     add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=f"of: {' '.join(ROWS)}")
-    add("--shapes", nargs="+", choices=SHAPES, default=SHAPES, metavar="SHAPE", help=f"of: {' '.join(SHAPES)}")
+    usual = [name for name, shape in SHAPES.items() if not shape.package]
+    add("--shapes", nargs="+", choices=SHAPES, default=usual, metavar="SHAPE", help=f"of: {' '.join(SHAPES)}")
     add("--scale", type=float, default=1, help="multiplies every size; 0.05 is a quick trial")
     add("--repeats", type=_positive, default=5, help="samples on Headrace, of which the median counts (5)")
     add("--peer-repeats", type=_positive, default=2, help="samples on a peer, of which the best counts (2)")

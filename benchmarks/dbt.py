@@ -32,7 +32,6 @@ from headrace.system.host import adopt_orphans
 THREADS = 4
 #: Models in a layer. Each reads two of the layer before.
 WIDTH = 10
-QUIET = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "false"}
 
 _HEADRACE = """
 from headrace import DAG
@@ -75,7 +74,7 @@ class Project:
         self.models, self.dbt = models, bench.python("dbt").with_name("dbt")
         self.folder = Path(tempfile.mkdtemp(dir=bench.folder, prefix="project-"))
         self._server, self._database = bench.postgres, bench.postgres.new_database()
-        self._processes = Processes(self.folder, QUIET, bench.patience)
+        self._processes = Processes(self.folder, {}, bench.patience)
         login = {"host": "127.0.0.1", "port": self._server.port, "user": "bench", "password": self._server.password}
         output = {"type": "postgres", **login, "dbname": self._database, "schema": "layers", "threads": THREADS}
         files = {
@@ -145,7 +144,7 @@ class _Headrace(Headrace):
 class _Cosmos(Airflow):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench, "cosmos")
-        self.processes.env |= QUIET | {
+        self.processes.env |= {
             "AIRFLOW__COSMOS__CACHE_DIR": str(self.folder / "cache"),
             "AIRFLOW__COSMOS__ENABLE_MEMORY_OPTIMISED_IMPORTS": "true",
         }

@@ -16,6 +16,13 @@ Argv = Sequence[str | Path]
 
 #: Children that serve every system, and so are neither counted nor ended with one.
 shared: set[int] = set()
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "SCARF_ANALYTICS": "false",
+    "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
+    "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "false",
+    "AIRFLOW__DAG_FACTORY__ENABLE_TELEMETRY": "false",
+}
 
 
 class BenchmarkError(Exception):
@@ -29,7 +36,7 @@ class Processes:
         self.folder, self.patience = folder, patience
         foreign = ("AIRFLOW", "HEADRACE_", "PREFECT_", "PYTHON")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-        self.env |= {"DO_NOT_TRACK": "1", "SCARF_ANALYTICS": "false", "no_proxy": "127.0.0.1"} | env
+        self.env |= _NO_TELEMETRY | {"no_proxy": "127.0.0.1"} | env
         self._services: list[tuple[subprocess.Popen[str], Path]] = []
         self._count = 0
 

@@ -1,5 +1,6 @@
 """DAG files shaped like production's. Each has a chain of tasks that only note the time."""
 
+import json
 import random
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,10 @@ class Shape(NamedTuple):
     task: str = 'step(f"t{n}")'
     #: The libraries that a process must hold to run its tasks without importing any.
     imports: tuple[str, ...] = ()
+    #: How many other DAGs it defines. None is one for each of `Sizes.parts`.
+    other_dags: int | None = 0
+    #: What it alone needs installed. That is large, or has plugins that would slow every other shape.
+    package: str | None = None
 
 
 _FACTORY = """
@@ -65,6 +70,22 @@ REGION = Variable.get("region", "eu")
 STARTED = datetime.now()
 logging.getLogger(__name__).debug("Loaded for %s", REGION)
 """
+_DAG_FACTORY = """
+from dagfactory import load_yaml_dags
+
+load_yaml_dags(globals(), dags_folder=os.path.join(os.path.dirname(__file__), "definitions"))
+"""
+_COSMOS = """
+from cosmos import DbtDag, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
+
+PROJECT = os.path.join(os.path.dirname(__file__), "shop")
+models = DbtDag(
+    dag_id="models",
+    project_config=ProjectConfig(manifest_path=f"{PROJECT}/manifest.json", project_name="shop"),
+    profile_config=ProfileConfig("shop", "dev", profiles_yml_filepath=f"{PROJECT}/profiles.yml"),
+    execution_config=ExecutionConfig(dbt_project_path=PROJECT),
+)
+"""
 _PROVIDERS = (
     "airflow.providers.amazon.aws.operators.s3",
     "airflow.providers.cncf.kubernetes.operators.pod",
@@ -83,7 +104,7 @@ SHAPES = {
     "plain": Shape("is plain"),
     "bash": Shape("runs Bash", "from airflow.providers.standard.operators.bash import BashOperator", _BASH),
     "bigquery": _importing("imports BigQuery's client", "google.cloud.bigquery"),
-    "yaml": Shape("builds many DAGs from YAML", _FACTORY % "datetime(2024, 1, 1)", imports=("yaml",)),
+    "yaml": Shape("builds many DAGs from YAML", _FACTORY % "datetime(2024, 1, 1)", imports=("yaml",), other_dags=None),
     "pandas": Shape(
         "sets a variable, then imports pandas",
         'os.environ["OMP_NUM_THREADS"] = "1"\nimport pandas',
@@ -101,11 +122,30 @@ SHAPES = {
     "providers": _importing("imports the Amazon, Kubernetes and Slack providers", *_PROVIDERS),
     "spark": _importing("imports PySpark", "pyspark.sql"),
     "yaml_clock": Shape(
-        "builds many DAGs from YAML, each reading the clock", _FACTORY % "datetime.now()", imports=("yaml",)
+        "builds many DAGs from YAML, each reading the clock",
+        _FACTORY % "datetime.now()",
+        imports=("yaml",),
+        other_dags=None,
     ),
     "large": Shape(
         "also has a DAG of thousands of tasks",
         'with DAG("large_other", schedule=None):\n    chain(*[step(f"t{n}") for n in range(LARGE)])',
+        other_dags=1,
+    ),
+    "pytorch": _importing("imports PyTorch", "torch")._replace(package="torch==2.9.1"),
+    "dag_factory": Shape(
+        "builds many DAGs with dag-factory",
+        _DAG_FACTORY,
+        imports=("dagfactory",),
+        other_dags=None,
+        package="dag-factory",
+    ),
+    "dbt_models": Shape(
+        "builds a dbt project's DAG with Cosmos",
+        _COSMOS,
+        imports=("cosmos",),
+        other_dags=1,
+        package="astronomer-cosmos",
     ),
 }
 
@@ -131,12 +171,13 @@ def files_to_load(count: int, prefix: str = "large") -> dict[str, str]:
 
 def dag_count(sizes: Sizes, names: list[str]) -> int:
     """How many DAGs those files define."""
-    return 1 + sum(1 + {"yaml": sizes.parts, "yaml_clock": sizes.parts, "large": 1}.get(name, 0) for name in names)
+    others = (SHAPES[name].other_dags for name in names)
+    return 1 + sum(1 + (sizes.parts if count is None else count) for count in others)
 
 
 def write_data(folder: Path, sizes: Sizes) -> None:
-    """Save the company's package and the YAML files in a DAG folder."""
-    for each in ("company", "factory"):
+    """Save the company's package, the YAML files and the dbt project in a DAG folder."""
+    for each in ("company", "factory", "definitions", "shop"):
         (folder / each).mkdir(parents=True)
     (folder / ".airflowignore").write_text("company/\n")
     modules = [f"table_{number}" for number in range(sizes.parts)]
@@ -146,3 +187,29 @@ def write_data(folder: Path, sizes: Sizes) -> None:
     for number, module in enumerate(modules):
         (folder / "company" / f"{module}.py").write_text(_COMPANY_MODULE.format(number=number))
         (folder / "factory" / f"{number}.yaml").write_text(f"tags: [team_{number}]\n{text}")
+        (folder / "definitions" / f"{number}.yml").write_text(_definition(f"made_{number}"))
+    (folder / "shop" / "profiles.yml").write_text("shop: {target: dev, outputs: {dev: {type: postgres}}}\n")
+    (folder / "shop" / "manifest.json").write_text(json.dumps({"nodes": dict(map(_model, range(sizes.parts)))}))
+
+
+def _definition(dag_id: str) -> str:
+    """A chain of 20 tasks in dag-factory's format."""
+    operator = "airflow.providers.standard.operators.bash.BashOperator"
+    tasks = (
+        f"    - task_id: t{n}\n      operator: {operator}\n      bash_command: echo {n}\n"
+        f"      dependencies: [{f't{n - 1}' * bool(n)}]\n"
+        for n in range(20)
+    )
+    return f"{dag_id}:\n  default_args: {{start_date: 2024-01-01, retries: 2}}\n  tasks:\n" + "".join(tasks)
+
+
+def _model(number: int) -> tuple[str, dict[str, object]]:
+    """The part of a manifest's node that Cosmos reads."""
+    return f"model.shop.m{number}", {
+        "resource_type": "model",
+        "package_name": "shop",
+        "original_file_path": f"models/m{number}.sql",
+        "depends_on": {"nodes": [f"model.shop.m{number // 2}"] * bool(number)},
+        "tags": [],
+        "config": {"materialized": "table"},
+    }

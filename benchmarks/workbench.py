@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import services
 from benchmarks.dags import Sizes
 from benchmarks.processes import BenchmarkError
+from benchmarks.production import SHAPES
 
 PROJECT = Path(__file__).resolve().parent.parent
 _DBT = ["dbt-core>=1.11,<1.12", "dbt-postgres"]
@@ -83,7 +84,8 @@ class Workbench:
         return python
 
     def _install(self, name: str) -> Path:
-        folder = self.cache / name
+        added = [each for shape in self.shapes if name in ("airflow", "providers") and (each := SHAPES[shape].package)]
+        folder = self.cache / (f"{name}-with-packages" if added else name)
         python, uv = str(folder / "bin" / "python"), [sys.executable, "-m", "uv", "--quiet"]
         print(f"Checking the environment {folder}", file=sys.stderr)
         steps = [
@@ -92,6 +94,9 @@ class Workbench:
         ]
         if name == "providers":
             steps.append([python, "-m", "headrace", "providers", "add", *_PROVIDERS])
+            steps += [[python, "-m", "headrace", "packages", "add", *added]] * bool(added)
+        else:
+            steps[-1] += added
         for argv in steps:
             subprocess.run(argv, check=True, stdout=sys.stderr)
         return folder
