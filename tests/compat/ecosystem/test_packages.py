@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.home import wait_until
 
+KEPT = "The whole load is reused"
+
 
 def test_an_unrelated_dag_imports_none_of_them_and_older_providers_run(home):
     source = """
@@ -63,6 +65,24 @@ def test_cosmos_runs_a_dbt_project_in_order_with_its_tests(home, missing):
     expected = {"shop.orders.run": "success", "shop.orders.test": "failed", "shop.totals_run": "upstream_failed"}
     assert run.states == expected, run.stderr
     assert "unique_orders_id" in home.log("shop.orders.test")
+    # That run has cached `dbt ls` in a Variable.
+    assert KEPT in home.command("doctor", "--speed", home.dags / "dag.py", TMPDIR=str(home.scratch)).stdout
+
+
+def test_a_cosmos_load_from_a_manifest_is_kept(home):
+    node = {"resource_type": "model", "original_file_path": "a.sql", "tags": [], "config": {}}
+    manifest = home.write(json.dumps({"nodes": {"model.shop.a": node}}), home.scratch / "manifest.json")
+    source = f"""
+        from cosmos import DbtDag, ExecutionConfig, ProfileConfig, ProjectConfig  # airflow
+
+        dag = DbtDag(
+            dag_id="d",
+            project_config=ProjectConfig(manifest_path="{manifest}", project_name="shop"),
+            profile_config=ProfileConfig("shop", "dev", profiles_yml_filepath="{manifest}"),
+            execution_config=ExecutionConfig(dbt_project_path="{home.dags}"),
+        )
+    """
+    assert KEPT in home.command("doctor", "--speed", home.write(source), TMPDIR=str(home.scratch)).stdout
 
 
 def test_dag_factory_builds_a_dag_from_yaml(home):

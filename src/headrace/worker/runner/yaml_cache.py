@@ -1,31 +1,34 @@
-"""Caches what PyYAML parses while a DAG file loads, by the content of the text."""
+"""Caches what PyYAML parses and writes while a DAG file loads, by content."""
 
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from functools import wraps
+from datetime import date, datetime, timedelta, timezone
+from functools import partial, wraps
 from hashlib import blake2b
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 _LOADERS = ("BaseLoader", "SafeLoader", "FullLoader", "CBaseLoader", "CSafeLoader", "CFullLoader")
-#: A loader's class attributes that are compared on their own. Adding to one gives the class its own copy.
-_TABLES = dict.fromkeys(
-    ("yaml_constructors", "yaml_multi_constructors", "yaml_implicit_resolvers", "yaml_path_resolvers")
-)
+_DUMPERS = ("SafeDumper", "Dumper", "CSafeDumper", "CDumper")
+#: The class attributes of a loader and of a dumper that are compared on their own, by type or tag and by prefix.
+_LOADER_TABLES = ("yaml_constructors", "yaml_multi_constructors")
+_DUMPER_TABLES = ("yaml_representers", "yaml_multi_representers")
+#: Adding to one of these gives the class its own copy.
+_TABLES = dict.fromkeys((*_LOADER_TABLES, *_DUMPER_TABLES, "yaml_implicit_resolvers", "yaml_path_resolvers"))
 #: A larger result is not cached, since each of the file's jobs is sent them all.
 _LARGEST = 1 << 20
 
 
 class YamlCache:
-    """An import finder that wraps `yaml.load` as PyYAML is imported.
+    """An import finder that wraps `yaml.load` and `yaml.dump_all` as PyYAML is imported.
 
     The supervisor keeps the results for each DAG file, and sends them only to that file's jobs.
     """
 
     def __init__(self) -> None:
-        #: Pickled documents by digest. None while no file is loading.
+        #: Pickled results by digest. None while no file is loading.
         self.known: dict[bytes, bytes] | None = None
         self.added: dict[bytes, bytes] = {}
 
@@ -38,10 +41,13 @@ class YamlCache:
         return spec
 
     def _patch(self, yaml: ModuleType) -> None:
-        loaders = {getattr(yaml, name): name for name in _LOADERS if hasattr(yaml, name)}
-        if not loaders:
-            return
-        parse, original = yaml.load, {loader: _configuration(loader) for loader in loaders}
+        if loaders := {getattr(yaml, name): name for name in _LOADERS if hasattr(yaml, name)}:
+            vars(yaml)["load"] = self._caching_load(yaml.load, loaders)
+        if dumpers := {getattr(yaml, name): name for name in _DUMPERS if hasattr(yaml, name)}:
+            vars(yaml)["dump_all"] = self._caching_dump(yaml.dump_all, dumpers, yaml.Dumper)
+
+    def _caching_load(self, parse: Callable[..., Any], loaders: dict[type, str]) -> Callable[..., Any]:
+        original = {loader: _configuration(loader, _LOADER_TABLES) for loader in loaders}
 
         @wraps(parse)
         def load(stream: Any, *args: Any, **options: Any) -> Any:
@@ -50,17 +56,56 @@ class YamlCache:
                 return parse(stream, *args, **options)
             text, stream = _read(stream)
             data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-            if not _is_plain(data, original[loader], _configuration(loader)):
+            if not _is_plain(data, original[loader], _configuration(loader, _LOADER_TABLES)):
                 return parse(stream, *args, **options)
-            key = blake2b(data, digest_size=16, key=f"{loaders[loader]} {type(text).__name__}".encode()).digest()
-            if key in self.known:
-                return pickle.loads(self.known[key])
-            document = parse(stream, *args, **options)
-            if len(pickled := pickle.dumps(document)) <= _LARGEST:
-                self.added[key] = pickled
-            return document
+            kind = f"{loaders[loader]} {type(text).__name__}"
+            return self._result(self.known, kind, data, partial(parse, stream, *args, **options))
 
-        yaml.__dict__["load"] = load
+        return load
+
+    def _caching_dump(self, write: Callable[..., Any], dumpers: dict[type, str], default: type) -> Callable[..., Any]:
+        original = {dumper: _configuration(dumper, _DUMPER_TABLES) for dumper in dumpers}
+
+        @wraps(write)
+        def dump_all(documents: Any, stream: Any = None, Dumper: Any = default, *args: Any, **options: Any) -> Any:
+            work = partial(write, documents, stream, Dumper, *args, **options)
+            if self.known is None or stream is not None or Dumper not in dumpers:
+                return work()
+            data = _PlainPickler.dumps((documents, args, options))
+            if data is None or _configuration(Dumper, _DUMPER_TABLES) != original[Dumper]:
+                return work()
+            return self._result(self.known, dumpers[Dumper], data, work)
+
+        return dump_all
+
+    def _result(self, known: dict[bytes, bytes], kind: str, data: bytes, work: Callable[[], Any]) -> Any:
+        key = blake2b(data, digest_size=16, key=kind.encode()).digest()
+        if key in known:
+            return pickle.loads(known[key])
+        result = work()
+        if len(pickled := pickle.dumps(result)) <= _LARGEST:
+            self.added[key] = pickled
+        return result
+
+
+class _PlainPickler(pickle.Pickler):
+    """Takes only built-in values, dates and durations, which PyYAML writes without calling other code."""
+
+    _TIMES = (date, datetime, timedelta, timezone)
+
+    @classmethod
+    def dumps(cls, value: object) -> bytes | None:
+        """Bytes that show a value's types, order and shared parts, or None if it is not plain."""
+        try:
+            cls(buffer := io.BytesIO()).dump(value)
+        except (pickle.PicklingError, RecursionError):
+            return None
+        return buffer.getvalue()
+
+    def reducer_override(self, value: object) -> Any:
+        if any(value is each or type(value) is each for each in self._TIMES):
+            return NotImplemented
+        raise pickle.PicklingError
 
 
 class _Patching(SourceFileLoader):
@@ -83,12 +128,12 @@ def _read(stream: Any) -> tuple[str | bytes, Any]:
     return text, again
 
 
-def _configuration(loader: Any) -> tuple[dict[Any, Any], dict[Any, Any], object]:
-    """A loader's constructors by tag and by prefix, and all else that users change to alter what it gives."""
-    methods = [vars(cls) | _TABLES for cls in loader.__mro__[:-1]]
-    resolvers = {first: list(each) for first, each in loader.yaml_implicit_resolvers.items()}
-    rest = (methods, resolvers, dict(loader.yaml_path_resolvers))
-    return dict(loader.yaml_constructors), dict(loader.yaml_multi_constructors), rest
+def _configuration(cls: Any, tables: tuple[str, str]) -> tuple[dict[Any, Any], dict[Any, Any], object]:
+    """These tables of a loader or a dumper, and all else that users change to alter what it gives."""
+    methods = [vars(each) | _TABLES for each in cls.__mro__[:-1]]
+    resolvers = {first: list(each) for first, each in cls.yaml_implicit_resolvers.items()}
+    rest = (methods, resolvers, dict(cls.yaml_path_resolvers))
+    return dict(getattr(cls, tables[0])), dict(getattr(cls, tables[1])), rest
 
 
 def _is_plain(data: bytes, original: tuple[Any, ...], now: tuple[Any, ...]) -> bool:

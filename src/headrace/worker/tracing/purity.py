@@ -1,6 +1,7 @@
 """Which code is known to reach outside the process only in ways that the tracer sees."""
 
 import sys
+from itertools import accumulate
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
@@ -13,23 +14,36 @@ from types import (
 )
 from typing import Any
 
-#: Packages whose Python code is followed call by call. Any other might use native code that a profiler cannot see.
+#: Packages and modules whose Python code is followed call by call. Any other might use native code that a profiler
+#: cannot see.
 _FOLLOWED = sys.stdlib_module_names | set(
-    """airflow annotated_types attr attrs cron_descriptor croniter dagfactory dateutil deprecated dotenv headrace jinja2
-    jsonschema kubernetes markupsafe msgspec packaging pendulum pydantic pydantic_core pydantic_settings pytz six
-    slugify tenacity text_unidecode toml tomli typing_extensions typing_inspection tzdata tzlocal wrapt
-    yaml""".split()  # noqa: SIM905
+    """airflow headrace absql cosmos dagfactory gusty
+
+    cron_descriptor croniter dateutil pendulum pytz tzdata tzlocal
+
+    decouple dotenv jinja2 markupsafe omegaconf ruamel.yaml simplejson toml tomli tomlkit yaml
+
+    annotated_types attr attrs cattrs cerberus dacite jsonschema jsonschema_specifications marshmallow msgspec pydantic
+    pydantic_core pydantic_settings referencing
+
+    aenum deepmerge deprecated inflection mergedeep packaging six slugify sqlparse structlog tenacity
+    text_unidecode typing_extensions typing_inspection upath wrapt
+
+    fsspec.config fsspec.core fsspec.dircache fsspec.implementations.local fsspec.registry fsspec.spec fsspec.utils
+
+    botocore.config docker.types google.api_core.retry google.cloud.bigquery.schema kubernetes""".split()  # noqa: SIM905
 )
 #: Native modules, classes and functions that only compute, or whose file access the tracer records.
 _PURE = frozenset(
     """_abc _ast _bisect _blake2 _codecs _collections _contextvars _csv _datetime _decimal _functools _hashlib _heapq
     _io _json _locale _md5 _operator _sha1 _sha2 _sha256 _sha3 _sha512 _sre _stat _string _struct _symtable _tokenize
     _typing _warnings _weakref abc array ast binascii builtins cmath collections contextvars datetime decimal functools
-    io itertools math operator re types typing unicodedata weakref zlib zoneinfo _zoneinfo pwd
+    io itertools math operator re types typing unicodedata weakref zlib zoneinfo _zoneinfo pwd _elementtree xml.etree
 
-    markupsafe._speedups msgspec _pendulum pendulum._pendulum _pydantic_core pydantic_core yaml._yaml
+    markupsafe._speedups msgspec orjson _pendulum pendulum._pendulum _pydantic_core pydantic_core rpds
+    simplejson._speedups yaml._yaml
 
-    _thread.RLock _thread._local _thread.allocate_lock _thread.get_ident _thread.lock
+    _socket.gethostname _thread.RLock _thread._local _thread.allocate_lock _thread.get_ident _thread.lock
     os.stat_result posix.DirEntry posix.ScandirIterator posix._path_normpath posix._path_splitroot_ex posix.cpu_count
     posix.fspath posix.getcwd posix.geteuid posix.getuid posix.listdir posix.putenv posix.scandir posix.uname
     posix.unsetenv time.struct_time
@@ -57,7 +71,7 @@ _DESCRIPTORS = (MethodDescriptorType, ClassMethodDescriptorType, WrapperDescript
 
 def is_followed(module: str) -> bool:
     """Whether the tracer sees all that the Python code of this installed module does."""
-    return module.partition(".")[0] in _FOLLOWED
+    return not _FOLLOWED.isdisjoint(accumulate(module.split("."), "{}.{}".format))
 
 
 def effect_of(name: str) -> str | None:

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
-from itertools import islice
+from itertools import islice, takewhile
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
@@ -35,12 +35,20 @@ _ALLOWED_IN: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("_frozen_importlib", "_frozen_importlib_external"), ("",)),
     # The time and the process of a log record go only to the log.
     "logging": ("time.", "posix.getpid"),
+    # So do Cosmos' timings of its own steps.
+    **dict.fromkeys(("cosmos.cache", "cosmos.converter", "cosmos.dbt.graph"), ("time.perf_counter", "posix.getpid")),
+    # It empties its cache of file systems in a new process.
+    "fsspec.spec": ("posix.getpid",),
     # It formats fixed dates to learn the locale's names.
     "_strptime": ("time.",),
     yaml_cache.__name__: ("_pickle.",),
 }
 #: Functions that read the clock and keep only the date.
-_DATE_ONLY = {("pendulum", "today"), ("headrace.compat.legacy.helpers", "days_ago")}
+_DATE_ONLY = {
+    ("pendulum", "today"),
+    ("headrace.compat.legacy.helpers", "days_ago"),
+    ("dateutil.parser._parser", "parse"),
+}
 #: In every time zone, a day begins at a multiple of this many seconds.
 _DATE_STEP = 900
 #: Functions of `os.path` and `pathlib` that use only a file's type. A folder's other facts change with its files.
@@ -152,14 +160,27 @@ class Tracer:
             (SourceFileLoader, "get_code", self._paused(code_of)),
             (self._client, "call", self._paused(ask)),
             (self._client, "mask", self._paused(self._client.mask)),
+            (builtins, "compile", self._compiling_templates()),
             (self, "find_spec", self._paused(self._note_import)),
-            *((os, name, self._recording(name)) for name in ("stat", "lstat", "readlink", "access")),
+            *((os, name, self._recording(name)) for name in ("stat", "lstat", "readlink", "access", "mkdir")),
         ]
         for owner, name, value in replacements:
             setattr(owner, name, value)
         sys.meta_path.insert(0, self)  # type: ignore[arg-type]
         sys.addaudithook(self._audit)
         sys.setprofile(self._profiler())
+
+    def _compiling_templates(self) -> Callable[..., Any]:
+        """`compile`, which now treats the code that Jinja makes of a template as the user's."""
+        original, instrumented = compile, self._paused(lambda text: instrumenting.instrumented(ast.parse(text)))
+
+        def compiling(source: Any, filename: Any, *args: Any, **options: Any) -> Any:
+            if sys._getframe(1).f_globals.get("__name__") == "jinja2.environment":
+                self._followed.add(filename)
+                source = instrumented(source)
+            return original(source, filename, *args, **options)
+
+        return compiling
 
     def _paused(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that runs without being traced."""
@@ -225,10 +246,15 @@ class Tracer:
             self._stop(f"calls {module}.{code.co_qualname}")
 
     def _call_native(self, frame: FrameType, name: str, effect: str) -> None:
-        callers = {(each.f_globals.get("__name__"), each.f_code.co_name) for each, _ in traceback.walk_stack(frame)}
+        # The user's own function may use the time, even when one that keeps only the date has called it.
+        frames = takewhile(lambda each: not self._is_users(each[0]), traceback.walk_stack(frame))
+        callers = {(each.f_globals.get("__name__"), each.f_code.co_name) for each, _ in frames}
         if name != "the date" and not (name == "datetime.datetime.now" and callers & _DATE_ONLY):
             self._stop(effect)
         self._note(inputs.until((time.time() // _DATE_STEP + 1) * _DATE_STEP))
+
+    def _is_users(self, frame: FrameType) -> bool:
+        return loader.is_users_file(frame.f_code.co_filename, self._file)
 
     def _seen(self, value: Any) -> Any:
         # The first test settles most values, and calls nothing that the profiler would be told of.
@@ -268,7 +294,7 @@ class Tracer:
                 self._note_path("listing", "." if arguments[0] is None else arguments[0])
         elif event == "import" and arguments[1] and arguments[0] not in sys.stdlib_module_names:
             self._stop(f"imports {arguments[0]}, which is not preloaded")
-        elif effect := _EVENTS.get(event.partition(".")[0]):
+        elif event != "socket.gethostname" and (effect := _EVENTS.get(event.partition(".")[0])):
             self._stop(effect)
         self._is_paused = False
 
@@ -294,13 +320,16 @@ class Tracer:
         self, name: str, path: Any, args: tuple[Any, ...], options: dict[str, Any], caller: FrameType
     ) -> None:
         callers = [frame for frame, _ in islice(traceback.walk_stack(caller), 3)]
-        if options.keys() - {"follow_symlinks"} or (name == "access" and (options or not args)):
+        if options.keys() - {"follow_symlinks", "mode"} or (name == "access" and (options or not args)):
             self._stop(f"calls os.{name} with options")
         if caller.f_code.co_name == "getatime":
             self._stop("reads a file's time of access")
         kind = "lstat" if options.get("follow_symlinks") is False else name
         if name == "access":
             kind += f" {args[0]}"
+        elif name == "mkdir":
+            # Where something exists, as with `exist_ok` after the first time, it only finds that out.
+            kind = "lstat type" if os.path.lexists(path) else self._stop("makes a folder")
         elif name != "readlink" and any(map(_needs_only_type, callers)):
             kind += " type"
         self._note_path(kind, path)
