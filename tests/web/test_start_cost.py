@@ -20,6 +20,7 @@ def test_the_line_that_keeps_a_file_slow_is_shown_by_the_command_and_on_the_page
     assert report["cost"]["seconds"] >= 0.1 and "yaml" in report["cost"]["preloaded"]
     broken = web.home.command("doctor", "--speed", web.home.write("import airflow\n1 / 0  # DAG", "broken.py"))
     assert (broken.returncode, "does not load: ZeroDivisionError" in broken.stdout) == (1, True)
+    assert "No DAG is defined in" in web.home.command("doctor", "--speed", web.home.write("", "empty.py")).stdout
 
     web.wait_for_dag("slow")
     assert "Task start-up" not in viewer.get("/dags/slow/details").text

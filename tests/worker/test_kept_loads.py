@@ -3,10 +3,12 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import textwrap
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -135,7 +137,11 @@ CHECKABLE = [
     "__import__('helper').VALUE",
     "__import__('importlib.util').util.find_spec('optional') is not None",
     "__import__('yaml').safe_load((HERE / 'data/c.yaml').read_text())",
+    "__import__('yaml').dump({'a': (HERE / 'data/a.txt').read_text()})",
+    "(lambda j: j.Environment(loader=j.FileSystemLoader(HERE)))(__import__('jinja2')).get_template('t.j2').render(n=1)",
+    "str(__import__('dateutil.parser').parser.parse('March 1').year)",
     "str(datetime.date.today().year)",
+    "__import__('socket').gethostname()",
 ]
 #: Expressions that a new interpreter gives another value for each time.
 VOLATILE = [
@@ -153,6 +159,8 @@ VOLATILE = [
     "list(map(os.urandom, [8]))[0].hex()",
     "eval('__import__(\"time\").time_ns()')",
     "__import__('numpy').random.random()",
+    "__import__('dateutil.parser').parser.parse('1:00 X', tzinfos=lambda *_: datetime.timezone("
+    "datetime.timedelta(0), datetime.datetime.now().isoformat())).tzname()",
 ]
 #: Expressions that read a file where no profiler or audit hook sees it.
 NATIVE = [
@@ -185,6 +193,7 @@ def change_something(worker, rng, round):
         lambda: (data / "a.txt").write_text("a" * round),
         lambda: (data / "b.txt").write_text(f"{round % 10}"),
         lambda: (data / "c.yaml").write_text(f"day: 2024-01-0{round % 9 + 1}"),
+        lambda: worker.write("t.j2", f"{{{{ n + {round % 10} }}}}"),
         lambda: (data / f"{round}.txt").touch(),
         lambda: toggle(data / "maybe", rng.choice([(data / "maybe").mkdir, (data / "maybe").touch])),
         lambda: toggle(worker.dags / "optional.py", (worker.dags / "optional.py").touch),
@@ -263,6 +272,23 @@ def test_the_line_that_keeps_a_file_slow_is_named_and_what_comes_before_it_is_ke
     assert worker.define("FILE = open(__file__)").slow_line.effect == "leaves a file open"
 
 
+def test_a_native_call_in_a_template_is_executed_by_each_task(start):
+    top = "import jinja2, numpy\nSEEN['at'] = jinja2.Template('{{ np.datetime64(\"now\") }}').render(np=numpy)"
+    assert start().define(top).slow_line.effect == "uses numpy.datetime64"
+
+
+def test_a_load_that_makes_sure_of_a_folder_is_kept_while_the_folder_exists(start):
+    worker = start()
+    made = worker.folder / "out" / "a"
+    top = f"os.makedirs({str(made)!r}, exist_ok=True)\npathlib.Path({str(made)!r}, 'b').mkdir(exist_ok=True)"
+    assert worker.define(COSTLY + top).kept == "all"
+    (made / "b").rmdir()
+    worker.attempt()
+    assert (made / "b").is_dir()
+    counting = f"OUT = pathlib.Path({str(made)!r})\n(OUT / str(len(os.listdir(OUT)))).mkdir()"
+    assert worker.define(counting).slow_line.effect == "makes a folder"
+
+
 def test_a_file_may_accept_an_old_load_but_not_an_old_version_of_its_code(start):
     worker = start()
     worker.write("helper.py", "VALUE = 1")
@@ -307,6 +333,19 @@ def test_a_library_is_preloaded_unless_its_import_shows_that_forks_must_not_shar
     assert (first["pid"] == second["pid"], first["number"] == second["number"]) == (True, False)
 
 
+@pytest.mark.skipif(not host.IS_LINUX, reason="only Linux lists a process's shared memory")
+def test_no_attempt_finds_the_lock_or_the_shared_memory_of_an_import_as_another_left_it(start):
+    worker = start()
+    install(worker, "locking", "import multiprocessing\nLOCK = multiprocessing.get_context('fork').Lock()")
+    install(worker, "mapping", "import mmap\nMEMORY = mmap.mmap(-1, 1)")
+    use = "SEEN.update(locked=locking.LOCK.acquire(False), byte=mapping.MEMORY[0]); mapping.MEMORY[0] = 1"
+    tail = TAIL.replace("def report():", f"def report():\n    {use}")
+    for comment in ("", "# headrace: max_load_age = 600\n"):
+        cost = worker.define(f"{comment}import locking, mapping", tail=tail)
+        assert [worker.attempt(), worker.attempt()] == [{"locked": True, "byte": 0}] * 2
+        assert "shared memory" in cost.not_preloaded["locking"]
+
+
 @pytest.mark.skipif(not host.IS_LINUX, reason="only Linux can open a descriptor's file again")
 def test_each_attempt_has_its_own_position_in_a_file_that_a_preloaded_library_keeps_open(start):
     worker = start()
@@ -337,6 +376,19 @@ def test_a_preloaded_library_is_finalized_in_each_attempt_except_for_the_operato
     assert worker.define("import client").preloaded == ("client",)
     worker.attempt()
     assert ("finalized" in worker.log(), "unregistered" in worker.log()) == (True, False)
+
+
+def test_each_attempt_has_its_own_invocation_of_a_preloaded_dbt(start, missing):
+    found = list(Path(sys.prefix).glob("dbt/lib/*/site-packages/dbt_common/invocation.py"))
+    if not found:
+        missing("dbt is not installed; run .ci/dbt")
+    worker = start()
+    (package := worker.folder / "site-packages/dbt_common").mkdir()
+    (package / "__init__.py").touch()
+    shutil.copy(found[0], package)
+    top = "from dbt_common import invocation as it\nSEEN.update(id=it.get_invocation_id(), at=it.get_invocation_started_at())"
+    assert worker.define(top).preloaded == ("dbt_common",)
+    assert worker.attempt().items().isdisjoint(worker.attempt().items())
 
 
 def test_a_preloaded_library_follows_upgrades_its_own_files_and_the_variables_set_before_it(start):
@@ -415,3 +467,33 @@ def test_yaml_is_parsed_again_only_if_its_text_or_its_loader_differs(start):
     assert [worker.attempt(), worker.attempt()] == [{"items": [2], "parses": 2}, {"items": [2], "parses": 0}]
     worker.variables["custom"] = "yes"
     assert worker.attempt() == {"items": ["custom"], "parses": 2}
+
+
+def test_yaml_is_written_again_only_if_its_values_or_its_dumper_differ(start):
+    worker = start()
+    top = """
+        time.time()
+        import yaml
+        class Named:
+            def __reduce_ex__(self, _):
+                return str, (Variable.get("name", "a"),)
+        case, one, writes = Variable.get("case", "plain"), [1], []
+        if case == "custom":
+            yaml.add_representer(int, lambda dumper, _: dumper.represent_str("custom"))
+        value = {"float": [[1.0], [1]], "shared": [one, one], "named": Named()}.get(case, [[1], [1]])
+        sys.setprofile(lambda frame, event, _: event == "call" and frame.f_code.co_name == "serialize" and writes.append(1))
+        SEEN.update(text=yaml.dump(value, default_flow_style=case != "block").strip(), writes=len(writes))
+        sys.setprofile(None)
+    """
+    worker.define(top)
+    assert worker.attempt() == {"text": "[[1], [1]]", "writes": 0}
+    for variables, text in (
+        ({"case": "float"}, "[[1.0], [1]]"),
+        ({"case": "shared"}, "[&id001 [1], *id001]"),
+        ({"case": "block"}, "- - 1\n- - 1"),
+        ({"case": "custom"}, "[[custom], [custom]]"),
+        ({"case": "named"}, "!!python/object/apply:builtins.str [a]"),
+        ({"name": "b"}, "!!python/object/apply:builtins.str [b]"),
+    ):
+        worker.variables |= variables
+        assert worker.attempt() == {"text": text, "writes": 1}

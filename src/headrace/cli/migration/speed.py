@@ -31,6 +31,8 @@ def report_speed(settings: Settings, path: Path, as_json: bool) -> int:
     reports = _measure(settings, path)
     if as_json:
         print(json.encode({"files": reports}).decode())
+    elif not reports:
+        print(f"No DAG is defined in {path}")
     for report in () if as_json else reports:
         _show(report)
     return int(any(report.error for report in reports))

@@ -18,7 +18,7 @@ from typing import Any
 from headrace.sdk.core import loading
 from headrace.system import host
 from headrace.worker import inputs, process_tree
-from headrace.worker.forkserver import huge_pages, reuse
+from headrace.worker.forkserver import huge_pages, page_map, reuse
 from headrace.worker.forkserver.profiles import package_of
 from headrace.worker.inputs import Input
 from headrace.worker.messages import Environment, Import, Refused
@@ -133,6 +133,7 @@ class _Watch:
         self._reason: str | None = None
         self._drawn: list[bytes] = []
         self._temporary: list[str] = []
+        self._shared_mappings = page_map.shared_mappings()
         self._reserve_at = sys.getallocatedblocks() + _OBJECTS_A_RESERVATION // 4
         sys.addaudithook(self._audit)
 
@@ -157,6 +158,8 @@ class _Watch:
             return f"its import starts a thread ({min(threads)})"
         if process_tree.has_children():
             return "its import starts a process"
+        if page_map.shared_mappings() - self._shared_mappings:
+            return "its import makes shared memory, such as a lock of multiprocessing"
         left_open = reuse.open_files() - descriptors
         if not all(reuse.may_be_reopened(each) for each, _ in left_open) or any(map(os.path.exists, self._temporary)):
             return "its import leaves a file or a socket open, or a temporary file behind"
@@ -233,7 +236,9 @@ class _Watch:
         # The collector does not list a dict that holds only plain values.
         objects += gc.get_referents(*(each for each in objects if type(each) is dict and not gc.is_tracked(each)))
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, datetime)}
-        if any(each.microsecond and abs(each.year - year) <= 1 for each in objects if type(each) in kinds):
+        renewed = getattr(sys.modules.get(reuse.DBT_INVOCATION), "_INVOCATION_STARTED_AT", None)
+        moments = (each for each in objects if type(each) in kinds and each is not renewed)
+        if any(each.microsecond and abs(each.year - year) <= 1 for each in moments):
             return "its import keeps the current time"
         minutes = {time.strftime("%Y%m%d%H%M", f(at)) for f in (time.gmtime, time.localtime) for at in (began, now)}
         tokens = [each[:5].hex() for each in self._drawn if len(each) > 4]

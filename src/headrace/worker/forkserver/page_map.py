@@ -19,6 +19,11 @@ def mappings() -> bytes:
     return b""
 
 
+def shared_mappings() -> set[bytes]:
+    """The writable mappings that stay shared after a fork, such as a lock of `multiprocessing`."""
+    return set(re.findall(rb"(?m)^\S+ .w.s .*", mappings()))
+
+
 def states(within: bytes, kind: bytes) -> Iterator[tuple[int, bytes]]:
     """For each of these `mappings` whose permissions match `kind`: its address, and a byte for each page's state."""
     with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:

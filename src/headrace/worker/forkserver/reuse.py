@@ -1,7 +1,8 @@
 """Decides whether a load that has just run may be forked for several attempts.
 
 Each attempt must be as if it had loaded the file itself. That is not so if the load left something that forks would
-share or lose (a thread, a process, an open file, an exit handler), or drew random numbers that each would then repeat.
+share or lose (a thread, a process, an open file, shared memory, an exit handler), or drew random numbers that each
+would then repeat.
 """
 
 import atexit
@@ -17,10 +18,13 @@ from typing import Any, TypeVar
 
 from headrace.system import host
 from headrace.worker import process_tree
+from headrace.worker.forkserver import page_map
 
 T = TypeVar("T")
 #: Files whose content changes without their time stamps.
 KERNEL_FILES = ("/proc/", "/sys/", "/dev/")
+#: Its import notes an id and the time. `reseed` renews both.
+DBT_INVOCATION = "dbt_common.invocation"
 #: Where `uuid`, `secrets`, `random.Random()` and NumPy's generators get their seeds.
 _ENTROPY: list[tuple[Any, str]] = [(os, "urandom"), (random, "_urandom"), (random.Random, "seed")]
 
@@ -42,6 +46,8 @@ def reseed(generators: Iterable[random.Random]) -> None:
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+    if dbt := sys.modules.get(DBT_INVOCATION):
+        dbt.reset_invocation_id()
     for each in generators:
         each.seed()
 
@@ -107,6 +113,7 @@ def _state() -> tuple[object, ...]:
         # A fork of a process with an OpenMP pool waits for ever for that pool.
         host.other_threads(),
         open_files(),
+        page_map.shared_mappings(),
         atexit._ncallbacks(),
         random.getstate(),
         numpy_random and repr([getattr(part, "tolist", lambda part=part: part)() for part in numpy_random.get_state()]),
