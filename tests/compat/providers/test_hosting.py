@@ -101,6 +101,45 @@ def test_a_provider_adds_hooks_decorators_and_options_beside_an_installed_airflo
     assert {"name": "acme", "version": "1.0", "tested_version": None} in listed
 
 
+def test_a_decorators_operator_may_supply_an_argument_as_those_for_pyspark_and_snowpark_do(home):
+    top = """
+        import inspect
+        from airflow.providers.standard.operators.python import PythonOperator
+        from airflow.sdk import DAG
+        from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factory
+
+        class Connecting(PythonOperator):
+            def execute_callable(self):
+                self.op_kwargs = {**self.op_kwargs, "session": "open"}
+                return super().execute_callable()
+
+        class ByDefault(DecoratedOperator, Connecting):
+            def __init__(self, python_callable, op_args=None, op_kwargs=None, **kwargs):
+                n, session = (signature := inspect.signature(python_callable)).parameters.values()
+                python_callable.__signature__ = signature.replace(parameters=[n, session.replace(default=None)])
+                call = dict(python_callable=python_callable, op_args=op_args, op_kwargs=op_kwargs)
+                super().__init__(kwargs_to_upstream=call, **call, **kwargs)
+
+        class ByValue(DecoratedOperator, Connecting):
+            def __init__(self, python_callable, op_args=None, op_kwargs=None, **kwargs):
+                call = dict(python_callable=python_callable, op_args=op_args, op_kwargs=op_kwargs)
+                super().__init__(kwargs_to_upstream=call, **call | {"op_kwargs": op_kwargs | {"session": 0}}, **kwargs)
+
+        def query(kind, name):
+            return task_decorator_factory(lambda n, session: [n, session], decorated_operator_class=kind, task_id=name)
+
+        with DAG("d"):
+            """
+    run = home.run(top + "[(query(it, it.__name__)(1), query(it, 'map').expand(n=[2])) for it in (ByDefault, ByValue)]")
+    expected = {"ByDefault": [1, "open"], "ByValue": [1, "open"], "map[0]": [2, "open"], "map__1[0]": [2, "open"]}
+    assert run.values == expected, run.stderr
+    for call, message in {
+        "query(ByValue, 't')()": "missing a required argument: 'n'",
+        "query(ByDefault, 't').expand(m=[1])": "unexpected keyword argument 'm'",
+    }.items():
+        assert message in home.inspect(top + call)["errors"][0]["message"]
+
+
 def test_what_is_missing_is_named_with_the_way_out(home):
     install_acme(home)
     cases = {

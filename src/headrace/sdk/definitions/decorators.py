@@ -46,6 +46,9 @@ class DecoratedOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         self.python_callable, self.op_args, self.op_kwargs = python_callable, op_args or (), op_kwargs or {}
+        # Only now is the call known. A subclass may give an argument a value or a default, as `@task.pyspark` does.
+        if loading.checking:
+            _check_call(python_callable, tuple(self.op_args), dict(self.op_kwargs))
         super().__init__(**kwargs_to_upstream or {}, **kwargs)
 
     def get_python_source(self) -> str:
@@ -85,9 +88,10 @@ class TaskDecorator:
         self._finishers: tuple[Callable[[BaseOperator], object], ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> PlainXComArg:
-        if loading.checking:
-            _check_call(self.function, args, kwargs)
-        return self._finish(self.operator_class(**self._options(), op_args=args, op_kwargs=kwargs))
+        made = self.operator_class(**self._options(), op_args=args, op_kwargs=kwargs)
+        if loading.checking and not isinstance(made, DecoratedOperator):
+            _check_call(self.function, tuple(getattr(made, "op_args", args)), getattr(made, "op_kwargs", kwargs))
+        return self._finish(made)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else partial(self, instance)
@@ -111,7 +115,8 @@ class TaskDecorator:
         if loading.checking:
             for name in inputs.keys() & self._fixed.keys():
                 raise TypeError(f'"{name}" is given to both partial() and expand()')
-            _check_call(self.function, (), self._fixed | inputs)
+            may_add = not self.operator_class.__module__.startswith("headrace.")
+            _check_call(self.function, (), self._fixed | inputs, may_lack=may_add)
         return self._mapped(Expansion(inputs))  # type: ignore[arg-type]
 
     def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> PlainXComArg:
@@ -166,16 +171,21 @@ def _returns_dict(function: Callable[..., Any]) -> bool:
 
 
 def _check_call(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], quick: bool = False
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    quick: bool = False,
+    may_lack: bool = False,
 ) -> None:
-    """Raise as the call would. Parameters that are named for context keys need no value."""
+    """Raise as the call would. Parameters that are named for context keys need no value, nor any with `may_lack`."""
     names = callables.signature_of(function)
     if quick and (names.takes_any_keyword or kwargs.keys() <= set(names.keywords)):
         return
     known = KEYS.keys() | DATED_KEYS.keys() | loading.old_context_keys.keys() | {"templates_dict", "loop"}
     from_context = dict.fromkeys(known.intersection(names.keywords).difference(names.positional[: len(args)]))
+    signature = inspect.signature(function)
     try:
-        inspect.signature(function).bind(*args, **from_context | kwargs)
+        (signature.bind_partial if may_lack else signature.bind)(*args, **from_context | kwargs)
     except TypeError as error:
         raise TypeError(f"{function.__name__}(): {error}") from None
 
