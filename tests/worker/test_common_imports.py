@@ -37,6 +37,27 @@ def test_a_library_that_several_files_import_is_imported_once_for_the_rest(worke
     assert worker.cost("c.py").preloaded == ("big",)
 
 
+def test_a_module_that_no_file_has_imported_yet_finds_the_libraries_of_its_package(worker):
+    (worker.folder / "site-packages/cloud").mkdir()
+    for name in ("__init__", "queues", "tables"):
+        install(worker, f"cloud/{name}", "import big" * (name != "__init__"))
+    top = "from cloud.{} import big\nSEEN = big.PID == os.getpid()"
+    found = [describe(worker, f"f{n}.py", top.format(name)) for n, name in enumerate(["queues", "queues", "tables"])]
+    assert found == ["True", "False", "False"]
+
+
+def test_the_variables_of_one_file_cost_at_most_one_other_file_its_shared_libraries(worker):
+    parts = ", ".join(f"piece{number}" for number in range(400))
+    for number in range(400):
+        install(worker, f"piece{number}", "")
+    install(worker, "other", f"import {parts}")
+    worker.write("tools.py", "import os, big\nif os.environ.get('MODE'):\n    import other, piece0")
+    install(worker, "piece0", "import part0")
+    top = "import tools\nimport piece0\nSEEN = tools.big.PID == os.getpid()"
+    describe(worker, "odd.py", f"os.environ['MODE'] = 'odd'\n{top}")
+    assert [describe(worker, f"f{n}.py", top) for n in range(4)][1:] == ["False"] * 3
+
+
 def test_each_file_is_described_as_a_new_interpreter_would(worker):
     worker.write("tools.py", "import big")
     worker.write("vendored/big.py", "MODE = 'vendored'")

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from headrace.worker.forkserver.entry import Entry
+from headrace.worker.forkserver.profiles import package_of
 from headrace.worker.messages import Import, LedTo, Refused
 
 #: Libraries are added to a fork server once other files have imported this many of their modules, counted for each.
@@ -19,6 +20,8 @@ class CommonImports:
         self.extensions: set[str] = set()
         #: The names of libraries, by the module that a file imports.
         self._led_to: dict[str, dict[str, None]] = {}
+        #: The packages of those modules. Another module of one most likely needs some of the same libraries.
+        self._packages: set[str] = set()
         #: Each library as it was last imported, and its number of modules when it was first.
         self._latest: dict[str, Import] = {}
         self._sizes: dict[str, int] = {}
@@ -28,16 +31,25 @@ class CommonImports:
 
     @property
     def modules(self) -> tuple[str, ...]:
-        """Those that lead to a large library."""
-        return tuple(self._led_to)
+        """Those that lead to a large library, and their packages."""
+        return (*self._led_to, *self._packages)
 
     def learn(self, file: str, found: Iterable[LedTo]) -> None:
         """A file has been described, and has imported these itself."""
         for each in found:
             self._led_to.setdefault(each.module, {})[each.library.name] = None
+            if (package := package_of(each.module)) != each.module:
+                self._packages.add(package)
             self._sizes.setdefault(each.library.name, each.size)
             self._latest[each.library.name] = self._latest_of[file, each.library.name] = each.library
             self._needed_by.setdefault(each.library, set()).add(file)
+
+    def note_misfit(self, file: str, modules: Iterable[str]) -> None:
+        """What was `expected` of a file did not fit it. The variables of that guess are not tried on further files."""
+        for each in self.expected(file, modules):
+            self._latest_of.pop((file, each.name), None)
+            if self._latest[each.name] == each:
+                self._latest[each.name] = Import(each.name)
 
     def expected(self, file: str, modules: Iterable[str]) -> list[Import]:
         """The libraries of a file that imports these modules, in the file's order."""
@@ -45,16 +57,20 @@ class CommonImports:
         return [self._latest_of.get((file, name), self._latest[name]) for name in names]
 
     def choose(
-        self, file: str, wanted: list[Import], entries: Iterable[Entry]
+        self, file: str, modules: Iterable[str], wanted: list[Import], entries: Iterable[Entry]
     ) -> tuple[Entry | None, tuple[Import, ...]]:
-        """The smallest common fork server that holds the most of these, and the libraries of one to wait for, if any.
+        """The common fork server for a file that wants these libraries, and those of a larger one to wait for, if any.
 
-        Each is a fork of the one before with more libraries, so a library is imported once for all files.
+        Each is a fork of the one before with more libraries, so a library is imported once for all files. The
+        smallest that holds the most is the quickest to fork, but a package's other modules may need anything.
         """
         own = self._own(wanted)
         common = [it for it in entries if it.is_common and self._own(it.libraries) == own]
         ready = sorted((it for it in common if it.server), key=lambda it: len(it.libraries))
-        best = max([None, *ready], key=lambda it: len(set(wanted).intersection(it.libraries)) if it else 0)
+        if ready and not self._packages.isdisjoint(modules):
+            best: Entry | None = ready[-1]
+        else:
+            best = max([None, *ready], key=lambda it: len(set(wanted).intersection(it.libraries)) if it else 0)
         missing = [each for each in wanted if not best or each not in best.libraries]
         # After one could not be made, for lack of memory or otherwise, a larger one would fare no better.
         if not self._repays(file, missing) or any(it.made_at and not it.server for it in common):

@@ -209,25 +209,28 @@ class ForkServers:
         if not earlier and self._memory_limit and not job.examine:
             then(self._root, Hints(common=self._common.modules, asks_for_libraries=job.is_about_to_run))
         elif len(earlier) != 1:
+            if earlier:
+                self._common.note_misfit(job.file, earlier[0].modules)
             use(None)
         elif not job.is_about_to_run:
-            self._with_common(job.file, self._common.expected(job.file, earlier[0].modules), use)
+            self._with_common(job.file, earlier[0].modules, use)
         elif libraries := tuple(allowed(map(Import, earlier[0].modules), self._refused, {})):
             entry = self._entry_with(libraries, for_tasks=False)
             entry.when_made(partial(use, entry))
         else:
             use(None)
 
-    def _with_common(self, file: str, expected: list[Import], use: Callable[[Entry | None], object]) -> None:
-        """Find the common fork server for these libraries, after waiting for a larger one if that pays."""
-        wanted = list(allowed(expected, self._refused | self._common.refused, {}))
-        best, larger = self._common.choose(file, wanted, self._libraries.values())
+    def _with_common(self, file: str, modules: Sequence[str], use: Callable[[Entry | None], object]) -> None:
+        """Find the common fork server for a file that imports these, after waiting for a larger one if that pays."""
+        wanted = list(allowed(self._common.expected(file, modules), self._refused | self._common.refused, {}))
+        best, larger = self._common.choose(file, modules, wanted, self._libraries.values())
         if not larger:
             use(best)
             return
         coming = self._entry_with(larger, for_tasks=False)
         coming.is_common = True
-        coming.when_made(partial(self._with_common, file, expected, use))
+        # A refusal shows only one library. The file imports the rest sooner than it could wait to learn of the others.
+        coming.when_made(lambda: self._with_common(file, modules, use) if coming.server else use(best))
 
     def when_ready(self, file: str, then: Then) -> None:
         """As `for_file`, after making every fork server that many jobs of this file would lead to."""
