@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -36,11 +37,22 @@ def test_each_broken_file_gives_its_line_and_harms_no_other(home):
     home.write("1 / 0", "lib.py")
     for name, (body, _, _) in BROKEN.items():
         home.write(HEAD + body, name)
-    found = home.inspect(home.dags, HEADRACE_DAG_LOAD_TIMEOUT="8")
+    found = home.inspect(home.dags, HEADRACE_DAG_LOAD_TIMEOUT="3")
     assert [(dag["dag_id"], dag["file"], dag["airflow_version"]) for dag in found["dags"]] == [("good", "good.py", 3)]
     assert {error["file"]: error["line"] for error in found["errors"]} == {name: row[1] for name, row in BROKEN.items()}
     for error in found["errors"]:
         assert BROKEN[error["file"]][2] in error["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the system does not report waits for a CPU")
+def test_the_time_that_loads_wait_for_a_cpu_does_not_count_against_their_limit(home):
+    # Sharing one core, each takes longer than the limit.
+    busy = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nwhile time.process_time() < 0.6: pass"
+    for number in range(8):
+        home.write(f"import os, time\nfrom airflow.sdk import DAG\n{busy}\ndag = DAG('d{number}')", f"d{number}.py")
+    found = home.inspect(home.dags, HEADRACE_DAG_LOAD_TIMEOUT="3")
+    assert (len(found["dags"]), found["errors"]) == (8, [])
 
 
 def test_inspect_stores_nothing(home):

@@ -14,6 +14,7 @@ from headrace.settings import Settings
 from headrace.system import host
 from headrace.system.unix_users import UnixUser
 from headrace.worker import process_tree, signals
+from headrace.worker.cpu_wait import Extensions
 from headrace.worker.forkserver.pool import PARENT_DIED, Child
 from headrace.worker.forkserver.selection import ForkServers
 from headrace.worker.messages import (
@@ -114,7 +115,7 @@ class Supervised:
         self._timeout = timeout
         self.send(order)
         if limit is not None:
-            self._limit(limit, f"it did not end within {limit:g} s")
+            self._after(limit, partial(self._extend_or_stop, Extensions(limit), f"it did not end within {limit:g} s"))
 
     def begin_after(self, prepare: Callable[[], object], order: ToChild, timeout: float | None) -> None:
         """Like `begin`, after a step that needs the process to have been forked."""
@@ -196,8 +197,11 @@ class Supervised:
     def _after(self, seconds: float, action: Callable[[], object]) -> None:
         self._supervisor.deadlines[self], self._on_deadline = time.monotonic() + seconds, action
 
-    def _limit(self, seconds: float, reason: str) -> None:
-        self._after(seconds, lambda: self.stop(reason, signals.TIME_OUT))
+    def _extend_or_stop(self, extensions: Extensions, reason: str) -> None:
+        if self._child.pid is not None and (seconds := extensions.take(self._child.pid)):
+            self._after(seconds, self._on_deadline)
+        else:
+            self.stop(reason, signals.TIME_OUT)
 
     def _on_received(self, message: FromChild) -> None:
         match message:
@@ -220,7 +224,8 @@ class Supervised:
             case Compiled():
                 self._supervisor.fork_servers.profile(self._file or "").compiled = message
             case Began() if self._timeout is not None and self._stop_reason is None:
-                self._limit(self._timeout, f"it passed its execution_timeout of {self._timeout:g} s")
+                reason = f"it passed its execution_timeout of {self._timeout:g} s"
+                self._after(self._timeout, partial(self.stop, reason, signals.TIME_OUT))
             case Concluded(report):
                 self._conclude(report)
             case Serving(measured):

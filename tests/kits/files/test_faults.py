@@ -14,9 +14,9 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from headrace.kits.cpu_count import usable_cores
 from headrace.kits.files import TransformError, sources, targets, transform_lines
 from headrace.model.errors import HeadraceError
+from headrace.system.cpu_count import usable_cores
 from tests.kits.files.archives import make_zip, replace_bytes
 from tests.support.home import wait_until
 

@@ -15,8 +15,8 @@ import numpy
 from tokenizers import CompiledTokenizer, Tokenizer, Truncation
 
 from headrace.kits.ai.results import FLOAT, EmbeddingError, Outcomes, Vector
-from headrace.kits.cpu_count import usable_cores
 from headrace.kits.extra import needs_extra
+from headrace.system.cpu_count import usable_cores
 
 # Both libraries read these as they are imported, which is later.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")

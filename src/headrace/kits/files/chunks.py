@@ -20,7 +20,6 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 from zlib_ng import zlib_ng
 
-from headrace.kits.cpu_count import usable_cores
 from headrace.kits.files import pool, sources, targets
 from headrace.kits.files.blocks import Block, Piece
 from headrace.kits.files.formats import format_of
@@ -29,6 +28,7 @@ from headrace.kits.paths import Location, to_location
 from headrace.sdk import get_current_context, output_file
 from headrace.sdk.core.runtime import task_log
 from headrace.sdk.data.fingerprints import Fingerprint, Unkeyable
+from headrace.system.cpu_count import usable_cores
 
 Record = TypeVar("Record", Block, Piece)
 

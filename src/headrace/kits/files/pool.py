@@ -14,7 +14,6 @@ from functools import partial
 from queue import SimpleQueue
 from typing import NoReturn, TypeVar
 
-from headrace.kits.cpu_count import usable_cores
 from headrace.kits.extra import needs_extra
 from headrace.kits.files import lines
 from headrace.kits.files.blocks import Block, Piece
@@ -22,6 +21,7 @@ from headrace.kits.files.formats import format_of
 from headrace.kits.files.options import Options, RecordOptions, TransformError, unchanged
 from headrace.kits.paths import Location
 from headrace.system import host
+from headrace.system.cpu_count import usable_cores
 
 T = TypeVar("T")
 Work = Callable[[list[Block]], list[T]]

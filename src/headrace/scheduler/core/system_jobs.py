@@ -1,6 +1,5 @@
 """Queues the jobs other than attempts: loading files, sizing mappings, calling timetables, running callbacks."""
 
-import os
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -13,10 +12,11 @@ from headrace.model import jobs
 from headrace.model.access import Caller
 from headrace.model.calls import Answer, AnyCall
 from headrace.scheduler.core.slices import Later
+from headrace.system.cpu_count import usable_cores
 
 Then = Callable[[Any], object]
 #: System jobs take no task slot, so this is what bounds them. Some wait on the network, hence more than one to a core.
-_MOST_AT_ONCE = 4 * (os.cpu_count() or 1)
+_MOST_AT_ONCE = 4 * max(usable_cores(), 2)
 _MOST_OF_A_DAG = _MOST_AT_ONCE // 2
 #: If none of a kind ends for this many seconds while others wait, its oldest is taken to hang, and gives up its place.
 _STALLED_AFTER = 0.5

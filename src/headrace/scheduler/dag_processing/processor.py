@@ -21,9 +21,10 @@ from headrace.scheduler.dag_processing.catalog import DagCatalog
 from headrace.scheduler.dag_processing.discovery import Stamp, stamp_of
 from headrace.scheduler.dag_processing.scanning import Listing, Scanner
 from headrace.settings import Settings
+from headrace.system.cpu_count import usable_cores
 
 #: Loads at once that nobody is waiting for. More would take the processor from tasks, and delay an edit's load.
-_MOST_IN_BACKGROUND = (os.cpu_count() or 1) + 1
+_MOST_IN_BACKGROUND = usable_cores() + 1
 #: An edit of more files than this, such as a checkout, is loaded in the background.
 _MOST_URGENT = 16
 #: For how many seconds loads are gathered to be stored together, while there are more to begin.

@@ -2,8 +2,9 @@
 
 import sys
 import time
-from contextlib import suppress
 from typing import Any
+
+from headrace.worker.cpu_wait import seconds_waited
 
 
 class LoadTimer:
@@ -37,8 +38,4 @@ def _is_library(name: str, module: Any) -> bool:
 
 def _clock() -> float:
     """A clock that stands still while this thread is ready to run and the machine is busy with others."""
-    waited = 0
-    # A kernel that is built without scheduler statistics has no such file.
-    with suppress(OSError), open("/proc/thread-self/schedstat", "rb") as file:
-        waited = int(file.read().split()[1])
-    return time.monotonic() - waited / 1e9
+    return time.monotonic() - seconds_waited("thread-self")

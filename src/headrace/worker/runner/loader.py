@@ -27,10 +27,13 @@ from headrace.sdk.core import loading, runtime
 from headrace.sdk.extensions import policies
 from headrace.sdk.task_runtime import failures
 from headrace.settings import Settings
+from headrace.worker.cpu_wait import Extensions
 from headrace.worker.messages import Compiled
 from headrace.worker.runner.client import TaskClient
 
 _MAX_LOAD_AGE = re.compile(rb"^[ \t]*#[ \t]*headrace:(.*)", re.MULTILINE | re.IGNORECASE)
+#: Those of the time limit, while a file is being executed.
+_extensions: Extensions | None = None
 
 
 class LoadTimeout(BaseException):
@@ -151,11 +154,21 @@ def max_load_age(source: bytes) -> float | None:
 
 
 def _execute(settings: Settings, code: CodeType, module: ModuleType) -> None:
+    global _extensions
+    _extensions = Extensions(settings.dag_load_timeout)
     signal.setitimer(signal.ITIMER_REAL, settings.dag_load_timeout)
     try:
         exec(code, module.__dict__)
     finally:
+        _extensions = None
         signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def extend_time_limit() -> bool:
+    """When the timer has run out: give a load back the time that it waited for a CPU, and say whether there was any."""
+    if seconds := _extensions.take(os.getpid()) if _extensions else 0:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+    return bool(seconds)
 
 
 def load_error(file: str, error: BaseException) -> LoadError:

@@ -231,6 +231,8 @@ _ERRORS: dict[signal.Signals, Callable[[ProcessState], BaseException]] = {
 def _on_signal(state: ProcessState, number: int, _: object) -> None:
     if state.client is None:
         os._exit(128 + number)
+    if number == signal.SIGALRM and loader.extend_time_limit():
+        return
     state.client.when_free(partial(attempt.stop, state, _ERRORS[signal.Signals(number)](state)))
 
 
