@@ -51,6 +51,8 @@ _IDLE_LIFE = 600.0
 _DESCRIBING_LIFE = 20.0
 #: A fork server that is out of date within this many times its making is not made again at once.
 _SHORT_LIFE = 3
+#: In every time zone, an hour begins at a multiple of this many seconds.
+_ZONE_STEP = 900
 #: Of parsed YAML for all files, in bytes.
 _MOST_DOCUMENTS = 64 << 20
 #: How many root fork servers in a row may die unable to fork before the worker gives up.
@@ -332,7 +334,8 @@ class ForkServers:
             # The change may be to what it inherited.
             self._drop(self._libraries, frozenset(entry.parent.libraries))
         entry.drop()
-        if now - entry.began >= _SHORT_LIFE * entry.making:
+        # Libraries expire on the hour, which is no sign that the next fork server would be out of date as soon.
+        if now - entry.began >= min(_SHORT_LIFE * entry.making, time.time() % _ZONE_STEP):
             self._libraries.pop(frozenset(entry.libraries), None)
             self._refused.clear()
             self._common.refused.clear()
