@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from headrace.system import host
 from tests.support.scheduler import Service
 
 FAN_OUT = """
@@ -38,7 +39,10 @@ def test_a_fan_out_shares_a_load_but_not_a_process_or_its_random_numbers(home):
         ("random.seed(4)", "random.random()", 1),
         ("import numpy; numpy.random.seed(4)", "numpy.random.random()", 1),
         ("FILE = open(__file__)", "FILE.read()", 1),
-        ("import mmap; M = mmap.mmap(-1, 1)", "M.write(bytes([M[0] + 1])) and M[0]", 1),
+        pytest.param(
+            *("import mmap; M = mmap.mmap(-1, 1)", "M.write(bytes([M[0] + 1])) and M[0]", 1),
+            marks=pytest.mark.skipif(not host.IS_LINUX, reason="only Linux lists a process's shared memory"),
+        ),
         ("T = threading.Thread(target=time.sleep, args=[99], daemon=True); T.start()", "T.is_alive() or 1 / 0", 1),
     ],
 )

@@ -45,7 +45,7 @@ def test_headraces_objects_are_immortal_and_a_tasks_own_are_not(newer_home):
 
 def test_a_wide_run_with_a_preloaded_library_and_a_kept_load(newer_home):
     text = source("""
-        import psutil
+        import click
         from airflow.providers.standard.operators.bash import BashOperator
 
         SEEN = [sum(range(300_000))]
@@ -62,7 +62,7 @@ def test_a_wide_run_with_a_preloaded_library_and_a_kept_load(newer_home):
     file = newer_home.write(text)
     assert newer_home.run(file).values["shell"] == str(80 * 79)
     report = newer_home.command("doctor", "--speed", file).stdout
-    assert "Preloaded libraries: psutil" in report
+    assert "Preloaded libraries: click" in report
     assert "executes the file again" not in report
 
 

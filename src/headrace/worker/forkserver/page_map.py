@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from headrace.system import host
+
 PAGE = os.sysconf("SC_PAGE_SIZE")
 #: The states of a page that is in memory and is no file's: only this process has it, or another does too.
 OWN, SHARED = b"\x81", b"\x80"
@@ -14,8 +16,9 @@ _LARGEST_MAPPING = 1 << 30
 
 def mappings() -> bytes:
     """This process's mappings, if the system tells."""
-    with suppress(OSError), open("/proc/self/maps", "rb") as file:
-        return file.read()
+    if host.IS_LINUX:
+        with suppress(OSError), open("/proc/self/maps", "rb") as file:
+            return file.read()
     return b""
 
 
