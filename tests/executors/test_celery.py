@@ -62,6 +62,14 @@ with DAG("hungry"):
 
         eat()
 
+with DAG("chained"):
+    @task
+    def work(ti):
+        with seen(ti.task_id, gated=ti.task_id == "first"):
+            return ti.try_number
+
+    work.override(task_id="first")() >> work.override(task_id="second")()
+
 with DAG("large"):
     @task(queue="one")
     def make(ti):
@@ -75,6 +83,14 @@ with DAG("large"):
         return len(text)
 
     use(make())
+"""
+#: Holds up the first commit that queues the task `second`. A rollback does not take back a sequence's number.
+STALL_ONE_COMMIT = """
+CREATE SEQUENCE commits;
+CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN PERFORM pg_sleep(600) WHERE nextval('commits') = 1; RETURN NEW; END $$;
+CREATE TRIGGER stall BEFORE INSERT OR UPDATE ON instance
+    FOR EACH ROW WHEN (NEW.task_id = 'second' AND NEW.state = 'queued') EXECUTE FUNCTION stall();
 """
 SHORT_LEASE = {"worker_lease": 8, "kill_grace": 1}
 
@@ -259,6 +275,27 @@ def test_a_database_outage_of_30_seconds_fails_no_running_task(start, own_postgr
     cluster.reconnect()
     assert cluster.finish("gated") == {"retried": 1, "once": "once"}
     assert len(cluster.witness.executions) == 2
+
+
+def test_a_message_whose_commit_fails_runs_nothing_and_costs_no_try(start, postgres_server):
+    import psycopg
+
+    cluster = start(database_url=(url := postgres_server.new_database()))
+    output = cluster.add_worker("-v").process.output
+    with psycopg.connect(url, autocommit=True) as database:
+        database.execute(STALL_ONE_COMMIT)
+        cluster.trigger("chained")
+        cluster.witness.wait_for("first")
+        cluster.witness.open("first")
+        wait_until(lambda: "chained.second" in output.read_text(), "the message to arrive during its commit")
+        stalled = "FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+        wait_until(lambda: database.execute(f"SELECT pid {stalled}").fetchall(), "the commit to stall")
+        assert not cluster.witness.of("second")
+        database.execute(f"SELECT pg_terminate_backend(pid) {stalled}")
+    cluster.reconnect()
+    assert cluster.finish("chained") == {"first": 1, "second": 1}
+    wait_until(lambda: "not run" in output.read_text(), "the first message to be refused")
+    assert [it.name for it in cluster.witness.executions] == ["first", "second"]
 
 
 def test_logs_and_large_values_are_in_s3_after_every_other_copy_has_gone(start, missing):
