@@ -42,8 +42,8 @@ class MailServer:
         options = {"hostname": "test", "authenticator": self.authenticate, "auth_require_tls": security != "ssl"}
         if security == "starttls":
             options |= {"tls_context": tls, "require_starttls": True}
-        self.mails, self.security = [], security
-        starting = loop.create_server(lambda: SMTP(self, **options), HOST, 0, ssl=tls if security == "ssl" else None)
+        self.mails, self.security, self._options, self._connections = [], security, options, []
+        starting = loop.create_server(self._accept, HOST, 0, ssl=tls if security == "ssl" else None)
         self.server = asyncio.run_coroutine_threadsafe(starting, loop).result()
         self.port = self.server.sockets[0].getsockname()[1]
         self.env = {"HEADRACE_SMTP_HOST": HOST, "HEADRACE_SMTP_PORT": str(self.port), "SSL_CERT_FILE": str(certificate)}
@@ -52,6 +52,17 @@ class MailServer:
         else:
             self.env |= {"HEADRACE_SMTP_USER": USER, "HEADRACE_SMTP_PASSWORD": PASSWORD}
             self.env["HEADRACE_SMTP_SSL"] = str(security == "ssl").lower()
+
+    def _accept(self):
+        self._connections.append(SMTP(self, **self._options))
+        return self._connections[-1]
+
+    def close(self):
+        """A connection that outlived its loop would raise when it is collected, in the middle of another test."""
+        self.server.close()
+        for connection in self._connections:
+            if connection.transport:
+                connection.transport.abort()
 
     def authenticate(self, server, session, envelope, mechanism, given):
         return AuthResult(success=(given.login.decode(), given.password.decode()) == (USER, PASSWORD), handled=False)
@@ -72,7 +83,8 @@ class MailServer:
 @pytest.fixture
 def mail_server(tmp_path):
     """Call it with "plain", "starttls" or "ssl"."""
-    loop, started = asyncio.new_event_loop(), []
+    runner, started = asyncio.Runner(loop_factory=asyncio.new_event_loop), []
+    loop = runner.get_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
 
@@ -82,10 +94,10 @@ def mail_server(tmp_path):
 
     yield start
     for each in started:
-        loop.call_soon_threadsafe(each.server.close)
+        loop.call_soon_threadsafe(each.close)
     loop.call_soon_threadsafe(loop.stop)
     thread.join()
-    loop.close()
+    runner.close()
 
 
 @pytest.fixture
