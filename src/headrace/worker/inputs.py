@@ -15,6 +15,8 @@ from headrace.model.calls import AnyCall, Call
 Observation = tuple[int | bytes, ...]
 #: Two writes this close together, in seconds, can leave the same time stamp: on most file systems, and on coarse ones.
 TICK, _COARSE_TICK = 0.02, 2.0
+#: In every time zone, an hour or a day begins at a multiple of this many seconds.
+QUARTER_HOUR = 900
 
 
 class Input(Struct, frozen=True, array_like=True):

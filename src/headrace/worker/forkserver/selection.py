@@ -16,6 +16,7 @@ from headrace.worker.forkserver.entry import Entry
 from headrace.worker.forkserver.pool import Child, ForkServer
 from headrace.worker.forkserver.profiles import FEWEST_MODULES, FileProfile, allowed
 from headrace.worker.forkserver.restart import Roots
+from headrace.worker.inputs import QUARTER_HOUR
 from headrace.worker.messages import (
     Hints,
     Import,
@@ -51,8 +52,6 @@ _IDLE_LIFE = 600.0
 _DESCRIBING_LIFE = 20.0
 #: A fork server that is out of date within this many times its making is not made again at once.
 _SHORT_LIFE = 3
-#: In every time zone, an hour begins at a multiple of this many seconds.
-_ZONE_STEP = 900
 #: Of parsed YAML for all files, in bytes.
 _MOST_DOCUMENTS = 64 << 20
 #: How many root fork servers in a row may die unable to fork before the worker gives up.
@@ -335,7 +334,7 @@ class ForkServers:
             self._drop(self._libraries, frozenset(entry.parent.libraries))
         entry.drop()
         # Libraries expire on the hour, which is no sign that the next fork server would be out of date as soon.
-        if now - entry.began >= min(_SHORT_LIFE * entry.making, time.time() % _ZONE_STEP):
+        if now - entry.began >= min(_SHORT_LIFE * entry.making, time.time() % QUARTER_HOUR):
             self._libraries.pop(frozenset(entry.libraries), None)
             self._refused.clear()
             self._common.refused.clear()

@@ -49,8 +49,6 @@ _DATE_ONLY = {
     ("headrace.compat.legacy.helpers", "days_ago"),
     ("dateutil.parser._parser", "parse"),
 }
-#: In every time zone, a day begins at a multiple of this many seconds.
-_DATE_STEP = 900
 #: Functions of `os.path` and `pathlib` that use only a file's type. A folder's other facts change with its files.
 _TYPE_ONLY = {"exists", "lexists", "isfile", "isdir", "islink", "is_file", "is_dir", "is_symlink", "realpath"}
 _TYPE_ONLY |= {"_joinrealpath", "resolve"}
@@ -251,7 +249,7 @@ class Tracer:
         callers = {(each.f_globals.get("__name__"), each.f_code.co_name) for each, _ in frames}
         if name != "the date" and not (name == "datetime.datetime.now" and callers & _DATE_ONLY):
             self._stop(effect)
-        self._note(inputs.until((time.time() // _DATE_STEP + 1) * _DATE_STEP))
+        self._note(inputs.until((time.time() // inputs.QUARTER_HOUR + 1) * inputs.QUARTER_HOUR))
 
     def _is_users(self, frame: FrameType) -> bool:
         return loader.is_users_file(frame.f_code.co_filename, self._file)
