@@ -84,7 +84,8 @@ class Workbench:
         return python
 
     def _install(self, name: str) -> Path:
-        added = [each for shape in self.shapes if name in ("airflow", "providers") and (each := SHAPES[shape].package)]
+        shapes = self.shapes if name in ("airflow", "providers") else ()
+        added = [package for shape in shapes if (package := SHAPES[shape].package)]
         folder = self.cache / (f"{name}-with-packages" if added else name)
         python, uv = str(folder / "bin" / "python"), [sys.executable, "-m", "uv", "--quiet"]
         print(f"Checking the environment {folder}", file=sys.stderr)
@@ -94,7 +95,8 @@ class Workbench:
         ]
         if name == "providers":
             steps.append([python, "-m", "headrace", "providers", "add", *_PROVIDERS])
-            steps += [[python, "-m", "headrace", "packages", "add", *added]] * bool(added)
+            if added:
+                steps.append([python, "-m", "headrace", "packages", "add", *added])
         else:
             steps[-1] += added
         for argv in steps:

@@ -65,7 +65,7 @@ with DAG("hungry"):
 with DAG("chained"):
     @task
     def work(ti):
-        with seen(ti.task_id, gated=ti.task_id == "first"):
+        with seen(ti.task_id):
             return ti.try_number
 
     work.override(task_id="first")() >> work.override(task_id="second")()
@@ -285,8 +285,6 @@ def test_a_message_whose_commit_fails_runs_nothing_and_costs_no_try(start, postg
     with psycopg.connect(url, autocommit=True) as database:
         database.execute(STALL_ONE_COMMIT)
         cluster.trigger("chained")
-        cluster.witness.wait_for("first")
-        cluster.witness.open("first")
         wait_until(lambda: "chained.second" in output.read_text(), "the message to arrive during its commit")
         stalled = "FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
         wait_until(lambda: database.execute(f"SELECT pid {stalled}").fetchall(), "the commit to stall")
